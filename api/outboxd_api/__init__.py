@@ -1,0 +1,1 @@
+"""The HTTP applications: one for API clients, one for operators."""

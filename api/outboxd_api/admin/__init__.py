@@ -1,0 +1,1 @@
+"""The console, the admin API and the fleet's metrics."""

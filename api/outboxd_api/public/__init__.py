@@ -1,0 +1,1 @@
+"""The API that clients post messages to."""

@@ -1,0 +1,1 @@
+"""The domain: messages, their states, the rules that move them, and the store."""

@@ -1,0 +1,32 @@
+"""What a mail says, as stored at acceptance. Every default is filled in, so every attempt sends the same bytes."""
+
+from msgspec import Struct
+
+COMPOSER_VERSION = 1
+
+
+class Mailbox(Struct, frozen=True, omit_defaults=True, gc=False):
+    address: str  # The domain is lower-case ASCII (IDNA); the local part is as given.
+    name: str = ""
+
+
+class Attachment(Struct, frozen=True, omit_defaults=True, gc=False):
+    filename: str
+    content_type: str
+    base64: str  # Padded, with no line breaks.
+    content_id: str | None = None  # Without angle brackets. Makes the file inline.
+
+
+class Content(Struct, frozen=True, omit_defaults=True, gc=False):
+    composer: int
+    date: int  # Unix time.
+    sender: Mailbox
+    subject: str
+    text: str | None = None
+    html: str | None = None
+    to: list[Mailbox] = []
+    cc: list[Mailbox] = []
+    bcc: list[Mailbox] = []
+    reply_to: list[Mailbox] = []
+    headers: dict[str, str] = {}
+    attachments: list[Attachment] = []

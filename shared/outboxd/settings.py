@@ -1,0 +1,93 @@
+"""Settings, read from `outboxd.toml` and overridden by the environment."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from outboxd.errors import BadSettings
+from outboxd.provider_settings import ProviderSettings
+
+DAY = 86_400
+
+DatabaseUrl = Annotated[str, StringConstraints(pattern=r"^postgres(ql)?://")]
+RedisUrl = Annotated[str, StringConstraints(pattern=r"^(rediss?|unix)://")]
+ProviderName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]{1,40}$")]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="OUTBOXD_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        str_strip_whitespace=True,
+        allow_inf_nan=False,
+        frozen=True,
+    )
+
+    database_url: DatabaseUrl = Field(repr=False)
+    prepared_statements: bool = True
+    redis_url: RedisUrl | None = Field(None, repr=False)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    receipt_seconds: PositiveFloat = 7 * DAY
+    token_messages_per_minute: PositiveInt = 10
+
+    lease_seconds: float = Field(15, ge=1)
+    drain_seconds: float = Field(25, ge=0)
+    retry_base_seconds: PositiveFloat = 5
+    retry_cap_seconds: PositiveFloat = 3600
+    give_up_seconds: PositiveFloat = 4 * DAY
+    providers: dict[ProviderName, ProviderSettings] = {}
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_settings(**defaults: Any) -> Settings:
+    """The environment wins over the file, and the file over `defaults`."""
+    try:
+        return Settings(**(defaults | _read_file()))
+    except ValidationError as error:
+        problems = "; ".join(_describe(problem["loc"], problem["type"], problem["msg"]) for problem in error.errors())
+        raise BadSettings(f"Bad settings. {problems}") from None
+    except SettingsError as error:
+        raise BadSettings(f"Bad settings: {error}") from None
+
+
+def _read_file() -> dict[str, Any]:
+    named = os.environ.get("OUTBOXD_CONFIG")
+    path = Path(named or "outboxd.toml")
+    if not named and not path.exists():
+        return {}
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise BadSettings(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise BadSettings(f"The settings file {path} is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadSettings(f"The settings file {path} is not valid TOML: {error}.") from None
+
+
+def _describe(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    path = [str(part) for part in location if part != "[key]"]
+    if path[:1] == ["providers"]:
+        del path[2:3]  # Pydantic puts the provider's kind here.
+    name = ".".join(path)
+    if kind == "missing":
+        return f"{name}: not set. Put it in outboxd.toml, or set OUTBOXD_{'__'.join(path).upper()}"
+    if kind == "extra_forbidden":
+        return f"{name}: no such setting"
+    return f"{name}: {message.removeprefix('Value error, ')}"

@@ -1,0 +1,1 @@
+"""Claims outbox rows, sends their mail and settles the results."""

@@ -1,0 +1,1 @@
+"""Background work on Dramatiq, kept off the mail path."""
