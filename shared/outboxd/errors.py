@@ -98,5 +98,27 @@ class Unavailable(OutboxdError):
         super().__init__(detail, retry_after=1)
 
 
+class DatabaseTrouble(Unavailable):
+    """`cause` is for operators: it may name a host."""
+
+    detail: ClassVar[str]
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(self.detail)
+        self.cause = cause
+
+
+class DatabaseAway(DatabaseTrouble):
+    """The link failed, or the server takes no writes. A commit that was under way may have happened."""
+
+    detail = "The database cannot be reached."
+
+
+class DatabaseBusy(DatabaseTrouble):
+    """A lock wait, deadlock or time limit ended the transaction."""
+
+    detail = "The database is too busy."
+
+
 class Internal(OutboxdError):
     status, code, outcome = 500, "INTERNAL", "outcome_unconfirmed"

@@ -1,0 +1,25 @@
+"""Brings a database's schema up to date."""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import Connection
+
+from outboxd.store import schema
+from outboxd.store.database import MIGRATING, Database
+
+
+def migrate(database_url: str, revision: str = schema.REVISION) -> None:
+    """Safe beside live processes and other migrators. A schema that is already there, or ahead, is left alone."""
+    with Database(database_url, prepared_statements=False) as database:
+        database.run(_upgrade, revision, mode=MIGRATING)
+
+
+def _upgrade(connection: Connection, revision: str) -> None:
+    schema.lock_for_migration(connection)
+    if schema.current_revision(connection) >= revision:
+        return
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(config, revision)

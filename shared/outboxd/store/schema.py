@@ -1,0 +1,31 @@
+"""Which revision of the schema a database has."""
+
+from sqlalchemy import Connection, text
+
+from outboxd.errors import SchemaBehind
+
+REVISION = "0001"
+
+
+def current_revision(connection: Connection) -> str:
+    """Revisions are zero-padded numbers, so they compare as text. An empty database has the empty revision."""
+    if connection.scalar(text("SELECT to_regclass('outboxd.alembic_version')")) is None:
+        return ""
+    return str(connection.scalar(text("SELECT coalesce(max(version_num), '') FROM alembic_version")))
+
+
+def require_current(connection: Connection) -> None:
+    """A schema that is ahead passes: during an upgrade, the previous release runs on it."""
+    found = current_revision(connection)
+    if found < REVISION:
+        has = f"is at revision {found}" if found else "is not installed"
+        raise SchemaBehind(f"The database schema {has}, and this release needs {REVISION}. Run `outboxd migrate`.")
+
+
+def lock_for_migration(connection: Connection) -> None:
+    """Waits for other migrators as long as they take, but for a busy table only briefly: live work queues behind us."""
+    connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('outboxd migration'), 0)"))
+    connection.execute(text("SET LOCAL lock_timeout = '3s'"))
+    # IF NOT EXISTS would demand the right to create schemas even when a DBA has made this one.
+    if not connection.scalar(text("SELECT count(*) FROM pg_namespace WHERE nspname = 'outboxd'")):
+        connection.execute(text("CREATE SCHEMA outboxd"))
