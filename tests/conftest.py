@@ -1,0 +1,15 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["tests.support.services", "tests.support.programs"]
+
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+# A developer's own settings may name a real database or provider. No test may inherit them.
+for name in [name for name in os.environ if name.upper().startswith("OUTBOXD_")]:
+    del os.environ[name]
+os.environ["OUTBOXD_CONFIG"] = os.devnull
