@@ -30,3 +30,11 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     reply_to: list[Mailbox] = []
     headers: dict[str, str] = {}
     attachments: list[Attachment] = []
+
+
+def envelope(content: Content) -> list[str]:
+    """Everyone who gets the mail, once each whatever the case, in order and as first spelled."""
+    addresses: dict[str, str] = {}
+    for mailbox in (*content.to, *content.cc, *content.bcc):
+        addresses.setdefault(mailbox.address.lower(), mailbox.address)
+    return list(addresses.values())

@@ -1,0 +1,97 @@
+"""What may stand in a mail header, and which headers a caller may set."""
+
+import re
+
+MAX_LINE = 998  # RFC 5322, without the CRLF.
+MAX_HEADERS = 50
+MAX_VALUE = 8_000
+MAX_TOTAL = 32_000
+NAME_PATTERN = "[!-9;-~]{1,76}"
+# Every control but tab. With the last two, that is all that any library takes for the end of a line.
+CONTROLS = r"\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029"
+
+_NAME = re.compile(NAME_PATTERN)
+_NOT_ONE_LINE = re.compile(rf"[{CONTROLS}\ud800-\udfff]")
+_ENCODED_WORD = re.compile(r"=\?[^?]*\?[BbQq]\?")
+_WORD = re.compile(r"[ \t]*[^ \t]+|[ \t]+")
+
+_OURS = re.compile(r"from|to|cc|bcc|reply-to|subject|date|message-id|mime-version|x-notification-id|content-.*")
+# These say who sent or handled a mail, or give orders to a provider.
+_RESERVED = re.compile(
+    r"sender|return-path|received|received-spf|delivered-to|apparently-to|authentication-results"
+    r"|(resent|dkim|domainkey|arc|resend)-.*"
+    r"|x-(smtpapi|msys-api|sender|receiver)"
+    r"|x-(ses|pm|sg|mailgun|mc|mj|mailjet|sib|mailin|ms-exchange)-.*"
+)
+# Programs read these, and do not decode encoded-words in them.
+_MACHINE_READ = re.compile(r"in-reply-to|references|auto-submitted|list-(?!id$).*")
+
+
+def check_one_line(text: str) -> str:
+    if not text.isprintable() and (found := _NOT_ONE_LINE.search(text)):
+        raise ValueError(f"must be one line with no control characters, but holds U+{ord(found[0]):04X}")
+    return text
+
+
+def needs_encoding(text: str) -> bool:
+    """Whether a reader would see something else if `text` stood in a header as it is."""
+    return not text.isascii() or ("=?" in text and _ENCODED_WORD.search(text) is not None)
+
+
+def words(value: str) -> list[str]:
+    """`value` cut wherever a header may be folded: before each run of white space."""
+    return _WORD.findall(value)
+
+
+def can_fold(name: str, value: str) -> bool:
+    room = MAX_LINE - len(name) - len(": ")
+    return len(value) <= room or max(map(len, words(value))) <= room
+
+
+def is_ours(name: str) -> bool:
+    """Whether only the composer may write this header."""
+    return _OURS.fullmatch(name.lower()) is not None
+
+
+def check_header_syntax(headers: dict[str, str]) -> dict[str, str]:
+    """Return the headers with their values trimmed, or raise ValueError with a cause that repeats no value."""
+    if len(headers) > MAX_HEADERS:
+        raise ValueError(f"must have at most {MAX_HEADERS} entries")
+    if sum(map(len, headers.values())) > MAX_TOTAL:
+        raise ValueError(f"must have at most {MAX_TOTAL} characters in all values together")
+    checked: dict[str, str] = {}
+    seen: set[str] = set()
+    for name, value in headers.items():
+        if not _NAME.fullmatch(name):
+            raise ValueError("a header's name must be 1 to 76 ASCII characters, with no space, colon or control")
+        if name.lower() in seen:
+            raise ValueError(f"{name} is given twice; header names ignore case")
+        seen.add(name.lower())
+        try:
+            checked[name] = _check_value(name, value)
+        except ValueError as error:
+            raise ValueError(f"{name} {error}") from None
+    return checked
+
+
+def check_headers(headers: dict[str, str]) -> dict[str, str]:
+    """As `check_header_syntax`, and refuse the headers that are not a caller's to set."""
+    checked = check_header_syntax(headers)
+    for name in checked:
+        if is_ours(name):
+            raise ValueError(f"{name} is reserved: outboxd writes it from the message's own fields")
+        if _RESERVED.fullmatch(name.lower()):
+            raise ValueError(f"{name} is reserved for mail servers and providers")
+    return checked
+
+
+def _check_value(name: str, value: str) -> str:
+    if len(value) > MAX_VALUE:
+        raise ValueError(f"must have at most {MAX_VALUE} characters")
+    value = check_one_line(value).strip()
+    if needs_encoding(value):
+        if _MACHINE_READ.fullmatch(name.lower()):
+            raise ValueError("must be plain ASCII with no encoded-word; percent-encode a URL")
+    elif not can_fold(name, value):
+        raise ValueError(f"has a word too long for a mail's line of {MAX_LINE} characters")
+    return value
