@@ -1,1 +1,30 @@
-"""The Python client for outboxd."""
+"""The Python client for outboxd: every message ends confirmed, rejected or safely unconfirmed."""
+
+from outboxd_client.async_client import AsyncClient
+from outboxd_client.budget import Budget
+from outboxd_client.drafts import Draft, DraftStore, MemoryDrafts
+from outboxd_client.message import Attachment, Message, attachment
+from outboxd_client.results import ApiError, Confirmed, Problem, Receipt, Rejected, Result, Token, Unconfirmed
+from outboxd_client.sqlite_drafts import SqliteDrafts
+from outboxd_client.sync_client import Client
+
+__all__ = [
+    "ApiError",
+    "AsyncClient",
+    "Attachment",
+    "Budget",
+    "Client",
+    "Confirmed",
+    "Draft",
+    "DraftStore",
+    "MemoryDrafts",
+    "Message",
+    "Problem",
+    "Receipt",
+    "Rejected",
+    "Result",
+    "SqliteDrafts",
+    "Token",
+    "Unconfirmed",
+    "attachment",
+]

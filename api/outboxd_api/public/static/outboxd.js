@@ -1,0 +1,217 @@
+// The browser client for outboxd: every message ends confirmed, rejected or safely unconfirmed.
+
+const DEFAULT_BUDGET = {
+  deadlineMs: 30_000,
+  attempts: 10,
+  attemptTimeoutMs: 10_000,
+  backoffBaseMs: 250,
+  backoffCapMs: 4_000,
+  retryWindowMs: 6 * 86_400_000, // A day short of the server's, for clocks that disagree.
+};
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+export class Outbox {
+  #url;
+  #token;
+  #budget;
+  #drafts;
+
+  /**
+   * @param {object} options
+   * @param {string | (() => string | Promise<string>)} options.token A function is asked before each attempt.
+   * @param {string} options.user Whose drafts these are. It must stay the same when the token is renewed.
+   * @param {string} [options.url] By default, the server that this module came from.
+   * @param {Storage} [options.storage]
+   * @param {Partial<typeof DEFAULT_BUDGET>} [options.budget]
+   */
+  constructor({ token, user, url = new URL("..", import.meta.url), storage = localStorage, budget = {} }) {
+    if (!token) throw new TypeError("Outbox needs a token.");
+    if (!user) throw new TypeError("Outbox needs a user, to keep drafts apart in a shared browser.");
+    for (const [name, value] of Object.entries(budget)) {
+      if (!(name in DEFAULT_BUDGET)) throw new TypeError(`budget.${name}: no such setting.`);
+      if (!Number.isFinite(value) || value <= 0) throw new RangeError(`budget.${name} must be a positive number.`);
+    }
+    this.#url = String(url).trim().replace(/\/+$/, "");
+    this.#token = typeof token === "function" ? token : () => token;
+    this.#budget = { ...DEFAULT_BUDGET, ...budget };
+    this.#drafts = new Drafts(storage, `outboxd:draft:${encodeURIComponent(user)}:`);
+  }
+
+  /** Submit a new message under a new key. If the draft cannot be saved, this throws and nothing is sent. */
+  async send(message, { signal } = {}) {
+    return this.retry(this.save(message), { signal });
+  }
+
+  /** Save a new message without sending it, and return the key to give to `retry`. */
+  save(message) {
+    // Not randomUUID: pages served over plain HTTP lack it.
+    const bytes = crypto.getRandomValues(new Uint8Array(16));
+    const key = Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+    this.#drafts.put({ key, body: JSON.stringify(message), createdAt: Date.now(), doubts: 0 });
+    return key;
+  }
+
+  /** Seek confirmation of a saved draft, with the same key and body and a fresh budget. */
+  async retry(key, { signal } = {}) {
+    // Counted before anything is sent, so that a closed tab leaves its doubt behind.
+    const draft = this.#drafts.addDoubts(key, 1);
+    if (!draft) throw new RangeError(`No draft has the key ${key}.`);
+
+    const { attempts, unclear, receipt, replayed, problem, reason } = await this.#tryWithinBudget(draft, signal);
+    if (receipt) {
+      this.discard(key);
+      return { state: "confirmed", key, attempts, receipt, replayed };
+    }
+    const freeOfDoubt = !unclear && this.#drafts.addDoubts(key, -1)?.doubts === 0;
+    if (freeOfDoubt && problem && isRefusal(problem) && reason !== "window_closed") {
+      this.discard(key);
+      return { state: "rejected", key, attempts, problem };
+    }
+    return { state: "unconfirmed", key, attempts, reason, problem, messageId: problem?.id };
+  }
+
+  /** This user's unconfirmed drafts, oldest first. */
+  pending() {
+    return this.#drafts.all().map(({ key, body, createdAt }) => ({ key, message: JSON.parse(body), createdAt }));
+  }
+
+  /** Forget a draft. That does not take back a message which the server has. */
+  discard(key) {
+    this.#drafts.remove(key);
+  }
+
+  async #tryWithinBudget(draft, signal) {
+    const budget = this.#budget;
+    const deadline = performance.now() + budget.deadlineMs;
+    const left = () => deadline - performance.now();
+    const ask = (path, init) => this.#exchange(path, init, Math.min(budget.attemptTimeoutMs, left()), signal);
+    const headers = { "Content-Type": "application/json", "Idempotency-Key": draft.key };
+    const seen = { attempts: 0, unclear: false, problem: undefined };
+
+    while (!signal?.aborted && left() > 0) {
+      seen.attempts += 1;
+      const inWindow = Date.now() < draft.createdAt + budget.retryWindowMs;
+      // An old draft is posted only if its key is taken. Then the post can create nothing, and checks the body.
+      let answer = inWindow ? null : await ask(`/v1/receipts/${draft.key}`, {});
+      if (inWindow || answer.receipt) {
+        answer = await ask("/v1/messages", { method: "POST", headers, body: draft.body });
+        if (answer.receipt) return { ...seen, ...answer };
+        seen.unclear ||= !isRefusal(answer.problem);
+      }
+
+      const problem = (seen.problem = answer.problem);
+      if (problem.outcome === "key_expired") return { ...seen, reason: "key_expired" };
+      if (!mayPass(problem)) {
+        if (problem.code === "UNEXPECTED_REPLY") return { ...seen, reason: "unexpected_reply" };
+        return { ...seen, reason: inWindow ? "refused" : "window_closed" };
+      }
+
+      // Jitter comes on top of Retry-After, or all who were told the same would return together.
+      const ceiling = Math.min(budget.backoffCapMs, budget.backoffBaseMs * 2 ** (seen.attempts - 1));
+      const pause = (problem.retryAfterMs ?? 0) + Math.random() * ceiling;
+      if (seen.attempts >= budget.attempts || pause >= left()) break;
+      await within(pause, signal, () => new Promise(() => {}));
+    }
+    return { ...seen, reason: signal?.aborted ? "cancelled" : "budget_spent" };
+  }
+
+  async #exchange(path, init, timeoutMs, signal) {
+    const answer = await within(timeoutMs, signal, async (stop) => {
+      const headers = { ...init.headers, Authorization: `Bearer ${(await this.#token()).trim()}` };
+      const options = { ...init, headers, signal: stop, credentials: "omit", cache: "no-store", redirect: "manual" };
+      const response = await fetch(this.#url + path, options);
+      return readReply(response, await response.text(), init.method === "POST" ? 201 : 200);
+    }).catch((cause) => ({ problem: { code: "NO_REPLY", detail: "The request failed before a reply came.", cause } }));
+    return answer ?? { problem: { code: "NO_REPLY", detail: "No whole reply came in time." } };
+  }
+}
+
+/** One storage entry for each draft, so that tabs do not overwrite each other's. */
+class Drafts {
+  constructor(storage, prefix) {
+    this.storage = storage;
+    this.prefix = prefix;
+  }
+
+  put(draft) {
+    this.storage.setItem(this.prefix + draft.key, JSON.stringify(draft));
+  }
+
+  /** Doubts count the calls that may have got the draft accepted. */
+  addDoubts(key, change) {
+    const draft = parseJson(this.storage.getItem(this.prefix + key));
+    if (draft) {
+      draft.doubts += change;
+      this.put(draft);
+    }
+    return draft;
+  }
+
+  remove(key) {
+    this.storage.removeItem(this.prefix + key);
+  }
+
+  all() {
+    return Array.from({ length: this.storage.length }, (_, index) => this.storage.key(index))
+      .filter((name) => name?.startsWith(this.prefix))
+      .map((name) => parseJson(this.storage.getItem(name)))
+      .filter(Boolean)
+      .sort((first, second) => first.createdAt - second.createdAt);
+  }
+}
+
+/** What `work` gives, or undefined once the time is up or `signal` aborts. `work` is told when to stop. */
+async function within(ms, signal, work) {
+  if (signal?.aborted) return undefined;
+  const controller = new AbortController();
+  const stop = () => controller.abort();
+  const stopped = new Promise((resolve) => controller.signal.addEventListener("abort", () => resolve(undefined)));
+  const timer = setTimeout(stop, Math.min(Math.ceil(ms), LONGEST_TIMER_MS));
+  signal?.addEventListener("abort", stop);
+  try {
+    return await Promise.race([stopped, work(controller.signal)]);
+  } finally {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", stop);
+  }
+}
+
+/** Anything between the page and outboxd may have written the reply, so it is not taken on trust. */
+function readReply({ status, headers }, text, success) {
+  const body = parseJson(text);
+  const has = (...names) => names.every((name) => body?.[name] && typeof body[name] === "string");
+  if (status === success && has("id", "notification_id", "accepted_at")) {
+    return { receipt: body, replayed: headers.get("Idempotency-Replayed") === "true" };
+  }
+  const unexpected = { code: "UNEXPECTED_REPLY", detail: `The reply (HTTP ${status}) is not one that outboxd writes.` };
+  const problem = status !== success && has("code", "outcome") ? body : unexpected;
+  return { problem: { ...problem, status, retryAfterMs: retryAfterMs(headers) } };
+}
+
+function retryAfterMs(headers) {
+  const value = headers.get("Retry-After") ?? "";
+  if (/^\d+(\.\d+)?$/.test(value)) return Number(value) * 1000;
+  // Measured on the server's own clock where it gives one, since ours may disagree.
+  const wait = Date.parse(value) - (Date.parse(headers.get("Date")) || Date.now());
+  return Number.isNaN(wait) ? undefined : Math.max(0, wait);
+}
+
+/** Whether outboxd itself said that this one attempt stored nothing. */
+function isRefusal({ outcome, status }) {
+  return ["rejected", "payload_mismatch"].includes(outcome) && status >= 400 && status < 500;
+}
+
+/** Whether the same request could fare better a moment later. A redirect shows as status 0. */
+function mayPass({ code, status }) {
+  if (status === undefined || code === "IDEMPOTENCY_IN_PROGRESS") return true;
+  return (status >= 200 && status < 300) || status >= 500 || [408, 425, 429].includes(status);
+}
+
+function parseJson(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return null;
+  }
+}

@@ -1,0 +1,144 @@
+"""The asyncio client."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from outboxd_client import calls
+from outboxd_client.budget import Budget
+from outboxd_client.drafts import Draft, DraftStore, MemoryDrafts
+from outboxd_client.endpoint import LIMITS, Endpoint, describe
+from outboxd_client.message import Message
+from outboxd_client.replies import NOT_CONNECTED, Reply
+from outboxd_client.results import Problem, Receipt, Result, Token
+from outboxd_client.steps import Exchange, Pause, Steps, UseStore
+from outboxd_client.submission import Submission, new_draft
+
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """The methods of `Client`, awaited. To end a call early, cancel its task: the draft stays, unconfirmed."""
+
+    def __init__(
+        self,
+        url: str,
+        api_key: str,
+        *,
+        drafts: DraftStore,
+        budget: Budget | None = None,
+        ssl_context: ssl.SSLContext | None = None,
+        connections: int = 32,
+    ) -> None:
+        if connections < 1:
+            raise ValueError("connections must be at least 1.")
+        self.drafts = drafts
+        self.budget = budget or Budget()
+        self._endpoint = Endpoint(url, api_key, ssl_context)
+        self._connections = connections
+        self._free = asyncio.Semaphore(connections)
+        # An httpx client for each connection: a shared pool scans all its connections and waiters at every request.
+        self._idle: list[httpx.AsyncClient] = []
+        self._opened: list[httpx.AsyncClient] = []
+
+    async def send(self, message: Message, *, key: str | None = None) -> Result:
+        return await self._submit(new_draft(message, key))
+
+    async def retry(self, key: str) -> Result:
+        if (draft := await self._use_store(self.drafts.get, key)) is None:
+            raise KeyError(key)
+        return await self._submit(draft)
+
+    async def resume(self) -> list[Result]:
+        """Retry every saved draft, as many at a time as there are connections."""
+        keys = await self._use_store(self.drafts.pending)
+        waiting = iter(keys)
+        results: dict[str, Result] = {}
+
+        async def work() -> None:
+            for key in waiting:
+                if draft := await self._use_store(self.drafts.get, key):
+                    results[key] = await self._submit(draft)
+
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(self._connections):
+                workers.create_task(work())
+        return [results[key] for key in keys if key in results]
+
+    async def get_message(self, message_id: str) -> dict[str, Any]:
+        return await self._run(calls.get_message(self.budget, message_id))
+
+    async def cancel_message(self, message_id: str) -> dict[str, Any]:
+        return await self._run(calls.cancel_message(self.budget, message_id))
+
+    async def find_receipt(self, key: str) -> Receipt | None:
+        """None does not mean "not sent": an attempt may yet commit."""
+        return await self._run(calls.find_receipt(self.budget, key))
+
+    async def mint_token(self, user: str, *, reply_to: str | None = None, expires_in: int | None = None) -> Token:
+        return await self._run(calls.mint_token(self.budget, user, reply_to, expires_in))
+
+    async def aclose(self) -> None:
+        for http in self._opened:
+            await http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def _submit(self, draft: Draft) -> Result:
+        return await self._run(Submission(draft, self.drafts, self.budget).run())
+
+    async def _run(self, steps: Steps[T]) -> T:
+        given: object = None
+        while True:
+            try:
+                step = steps.send(given)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            match step:
+                case UseStore(call):
+                    given = await self._use_store(call)
+                case Pause(seconds):
+                    await asyncio.sleep(seconds)
+                    given = None
+                case Exchange():
+                    given = await self._exchange(step)
+
+    async def _use_store(self, method: Callable[..., T], *arguments: object) -> T:
+        if type(self.drafts) is MemoryDrafts:  # Never blocks, so it is spared the trip to a thread.
+            return method(*arguments)
+        return await asyncio.to_thread(method, *arguments)
+
+    async def _exchange(self, exchange: Exchange) -> Reply | Problem:
+        try:
+            async with asyncio.timeout(exchange.deadline - time.monotonic()):
+                await self._free.acquire()
+        except TimeoutError:
+            return Problem(NOT_CONNECTED, "All of the client's connections were busy until the deadline.")
+        try:
+            return await self._fetch(exchange)
+        finally:
+            self._free.release()
+
+    async def _fetch(self, exchange: Exchange) -> Reply | Problem:
+        http = self._idle.pop() if self._idle else self._open()
+        try:
+            async with asyncio.timeout(min(exchange.timeout, exchange.deadline - time.monotonic())):
+                response = await http.send(self._endpoint.request(exchange))
+        except (httpx.RequestError, OSError) as error:
+            return describe(error)
+        finally:
+            self._idle.append(http)
+        return Reply(response.status_code, response.headers, response.content)
+
+    def _open(self) -> httpx.AsyncClient:
+        self._opened.append(httpx.AsyncClient(verify=self._endpoint.ssl_context, limits=LIMITS))
+        return self._opened[-1]

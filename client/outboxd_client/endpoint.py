@@ -1,0 +1,48 @@
+"""Where requests go and how they look on the wire: the part of HTTP that both clients share."""
+
+import re
+import ssl
+
+import httpx
+
+from outboxd_client.replies import NO_REPLY, NOT_CONNECTED
+from outboxd_client.results import Problem
+from outboxd_client.steps import Exchange
+
+# Idle connections go before the server's 5 s are up, so that a request does not race its close.
+LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4)
+
+TIMED_OUT = Problem(NO_REPLY, "No whole reply came in time.")
+
+
+class Endpoint:
+    def __init__(self, url: str, api_key: str, ssl_context: ssl.SSLContext | None) -> None:
+        self._base = url.strip().rstrip("/")
+        if not re.fullmatch(r"(?i)https?://[^\s/?#@]+(/[^\s?#]*)?", self._base):
+            raise ValueError("The URL must look like https://outboxd.example.com, with no password or query.")
+        if not re.fullmatch(r"[!-~]+", api_key := api_key.strip()):
+            raise ValueError("The API key is empty, or holds a character that no key has.")
+        self._messages_url = httpx.URL(f"{self._base}/v1/messages")  # Parsed once: it is slow.
+        self._headers = {"Authorization": f"Bearer {api_key}", "User-Agent": "outboxd-client-python"}
+        self.ssl_context = ssl_context or httpx.create_ssl_context()
+
+    def request(self, exchange: Exchange) -> httpx.Request:
+        headers = self._headers.copy()
+        if exchange.body is not None:
+            headers["Content-Type"] = "application/json"
+        if exchange.key is not None:
+            headers["Idempotency-Key"] = exchange.key
+        url = self._messages_url if exchange.path == "/v1/messages" else self._base + exchange.path
+        # httpx times each read by itself, so a trickle never trips it. Each client also times the whole exchange.
+        timeout = dict.fromkeys(("connect", "read", "write", "pool"), exchange.timeout)
+        return httpx.Request(
+            exchange.method, url, headers=headers, content=exchange.body, extensions={"timeout": timeout}
+        )
+
+
+def describe(error: Exception) -> Problem:
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        return Problem(NOT_CONNECTED, f"Cannot connect: {str(error) or 'timed out'}.")
+    if isinstance(error, httpx.TimeoutException | TimeoutError):
+        return TIMED_OUT
+    return Problem(NO_REPLY, f"The connection failed before a whole reply came ({type(error).__name__}).")

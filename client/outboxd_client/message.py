@@ -1,0 +1,69 @@
+"""What a caller asks to have sent, and the bytes that stand for it."""
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Literal, NotRequired, TypedDict
+
+
+class Attachment(TypedDict):
+    filename: str
+    content: str  # Base64.
+    content_type: NotRequired[str]
+    content_id: NotRequired[str]
+
+
+Message = TypedDict(
+    "Message",
+    {
+        "text": str | None,
+        "html": str | None,
+        "subject": str | None,
+        "from": str | None,
+        "to": str | Sequence[str] | None,
+        "cc": str | Sequence[str] | None,
+        "bcc": str | Sequence[str] | None,
+        "reply_to": str | Sequence[str] | None,
+        "headers": dict[str, str] | None,
+        "metadata": dict[str, str] | None,
+        "attachments": Sequence[Attachment] | None,
+        "send_at": datetime | str | None,
+        "expires_at": datetime | str | None,
+        "expires_in": int | None,
+        "priority": Literal["high", "normal", "low"] | None,
+        "if_unsure": Literal["resend", "hold"] | None,
+        "sensitive": bool | None,
+    },
+    total=False,
+)
+
+
+def attachment(
+    filename: str, content: bytes, *, content_type: str | None = None, content_id: str | None = None
+) -> Attachment:
+    """With a `content_id` the file is inline, and HTML can show it as `cid:CONTENT_ID`."""
+    made = Attachment(filename=filename, content=base64.b64encode(content).decode())
+    if content_type is not None:
+        made["content_type"] = content_type
+    if content_id is not None:
+        made["content_id"] = content_id
+    return made
+
+
+def _encode_time(value: object) -> str:
+    if not isinstance(value, datetime):
+        raise TypeError(f"A message cannot hold a value of type {type(value).__name__}. For a file, use attachment().")
+    if value.utcoffset() is None:
+        raise ValueError("A time in a message needs a time zone, as in datetime.now(UTC).")
+    return value.isoformat()
+
+
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, sort_keys=True, separators=(",", ":"), default=_encode_time
+)
+
+
+def encode(fields: Mapping[str, object]) -> bytes:
+    """Equal fields give equal bytes, whatever their order."""
+    return _ENCODER.encode(fields).encode()

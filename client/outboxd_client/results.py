@@ -1,0 +1,99 @@
+"""What a call can tell its caller."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import ClassVar, Literal, NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """Says that the message was accepted, not that its mail has gone."""
+
+    id: str
+    notification_id: str
+    accepted_at: datetime
+
+
+class FieldError(NamedTuple):
+    field: str
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Why an attempt brought no success: the server's problem document, or the client's word for what it saw."""
+
+    code: str
+    detail: str
+    status: int | None = None
+    outcome: str = "outcome_unconfirmed"
+    errors: tuple[FieldError, ...] = ()
+    request_id: str | None = None
+    retry_after: float | None = None
+    message_id: str | None = None  # The message that an expired key made.
+
+
+@dataclass(frozen=True, slots=True)
+class Confirmed:
+    """The server has the message. The draft is gone."""
+
+    state: ClassVar[Literal["confirmed"]] = "confirmed"
+    key: str
+    attempts: int
+    receipt: Receipt
+    replayed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """No attempt with this body was accepted, and none still can be."""
+
+    state: ClassVar[Literal["rejected"]] = "rejected"
+    key: str
+    attempts: int
+    problem: Problem
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+Reason = Literal["budget_spent", "cancelled", "refused", "unexpected_reply", "window_closed", "key_expired"]
+
+
+@dataclass(frozen=True, slots=True)
+class Unconfirmed:
+    """The server may have the message. The draft is kept: retry it, and never send it again under a new key."""
+
+    state: ClassVar[Literal["unconfirmed"]] = "unconfirmed"
+    key: str
+    attempts: int
+    reason: Reason
+    problem: Problem | None  # From the last attempt.
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+    @property
+    def message_id(self) -> str | None:
+        """With the reason `key_expired`: the message that this key did make."""
+        return self.problem.message_id if self.problem else None
+
+
+Result = Confirmed | Rejected | Unconfirmed
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    token: str = field(repr=False)
+    expires_at: datetime
+
+
+class ApiError(Exception):
+    """A call other than a send was refused, or got no usable reply."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.problem.code}: {self.problem.detail}"

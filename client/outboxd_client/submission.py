@@ -1,0 +1,115 @@
+"""One call's attempts to get one draft accepted, and what they allow it to claim."""
+
+import re
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from outboxd_client import replies
+from outboxd_client.budget import Budget
+from outboxd_client.drafts import Draft, DraftStore
+from outboxd_client.message import Message, encode
+from outboxd_client.results import Confirmed, Problem, Reason, Receipt, Rejected, Result, Unconfirmed
+from outboxd_client.steps import Exchange, Pause, Steps, use_store
+
+KEY = re.compile(r"[A-Za-z0-9._~-]{16,128}")
+
+KEY_TAKEN = Problem(
+    "IDEMPOTENCY_CONFLICT",
+    "An unconfirmed draft with another body has this key. Retry that draft to learn its fate.",
+    outcome="payload_mismatch",
+)
+
+
+def new_draft(message: Message, key: str | None) -> Draft:
+    if key is not None and not KEY.fullmatch(key):
+        raise ValueError("An idempotency key is 16 to 128 characters from A-Z, a-z, 0-9 and . _ ~ -")
+    return Draft(key or secrets.token_hex(16), encode(message), time.time())
+
+
+@dataclass
+class Submission:
+    draft: Draft
+    drafts: DraftStore
+    budget: Budget
+    cancelled: Callable[[], bool] = lambda: False
+
+    def __post_init__(self) -> None:
+        self._deadline = time.monotonic() + self.budget.deadline
+        self._attempts = 0
+        self._problem: Problem | None = None
+        self._unclear = False  # Whether an attempt of this call may have been accepted.
+
+    def run(self) -> Steps[Result]:
+        saved = yield from use_store(self.drafts.add_doubt, self.draft)
+        if saved is None:
+            return Rejected(self.draft.key, 0, KEY_TAKEN)
+        self.draft = saved
+
+        ending = yield from self._try_within_budget()
+        if isinstance(ending, Confirmed):
+            yield from use_store(self.drafts.discard, saved.key)
+            return ending
+
+        # The store knows of other calls for this draft: earlier ones, crashed ones, and those running now.
+        free_of_doubt = not self._unclear and (yield from use_store(self.drafts.drop_doubt, saved.key))
+        if free_of_doubt and self._problem and _is_refusal(self._problem) and ending != "window_closed":
+            yield from use_store(self.drafts.discard, saved.key)
+            return Rejected(saved.key, self._attempts, self._problem)
+        return Unconfirmed(saved.key, self._attempts, ending, self._problem)
+
+    def _try_within_budget(self) -> Steps[Confirmed | Reason]:
+        while not self.cancelled() and time.monotonic() < self._deadline:
+            self._attempts += 1
+            in_window = time.time() < self.draft.created_at + self.budget.retry_window
+            answer = yield from (self._post() if in_window else self._reconcile())
+            if isinstance(answer, Confirmed):
+                return answer
+            self._problem = answer
+
+            if answer.outcome == "key_expired":
+                return "key_expired"
+            if not _may_pass(answer):
+                if answer.code == replies.UNEXPECTED_REPLY:
+                    return "unexpected_reply"
+                return "refused" if in_window else "window_closed"
+
+            # Jitter comes on top of Retry-After, or all who were told the same would return together.
+            pause = (answer.retry_after or 0) + self.budget.backoff(self._attempts)
+            if self._attempts >= self.budget.attempts or time.monotonic() + pause >= self._deadline:
+                break
+            yield Pause(pause)
+        return "cancelled" if self.cancelled() else "budget_spent"
+
+    def _post(self) -> Steps[Confirmed | Problem]:
+        key = self.draft.key
+        reply = yield Exchange(
+            "POST", "/v1/messages", self.budget.attempt_timeout, self._deadline, self.draft.body, key
+        )
+        answer = replies.read(reply, 201, replies.receipt)
+        if isinstance(answer, Receipt):
+            return Confirmed(key, self._attempts, answer, reply.headers.get("idempotency-replayed") == "true")
+        self._unclear |= not _is_refusal(answer) and answer.code != replies.NOT_CONNECTED
+        return answer
+
+    def _reconcile(self) -> Steps[Confirmed | Problem]:
+        """For a draft too old to post unasked. A missing receipt proves nothing, and leaves it unconfirmed."""
+        reply = yield Exchange("GET", f"/v1/receipts/{self.draft.key}", self.budget.attempt_timeout, self._deadline)
+        answer = replies.read(reply, 200, replies.receipt)
+        if isinstance(answer, Problem):
+            return answer
+        # The key is taken, so a post can create nothing. It does show whether the receipt is for this body.
+        return (yield from self._post())
+
+
+def _is_refusal(problem: Problem) -> bool:
+    """Whether outboxd itself said that this one attempt stored nothing."""
+    return problem.outcome in ("rejected", "payload_mismatch") and 400 <= (problem.status or 0) < 500
+
+
+def _may_pass(problem: Problem) -> bool:
+    """Whether the same request could fare better a moment later."""
+    if problem.status is None or problem.code == "IDEMPOTENCY_IN_PROGRESS":
+        return True
+    return not 300 <= problem.status < 500 or problem.status in (408, 425, 429)

@@ -1,0 +1,135 @@
+"""The blocking client."""
+
+import queue
+import ssl
+import threading
+import time
+from contextlib import closing, suppress
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from outboxd_client import calls
+from outboxd_client.budget import Budget
+from outboxd_client.drafts import Draft, DraftStore
+from outboxd_client.endpoint import LIMITS, TIMED_OUT, Endpoint, describe
+from outboxd_client.message import Message
+from outboxd_client.replies import NO_REPLY, Reply
+from outboxd_client.results import Problem, Receipt, Result, Token
+from outboxd_client.steps import Exchange, Pause, Steps, UseStore
+from outboxd_client.submission import Submission, new_draft
+
+T = TypeVar("T")
+
+CANCEL_CHECK_SECONDS = 0.05
+
+
+class Client:
+    """Threads may share one. Set a call's `cancel` event from another thread to end that call early."""
+
+    def __init__(
+        self,
+        url: str,
+        api_key: str,
+        *,
+        drafts: DraftStore,
+        budget: Budget | None = None,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        self.drafts = drafts
+        self.budget = budget or Budget()
+        self._endpoint = Endpoint(url, api_key, ssl_context)
+        self._http = httpx.Client(verify=self._endpoint.ssl_context, limits=LIMITS)
+
+    def send(self, message: Message, *, key: str | None = None, cancel: threading.Event | None = None) -> Result:
+        """Submit a new message, under a random key unless you give your own."""
+        return self._submit(new_draft(message, key), cancel)
+
+    def retry(self, key: str, *, cancel: threading.Event | None = None) -> Result:
+        """Seek confirmation of a saved draft, with a fresh budget. Raises KeyError if there is none."""
+        if (draft := self.drafts.get(key)) is None:
+            raise KeyError(key)
+        return self._submit(draft, cancel)
+
+    def resume(self, *, cancel: threading.Event | None = None) -> list[Result]:
+        """Retry every saved draft, oldest first."""
+        return [self._submit(draft, cancel) for key in self.drafts.pending() if (draft := self.drafts.get(key))]
+
+    def get_message(self, message_id: str) -> dict[str, Any]:
+        """The message's present state, recipients and attempts."""
+        return self._run(calls.get_message(self.budget, message_id))
+
+    def cancel_message(self, message_id: str) -> dict[str, Any]:
+        """Stop a message whose mail has not gone yet."""
+        return self._run(calls.cancel_message(self.budget, message_id))
+
+    def find_receipt(self, key: str) -> Receipt | None:
+        """None does not mean "not sent": an attempt may yet commit."""
+        return self._run(calls.find_receipt(self.budget, key))
+
+    def mint_token(self, user: str, *, reply_to: str | None = None, expires_in: int | None = None) -> Token:
+        """A short-lived credential for one user's browser."""
+        return self._run(calls.mint_token(self.budget, user, reply_to, expires_in))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _submit(self, draft: Draft, cancel: threading.Event | None) -> Result:
+        cancel = cancel or threading.Event()
+        return self._run(Submission(draft, self.drafts, self.budget, cancel.is_set).run(), cancel)
+
+    def _run(self, steps: Steps[T], cancel: threading.Event | None = None) -> T:
+        cancel = cancel or threading.Event()
+        given: object = None
+        while True:
+            try:
+                step = steps.send(given)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            match step:
+                case UseStore(call):
+                    given = call()
+                case Pause(seconds):
+                    given = cancel.wait(seconds)
+                case Exchange():
+                    given = self._exchange(step, cancel)
+
+    def _exchange(self, exchange: Exchange, cancel: threading.Event) -> Reply | Problem:
+        """Runs in a thread that can be left behind: nothing else bounds a stalled DNS lookup or a trickling reply."""
+        stop_at = min(time.monotonic() + exchange.timeout, exchange.deadline)
+        answers = queue.SimpleQueue[Reply | Problem | Exception]()
+
+        def fetch() -> None:
+            try:
+                answers.put(self._fetch(exchange, stop_at))
+            except (httpx.RequestError, OSError) as error:
+                answers.put(describe(error))
+            except Exception as error:
+                answers.put(error)
+
+        threading.Thread(target=fetch, name="outboxd-client", daemon=True).start()
+        while (left := stop_at - time.monotonic()) > 0:
+            with suppress(queue.Empty):
+                answer = answers.get(timeout=min(left, CANCEL_CHECK_SECONDS))
+                if isinstance(answer, Exception):
+                    raise answer
+                return answer
+            if cancel.is_set():
+                return Problem(NO_REPLY, "The call was cancelled before a reply came.")
+        return TIMED_OUT
+
+    def _fetch(self, exchange: Exchange, stop_at: float) -> Reply | Problem:
+        body = bytearray()
+        with closing(self._http.send(self._endpoint.request(exchange), stream=True)) as response:
+            for chunk in response.iter_bytes():
+                if time.monotonic() > stop_at:
+                    return TIMED_OUT
+                body += chunk
+        return Reply(response.status_code, response.headers, bytes(body))
