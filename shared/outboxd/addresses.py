@@ -76,10 +76,10 @@ def _parse_address(address: str) -> str:
 
 def _is_local_part(local_part: str) -> bool:
     try:
-        checked = email_validator.validate_email(f"{local_part}@a.io", check_deliverability=False)
+        email_validator.validate_email(f"{local_part}@a.io", check_deliverability=False)
     except email_validator.EmailNotValidError:
         return False
-    return checked.original == f"{local_part}@a.io"
+    return True
 
 
 @lru_cache(maxsize=8192)

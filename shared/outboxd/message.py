@@ -22,6 +22,7 @@ from outboxd.validation import (
     HAS_NO_NUL,
     IS_ONE_LINE,
     MAILBOX_SCHEMA,
+    MAX_ONE_LINE,
     NO_NUL_SCHEMA,
     ONE_LINE_SCHEMA,
     FieldConflict,
@@ -81,9 +82,16 @@ Headers = Annotated[
     ),
 ]
 Metadata = Annotated[
-    dict[OneLine, Annotated[str, Field(max_length=MAX_METADATA_VALUE, json_schema_extra=NO_NUL_SCHEMA), HAS_NO_NUL]],
-    Field(max_length=MAX_METADATA),
+    dict[OneLine, Annotated[str, Field(max_length=MAX_METADATA_VALUE), HAS_NO_NUL]],
     _at_most(MAX_METADATA),
+    WithJsonSchema(
+        {
+            "type": "object",
+            "maxProperties": MAX_METADATA,
+            "propertyNames": {"minLength": 1, "maxLength": MAX_ONE_LINE, **ONE_LINE_SCHEMA},
+            "additionalProperties": {"type": "string", "maxLength": MAX_METADATA_VALUE, **NO_NUL_SCHEMA},
+        }
+    ),
 ]
 
 

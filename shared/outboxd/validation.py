@@ -27,6 +27,7 @@ M = TypeVar("M", bound=BaseModel)
 
 MAX_ERRORS = 20
 MAX_FIELDS = 100
+MAX_ONE_LINE = 255
 
 _SHOWABLE_KEY = re.compile(r"[\w .$-]{1,64}")
 _RFC_3339 = re.compile(
@@ -140,16 +141,15 @@ def _parse_time(value: object) -> datetime:
         raise ValueError("is not a date and time that exists") from None
 
 
-ONE_LINE_PATTERN = f"^[^{CONTROLS}]*$"
 MAILBOX_SCHEMA = {"type": "string", "maxLength": MAX_MAILBOX, "pattern": f"^[^{CONTROLS}]+@[^{CONTROLS}@]+$"}
 
 # Put these after a length limit, so that the limit is checked first: Annotated[str, Field(max_length=9), IS_ONE_LINE].
 IS_ONE_LINE = AfterValidator(check_one_line)
 HAS_NO_NUL = AfterValidator(_check_no_nul)
-ONE_LINE_SCHEMA: dict[str, Any] = {"pattern": ONE_LINE_PATTERN}
+ONE_LINE_SCHEMA: dict[str, Any] = {"pattern": f"^[^{CONTROLS}]*$"}
 NO_NUL_SCHEMA: dict[str, Any] = {"pattern": r"^[^\x00]*$"}
 
-OneLine = Annotated[str, Field(min_length=1, max_length=255, json_schema_extra=ONE_LINE_SCHEMA), IS_ONE_LINE]
+OneLine = Annotated[str, Field(min_length=1, max_length=MAX_ONE_LINE, json_schema_extra=ONE_LINE_SCHEMA), IS_ONE_LINE]
 MailboxField = Annotated[
     Mailbox, PlainValidator(_parse_mailbox_field), PlainSerializer(format_mailbox), WithJsonSchema(MAILBOX_SCHEMA)
 ]

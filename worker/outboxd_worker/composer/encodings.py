@@ -8,6 +8,7 @@ from outboxd.headers import MAX_LINE
 
 _BASE64_LINE = 76
 _BASE64_BLOCK = 256 * _BASE64_LINE
+_PRINTABLE = bytes([*b"\t\n", *range(32, 127)]).replace(b"=", b"")
 
 
 def to_lf(data: bytes) -> bytes:
@@ -26,6 +27,11 @@ def is_7bit(data: bytes) -> bool:
         if not start:
             return False
     return data.isascii() and b"\0" not in data
+
+
+def is_mostly_printable(data: bytes) -> bool:
+    """Whether quoted-printable, at three bytes for each escape, is about as short as base64."""
+    return len(data.translate(None, _PRINTABLE)) * 6 < len(data)
 
 
 def quoted_printable(data: bytes) -> bytes:

@@ -5,7 +5,14 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Iterator
 
 from outboxd.content import Attachment, Content
-from outboxd_worker.composer.encodings import base64_lines, is_7bit, quoted_printable, to_crlf, to_lf
+from outboxd_worker.composer.encodings import (
+    base64_lines,
+    is_7bit,
+    is_mostly_printable,
+    quoted_printable,
+    to_crlf,
+    to_lf,
+)
 from outboxd_worker.composer.header_lines import disposition_header
 
 Part = Iterable[bytes]  # Headers, an empty line and a body, in pieces.
@@ -15,25 +22,20 @@ _STARTS_WITH_HEADER = re.compile(rb"[!-9;-~]{1,76}:")
 
 def body(content: Content, boundary: str) -> Part:
     """`boundary` must start with `=_`, which neither base64 nor quoted-printable can produce."""
-    if content.html is None and not content.attachments:
-        text = content.text or ""
-        # A mail ends with a line break. Within a multipart, the closing boundary brings it.
-        return _text("plain", text if text.endswith(("\n", "\r")) else f"{text}\n", None)
+    text, html = content.text, content.html
+    if not content.attachments and (text is None or html is None):
+        subtype, only = ("plain", text or "") if html is None else ("html", html)
+        # A mail ends with a line break. In a multipart, the closing boundary brings it.
+        return _text(subtype, only if only.endswith("\n") else f"{only}\n", None)
 
     inline: list[Part] = []
     attached: list[Part] = []
     for file in content.attachments:
-        (inline if file.content_id and content.html is not None else attached).append(_file(file, boundary))
-    versions = []
-    if content.text is not None:
-        versions.append(_text("plain", content.text, boundary))
-    if content.html is not None:
-        html = content.html
-        if not (versions or content.attachments or html.endswith(("\n", "\r"))):
-            html += "\n"
-        versions.append(
-            _multipart('related; type="text/html"', f"{boundary}.r", [_text("html", html, boundary), *inline])
-        )
+        (inline if file.content_id and html is not None else attached).append(_file(file, boundary))
+    versions = [] if text is None else [_text("plain", text, boundary)]
+    if html is not None:
+        related = [_text("html", html, boundary), *inline]
+        versions.append(_multipart('related; type="text/html"', f"{boundary}.r", related))
     return _multipart("mixed", f"{boundary}.m", [_multipart("alternative", f"{boundary}.a", versions), *attached])
 
 
@@ -53,7 +55,7 @@ def _text(subtype: str, text: str, boundary: str | None) -> Part:
     pieces: Iterable[bytes]
     if is_7bit(data) and not (boundary and boundary in text):
         encoding, pieces = "7bit", (to_crlf(data),)
-    elif len(data) < len(text) * 1.1:  # Mostly ASCII, which spam filters dislike seeing in base64.
+    elif is_mostly_printable(data):  # Spam filters dislike seeing such text in base64.
         encoding, pieces = "quoted-printable", (quoted_printable(data),)
     else:
         encoding, pieces = "base64", base64_lines(b2a_base64(to_crlf(data), newline=False).decode())

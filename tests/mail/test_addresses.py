@@ -1,0 +1,96 @@
+import string
+
+import email_validator
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from outboxd.addresses import format_mailbox, parse_mailbox
+from outboxd.content import Mailbox
+from tests.mail.reading import seeded
+
+
+@pytest.mark.parametrize(
+    ("text", "address", "name"),
+    [
+        ("ada@example.com", "ada@example.com", ""),
+        (" \tAda+x@EXAMPLE.Com\u00a0", "Ada+x@example.com", ""),
+        ("PostMaster@example.org", "PostMaster@example.org", ""),
+        ("o'neil@mail.test", "o'neil@mail.test", ""),
+        ("ops@corp.local", "ops@corp.local", ""),
+        ("<ada@example.com>", "ada@example.com", ""),
+        ("Ada L.< ada@example.com >", "ada@example.com", "Ada L."),
+        ("Lovelace, Ada <ada@example.com>", "ada@example.com", "Lovelace, Ada"),
+        (r'"Ada \"A\" <L@x.io>, \\" <ada@example.com>', "ada@example.com", 'Ada "A" <L@x.io>, \\'),
+        ('Ada "Countess" King <ada@example.com>', "ada@example.com", 'Ada "Countess" King'),
+        ("ada@example.com <ada@example.com>", "ada@example.com", "ada@example.com"),
+        ("山田\u3000太郎 <taro@例え.jp>", "taro@xn--r8jz45g.jp", "山田\u3000太郎"),
+        ("jörg@BÜCHER.example", "jörg@xn--bcher-kva.example", ""),
+        ("a@straße.de", "a@xn--strae-oqa.de", ""),
+    ],
+)
+def test_a_mailbox_is_read_as_people_write_it(text, address, name):
+    assert parse_mailbox(text) == Mailbox(address, name)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "with an @"),
+        ("secret", "with an @"),
+        ("secret <>", "with an @"),
+        ("secret@example.com, b@example.com", "as a list"),
+        ("secret@example.com; Bob <b@example.com>", "as a list"),
+        ('"A" <secret@example.com>, "B" <b@example.com>', "as a list"),
+        ("@example.com", "before the @"),
+        ("secret..a@example.com", "before the @"),
+        ("Ada secret@example.com", "before the @"),
+        ('"secret a"@example.com', "before the @"),
+        ("secreté @example.com", "before the @"),
+        ("Ada <é secret@example.com", "before the @"),
+        ("secret\u200b@example.com", "before the @"),
+        ("=?utf-8?q?secret?=@example.com", "before the @"),
+        ("secret@", "after the @"),
+        ("secret@localhost", "after the @"),
+        ("a@secret_.com", "after the @"),
+        ("secret@example.com>", "after the @"),
+        ("secret@[192.0.2.1]", "after the @"),
+        ("secret@example.com\n", "U+000A"),
+        ("secret\u2028 <a@example.com>", "U+2028"),
+        ("secret\ud83c <a@example.com>", "U+D83C"),
+        ("a" * 243 + "@example.com", "254 bytes"),
+        ("é" * 122 + "@example.com", "254 bytes"),
+        ("n" * 257 + " <a@example.com>", "256 characters"),
+        pytest.param("<" * 1_000_000, "1000 characters", id="huge"),
+    ],
+    ids=ascii,
+)
+def test_a_bad_mailbox_is_refused_without_being_repeated(text, cause):
+    with pytest.raises(ValueError, match=cause.replace("+", r"\+")) as refusal:
+        parse_mailbox(text)
+    assert "secret" not in str(refusal.value)
+
+
+@settings(seeded, max_examples=500)
+@given(
+    st.text("aZ9." + string.punctuation.replace("?", ""), max_size=6) | st.text("aZ9.?+", max_size=6),
+    st.sampled_from(["example.com", "A-b.Test", "xn--bcher-kva.example"]) | st.text("aZ9.-_", max_size=6),
+)
+def test_the_fast_path_agrees_with_email_validator(local_part, domain):
+    address = f"{local_part}@{domain}"
+    try:
+        expected = email_validator.validate_email(address, check_deliverability=False).ascii_email
+    except email_validator.EmailNotValidError:
+        expected = None
+    try:
+        actual = parse_mailbox(address).address
+    except ValueError:
+        actual = None
+    assert actual == expected
+
+
+@settings(seeded, max_examples=300)
+@given(st.text(st.sampled_from('a "\\<>@,;.\t()é') | st.characters(categories=["L", "S"]), max_size=256))
+def test_a_formatted_mailbox_reads_back(name):
+    mailbox = Mailbox("ada@example.com", name.strip())
+    assert parse_mailbox(format_mailbox(mailbox)) == mailbox
