@@ -1,0 +1,26 @@
+"""How providers speak HTTP."""
+
+import ssl
+from importlib.metadata import version
+
+import aiohttp
+
+LONGEST_BODY = 65_536
+
+
+def open_client(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
+    """A client with no cookies and no timeouts of its own. aiohttp never repeats a POST by itself."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=tls or True, limit=0),
+        headers={"User-Agent": f"outboxd/{version('outboxd')}"},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+    )
+
+
+async def read_start(response: aiohttp.ClientResponse) -> bytes:
+    """The body, cut short if it is longer than any honest answer."""
+    body = b""
+    while len(body) < LONGEST_BODY and (more := await response.content.read(LONGEST_BODY)):
+        body += more
+    return body

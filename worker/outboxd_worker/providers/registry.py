@@ -1,0 +1,18 @@
+"""From a provider's settings to the provider."""
+
+from outboxd.provider_settings import ProviderSettings, ResendSettings, SmtpSettings
+from outboxd_worker.providers.interface import Provider
+
+
+def open_provider(settings: ProviderSettings) -> Provider:
+    """Call it inside the running loop. Nothing connects until a link has mail."""
+    # Imported late, so that a worker loads only the libraries of the kinds it uses.
+    match settings:
+        case SmtpSettings():
+            from outboxd_worker.providers.smtp.link import SmtpProvider
+
+            return SmtpProvider(settings)
+        case ResendSettings():
+            from outboxd_worker.providers.resend.link import ResendProvider
+
+            return ResendProvider(settings)

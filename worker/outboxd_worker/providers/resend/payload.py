@@ -1,0 +1,61 @@
+"""The body of a request to Resend: the same bytes for the same mail and envelope."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from outboxd.addresses import format_mailbox
+from outboxd.content import Attachment, Mailbox
+from outboxd_worker.providers.interface import Mail
+
+
+def payload(mail: Mail, provider_headers: Mapping[str, str]) -> bytes | None:
+    """None if the envelope cannot be put to Resend without showing one blind recipient to another."""
+    content = mail.content
+    owed = dict.fromkeys(mail.envelope)
+    to, cc, bcc = (_take(mailboxes, owed) for mailboxes in (content.to, content.cc, content.bcc))
+    bcc += owed  # An address that no header names stays out of sight.
+    # Resend has no envelope apart from the headers, and demands a `to`.
+    if not to and cc:
+        to, cc = cc, []
+    elif not to and len(bcc) == 1:
+        to, bcc = bcc, []
+    elif not to:
+        return None
+    fields = {
+        "from": format_mailbox(content.sender),
+        "to": to,
+        "cc": cc,
+        "bcc": bcc,
+        "reply_to": [format_mailbox(mailbox) for mailbox in content.reply_to],
+        "subject": content.subject,
+        "text": content.text,
+        "html": content.html,
+        "headers": _headers(mail, provider_headers),
+        "attachments": [_attachment(file) for file in content.attachments],
+        "tags": [{"name": "notification_id", "value": mail.notification_id}],
+    }
+    return msgspec.json.encode({name: value for name, value in fields.items() if value not in (None, [])})
+
+
+def _take(mailboxes: list[Mailbox], owed: dict[str, None]) -> list[str]:
+    taken = []
+    for mailbox in mailboxes:
+        if mailbox.address in owed:
+            del owed[mailbox.address]
+            taken.append(format_mailbox(mailbox))
+    return taken
+
+
+def _headers(mail: Mail, provider_headers: Mapping[str, str]) -> dict[str, str]:
+    domain = mail.content.sender.address.rpartition("@")[2]
+    ours = {"Message-ID": f"<{mail.notification_id}@{domain}>", "X-Notification-Id": mail.notification_id}
+    layers = {"Auto-Submitted": "auto-generated"}, mail.content.headers, provider_headers, ours
+    latest = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
+    return dict(sorted(latest.values()))  # Sorted, because a map's order may not survive storage.
+
+
+def _attachment(file: Attachment) -> dict[str, Any]:
+    fields = {"filename": file.filename, "content_type": file.content_type, "content": file.base64}
+    return fields | {"content_id": file.content_id} if file.content_id else fields

@@ -1,0 +1,124 @@
+"""Opens a session with aiosmtplib: TCP, TLS, EHLO and one try at logging in."""
+
+import asyncio
+import socket
+from base64 import b64encode
+from typing import TYPE_CHECKING, cast
+
+from aiosmtplib import SMTP, SMTPException, SMTPHeloError, SMTPResponseException
+from aiosmtplib.auth import auth_plain_encode, auth_xoauth2_encode
+
+from outboxd.provider_settings import SmtpSettings
+from outboxd.results import Result, Verdict
+from outboxd_worker.providers.smtp.judgement import Stage, judge_refusal
+from outboxd_worker.providers.smtp.letter import Offers
+from outboxd_worker.providers.smtp.session import Session
+from outboxd_worker.providers.tls import tls_context
+from outboxd_worker.providers.wording import CannotConnect, failure, why_no_connection
+
+if TYPE_CHECKING:
+    from outboxd_worker.providers.smtp.oauth import AccessTokens
+
+
+class Handshake:
+    def __init__(self, settings: SmtpSettings) -> None:
+        self._settings = settings
+        self._tls = None if settings.tls == "none" else tls_context(settings.ca_file)
+        self._tokens: AccessTokens | None = None
+        if settings.oauth_token_url:
+            from outboxd_worker.providers.smtp import oauth  # It loads aiohttp.
+
+            self._tokens = oauth.AccessTokens(settings)
+
+    async def open(self) -> Session | Verdict:
+        settings = self._settings
+        secrets: list[str] = []
+        client = SMTP(
+            hostname=settings.host,
+            port=settings.port,
+            use_tls=settings.tls == "implicit",
+            start_tls=False,
+            tls_context=self._tls,
+            local_hostname=settings.ehlo_name or socket.gethostname(),  # Or aiosmtplib would ask DNS for one.
+            timeout=None,
+        )
+        session = None
+        try:
+            async with asyncio.timeout(settings.connect_timeout_seconds):
+                token = await self._tokens.get() if self._tokens else None
+                await client.connect()
+                client.local_hostname = settings.ehlo_name or _own_name(client)
+                await self._greet(client)
+                if settings.username:
+                    await self._log_in(client, settings.username, token, secrets)
+            if not client.is_connected:
+                raise CannotConnect("The relay hung up after the greeting")
+            session = Session(cast(asyncio.Transport, client.transport), self._offers(client), settings, secrets)
+            return session
+        except SMTPResponseException as error:
+            words = f"{error.code} {error.message}" if error.code > 0 else f"This is not SMTP: {error.message}"
+            return judge_refusal(Stage.SESSION, words, secrets)
+        except CannotConnect as error:
+            return failure(Result.UNAVAILABLE, str(error), secrets=secrets)
+        except (SMTPException, OSError, ValueError) as error:
+            words = why_no_connection(error)
+            if settings.tls != "implicit" and isinstance(error, TimeoutError):
+                words += '. If this port expects TLS at once, set tls = "implicit"'
+            return failure(Result.UNAVAILABLE, words, secrets=secrets)
+        finally:
+            if session is None and client.transport:
+                cast(asyncio.Transport, client.transport).abort()
+
+    async def _greet(self, client: SMTP) -> None:
+        try:
+            await client.ehlo()
+        except SMTPHeloError as error:
+            if error.code < 500 or self._settings.tls == "starttls" or self._settings.username:
+                raise
+            await client.helo()
+        if self._settings.tls == "starttls":
+            if not client.supports_extension("starttls"):
+                raise CannotConnect('The relay does not offer STARTTLS. Check the port, and the setting "tls"')
+            await client.starttls()
+            await client.ehlo()
+
+    async def _log_in(self, client: SMTP, username: str, token: str | None, secrets: list[str]) -> None:
+        """Not `client.login`: it tries every method, so a wrong password would count as several failed logins."""
+        offered = client.server_auth_methods
+        if self._tokens and token:
+            secrets += auth_xoauth2_encode(username, token).decode(), token
+            if "xoauth2" not in offered:
+                raise CannotConnect("The relay does not offer AUTH XOAUTH2")
+            try:
+                await client.auth_xoauth2(username, token)
+            except SMTPResponseException as error:
+                if error.code >= 500:
+                    self._tokens.forget(token)
+                raise
+        elif self._settings.password:
+            password = self._settings.password.get_secret_value()
+            secrets += auth_plain_encode(username, password).decode(), b64encode(password.encode()).decode(), password
+            if "plain" in offered:
+                await client.auth_plain(username, password)
+            elif "login" in offered:
+                await client.auth_login(username, password)
+            else:
+                raise CannotConnect('The relay offers neither AUTH PLAIN nor LOGIN. Check the setting "tls"')
+
+    def _offers(self, client: SMTP) -> Offers:
+        size = client.esmtp_extensions.get("size")
+        return Offers(
+            pipelining=self._settings.pipelining and client.supports_extension("pipelining"),
+            smtputf8=client.supports_extension("smtputf8"),
+            eight_bit=client.supports_extension("8bitmime"),
+            size=None if size is None else int(size) if size.strip().isdecimal() else 0,
+        )
+
+
+def _own_name(client: SMTP) -> str:
+    """Strict relays refuse a name with no dot. RFC 5321, 4.1.4, has such a client give its address instead."""
+    name = socket.gethostname()
+    if "." in name and name.isascii():
+        return name
+    address = client.get_transport_info("sockname")[0].partition("%")[0]
+    return f"[IPv6:{address}]" if ":" in address else f"[{address}]"

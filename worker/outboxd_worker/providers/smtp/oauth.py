@@ -1,0 +1,63 @@
+"""Access tokens for XOAUTH2, by the client credentials grant (RFC 6749, 4.4)."""
+
+import asyncio
+from time import monotonic
+
+import aiohttp
+import msgspec
+
+from outboxd.provider_settings import SmtpSettings
+from outboxd_worker.providers.http import open_client, read_start
+from outboxd_worker.providers.wording import CannotConnect, one_line, why_no_connection
+
+USABLE_SHARE_OF_LIFETIME = 0.9
+
+
+class Grant(msgspec.Struct):
+    access_token: str = ""
+    expires_in: float = 300
+    error: str = ""
+    error_description: str = ""
+
+
+class AccessTokens:
+    """One token for all of a provider's connections."""
+
+    def __init__(self, settings: SmtpSettings) -> None:
+        assert settings.oauth_token_url
+        assert settings.oauth_client_secret
+        self._url = settings.oauth_token_url
+        self._secret = settings.oauth_client_secret.get_secret_value()
+        self._form = {
+            "grant_type": "client_credentials",
+            "client_id": settings.oauth_client_id,
+            "client_secret": self._secret,
+            "scope": settings.oauth_scope,
+        }
+        self._lock = asyncio.Lock()
+        self._token, self._good_until = "", 0.0
+
+    async def get(self) -> str:
+        async with self._lock:
+            if not self._token or monotonic() >= self._good_until:
+                grant = await self._request()
+                self._token = grant.access_token
+                self._good_until = monotonic() + grant.expires_in * USABLE_SHARE_OF_LIFETIME
+            return self._token
+
+    def forget(self, token: str) -> None:
+        if token == self._token:
+            self._token = ""
+
+    async def _request(self) -> Grant:
+        try:
+            async with open_client() as client, client.post(self._url, data=self._form, allow_redirects=False) as reply:
+                grant = msgspec.json.decode(await read_start(reply), type=Grant, strict=False)
+        except aiohttp.ClientError as error:
+            raise CannotConnect(f"No OAuth token. {why_no_connection(error)}") from None
+        except ValueError:
+            raise CannotConnect(f"No OAuth token. The answer (HTTP {reply.status}) cannot be read") from None
+        if reply.status != 200 or not grant.access_token:
+            words = f"No OAuth token. HTTP {reply.status} {grant.error}: {grant.error_description}"
+            raise CannotConnect(one_line(words, [self._secret]))
+        return grant

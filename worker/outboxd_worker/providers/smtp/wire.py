@@ -1,0 +1,104 @@
+"""The bytes under an SMTP session: whole replies in, back-pressure out, and one timer for every kind of silence."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from time import monotonic
+
+LONGEST_REPLY = 65_536
+
+
+class Wire(asyncio.Protocol, ABC):
+    def __init__(self, transport: asyncio.Transport, shortest_patience: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._transport = transport
+        self._write = transport.write
+        self._on_reply: Callable[[bytes], None] = self._unexpected
+        self._progress_at = monotonic()
+        self._partial_line = self._earlier_lines = b""
+        self._paused = False
+        self._when_writable: Callable[[], None] | None = None
+        self._shortest_patience = shortest_patience
+        self._timer = self._loop.call_later(shortest_patience, self._guarded, self._watch)
+        self.closed = asyncio.Event()
+        transport.set_protocol(self)
+
+    @abstractmethod
+    def _patience(self) -> float:
+        """How long the present wait may last."""
+
+    @abstractmethod
+    def _timed_out(self) -> None: ...
+
+    @abstractmethod
+    def _broken(self, how: str) -> None:
+        """The session cannot go on. Must call `_abort`."""
+
+    @abstractmethod
+    def _crashed(self, error: Exception) -> None:
+        """A callback raised. The event loop would only log it, and then flush the connection."""
+
+    @abstractmethod
+    def _unexpected(self, reply: bytes) -> None: ...
+
+    def data_received(self, data: bytes) -> None:
+        lines = (self._partial_line + data).split(b"\n")
+        self._partial_line = lines.pop()
+        try:
+            for line in lines:
+                if line[3:4] == b"-":
+                    self._earlier_lines += line + b"\n"
+                    if len(self._earlier_lines) > LONGEST_REPLY:
+                        break
+                    continue
+                if self._earlier_lines:
+                    line, self._earlier_lines = self._earlier_lines + line, b""
+                self._progress_at = monotonic()  # Only whole replies count, so a trickle times out too.
+                self._on_reply(line)
+            if len(self._partial_line) + len(self._earlier_lines) > LONGEST_REPLY:
+                self._broken("The relay's reply has no end")
+        except Exception as error:
+            self._crashed(error)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.closed.is_set():
+            self._guarded(lambda: self._broken("The connection was lost"))
+
+    def pause_writing(self) -> None:
+        self._paused = True
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        self._loop.call_soon(self._guarded, self._continue_writing)
+
+    def _once_writable(self, step: Callable[[], None]) -> None:
+        """Run `step` when the send buffer has room, and after other connections have had a turn."""
+        self._when_writable = step
+        self._loop.call_soon(self._guarded, self._continue_writing)
+
+    def _continue_writing(self) -> None:
+        if not self._paused and (step := self._when_writable):
+            self._when_writable, self._progress_at = None, monotonic()
+            step()
+
+    def _watch(self) -> None:
+        # No wait is shorter than the shortest, so the timer is never late, and no mail has to reset it.
+        left = self._progress_at + self._patience() - monotonic()
+        wait = min(max(left, 0.001), self._shortest_patience)
+        self._timer = self._loop.call_later(wait, self._guarded, self._watch)
+        if left <= 0:
+            self._timed_out()
+
+    def _guarded(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except Exception as error:
+            self._crashed(error)
+
+    def _abort(self) -> None:
+        """Never `close`: that would flush the send buffer, and a dot in it would send the mail."""
+        self._on_reply = lambda reply: None
+        self._when_writable = None
+        self._timer.cancel()
+        self.closed.set()
+        self._transport.abort()

@@ -1,0 +1,15 @@
+"""Whom a provider's certificate must be signed by."""
+
+import ssl
+from pathlib import Path
+
+from outboxd.errors import BadSettings
+
+
+def tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    """Checks the chain and the host name, against `ca_file` alone or else the system's authorities."""
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise BadSettings(f"Bad settings. A provider's ca_file cannot be read: {reason}.") from None
