@@ -69,8 +69,8 @@ class Recipient(Struct, omit_defaults=True, gc=False):
 class Lease(Struct, frozen=True, gc=False):
     token: str
     provider: str
-    dedupe_seconds: float | None
     claimed_at: datetime
+    dedupe_seconds: float | None = None
 
 
 class Envelope(Struct, frozen=True, gc=False):

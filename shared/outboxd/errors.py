@@ -26,7 +26,7 @@ class BadSettings(OutboxdError):
 
 
 class SchemaBehind(OutboxdError):
-    pass
+    status, code, outcome = 503, "UNAVAILABLE", "outcome_unconfirmed"
 
 
 class InvalidJson(OutboxdError):
@@ -47,6 +47,10 @@ class Forbidden(OutboxdError):
 
 class NotFound(OutboxdError):
     status, code = 404, "NOT_FOUND"
+
+
+class RequestTimeout(OutboxdError):
+    status, code = 408, "REQUEST_TIMEOUT"
 
 
 class WrongState(OutboxdError):

@@ -115,17 +115,23 @@ def review(delivery: Delivery, suppressed: Mapping[str, str], now: datetime) -> 
         delivery.pinned_to, delivery.pinned_until = "", None
         if delivery.if_unsure != "resend":
             _hold(delivery, "the provider's dedupe window has passed")
-    elif suppressed and not delivery.pinned_to:  # A pinned retry must repeat its envelope exactly.
-        barred = [recipient for recipient in delivery.pending() if recipient.address in suppressed]
-        if not barred:
-            return False
+    elif barred := newly_suppressed(delivery, suppressed):
         for recipient in barred:
             recipient.state, recipient.cause = RecipientState.SUPPRESSED, f"suppressed: {suppressed[recipient.address]}"
     else:
         return False
-    delivery.lease = None
     conclude(delivery)
     return True
+
+
+def newly_suppressed(delivery: Delivery, suppressed: Mapping[str, str]) -> list[Recipient]:
+    if delivery.pinned_to:  # A pinned retry must repeat its envelope exactly.
+        return []
+    return [recipient for recipient in delivery.pending() if recipient.address in suppressed]
+
+
+def park(delivery: Delivery, sender_pause: int) -> None:
+    delivery.parked_by, delivery.parked = sender_pause, True
 
 
 def close_pending(delivery: Delivery, state: RecipientState, cause: str | None) -> None:

@@ -1,0 +1,53 @@
+"""What all workers must agree on about a provider: pauses, throttling and its rate limit."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection, text
+
+
+class Gate(NamedTuple):
+    now: datetime
+    closed: bool
+    next_slot_in: float  # Seconds until the rate limit has room.
+
+
+CLOSED = "(paused_at IS NOT NULL OR coalesce(throttled_until > now(), false))"
+
+_GATE = f"""
+    SELECT now(), {CLOSED}, CAST(greatest(0, extract(epoch FROM next_slot - clock_timestamp())) AS float8)
+    FROM providers WHERE name = :name
+"""
+_READ_GATE, _LOCK_GATE = text(_GATE), text(f"{_GATE} FOR UPDATE")
+
+_RESERVE = text("""
+    UPDATE providers SET next_slot = greatest(next_slot, clock_timestamp()) + make_interval(secs => :seconds)
+    WHERE name = :name
+    RETURNING CAST(extract(epoch FROM next_slot - clock_timestamp()) AS float8) - :seconds
+""")
+
+_THROTTLE = text("""
+    UPDATE providers
+    SET throttled_until = greatest(throttled_until, now() + make_interval(secs => :seconds)), throttle_cause = :cause
+    WHERE name = :name
+""")
+
+
+def register(connection: Connection, names: Sequence[str]) -> None:
+    statement = "INSERT INTO providers (name) SELECT unnest(CAST(:names AS text[])) ORDER BY 1 ON CONFLICT DO NOTHING"
+    connection.execute(text(statement), {"names": names})
+
+
+def gate(connection: Connection, name: str, *, to_reserve: bool) -> Gate:
+    return Gate(*connection.execute(_LOCK_GATE if to_reserve else _READ_GATE, {"name": name}).one())
+
+
+def reserve(connection: Connection, name: str, seconds: float) -> float:
+    """Takes the next `seconds` of the provider's rate limit, and returns how soon they begin."""
+    wait: float = connection.execute(_RESERVE, {"name": name, "seconds": seconds}).scalar_one()
+    return wait
+
+
+def throttle(connection: Connection, name: str, seconds: float, cause: str) -> None:
+    connection.execute(_THROTTLE, {"name": name, "seconds": seconds, "cause": cause})
