@@ -1,0 +1,65 @@
+"""Assembles the public API."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.middleware import Middleware
+from fastapi.staticfiles import StaticFiles
+
+from outboxd.logs import configure_logs
+from outboxd.settings import load_settings
+from outboxd.store.acceptance import Terms
+from outboxd.store.database import AsyncDatabase
+from outboxd.wakeups import Wakeups
+from outboxd_api import health
+from outboxd_api.problems import answer_with_problems
+from outboxd_api.public import history, openapi, posting, tokens
+from outboxd_api.public.acceptor import Acceptor
+from outboxd_api.public.cors import Cors
+from outboxd_api.public.gatekeeper import Gatekeeper
+from outboxd_api.public.services import Services
+from outboxd_api.serving import in_background
+from outboxd_api.tracing import Tracing
+
+DESCRIPTION = """\
+Post an email under an idempotency key. For one client and key, retries with the same body commit at most one
+message and return the same receipt. Email itself is at-least-once: the message's history says when a copy is in doubt.
+"""
+
+
+def create_app() -> FastAPI:
+    settings = load_settings()
+    configure_logs(settings.log_level)
+    database = AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        wakeups = Wakeups(settings.redis_url)
+        terms = Terms(settings.receipt_seconds, settings.token_messages_per_minute)
+        acceptor = Acceptor(database, terms, on_commit=wakeups.announce)
+        async with in_background(wakeups.publish_forever(), *acceptor.writers()):
+            yield {"services": Services(database, Gatekeeper(database), acceptor)}
+        await database.close()
+
+    app = FastAPI(
+        title="outboxd",
+        version=version("outboxd"),
+        description=DESCRIPTION,
+        lifespan=lifespan,
+        middleware=[Middleware(Tracing), Middleware(Cors, database)],
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
+        docs_url=None,  # Both viewers load their scripts from a CDN.
+        redoc_url=None,
+    )
+    for router in (posting.router, history.router, tokens.router, health.router(database)):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    answer_with_problems(app)
+    app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
+    return app
