@@ -1,0 +1,75 @@
+"""The claims that this worker holds, from the claim until it is settled."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from typing import NoReturn
+
+from outboxd.errors import DatabaseTrouble
+from outboxd.logs import describe_error, log
+from outboxd.store import claims
+from outboxd.store.database import AsyncDatabase
+from outboxd_worker.mail import ClaimedMail
+
+MOST_BYTES = 64 * 1024 * 1024
+LARGEST_MESSAGE_BYTES = 41 * 1024 * 1024  # The limit on a request, and the account's defaults.
+SAFE_SHARE_OF_LEASE = 0.9
+
+
+class Leases:
+    def __init__(self, database: AsyncDatabase, seconds: float) -> None:
+        self.seconds = seconds
+        self._database = database
+        self._held: dict[tuple[str, str], ClaimedMail] = {}
+        self._bytes = 0
+        self._none_held = asyncio.Event()
+        self._none_held.set()
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def spare_bytes(self) -> int:
+        return max(0, MOST_BYTES - self._bytes)
+
+    def short_of_bytes(self) -> bool:
+        """Whether a claim might pass over a large message for lack of memory."""
+        return self.spare_bytes() < LARGEST_MESSAGE_BYTES
+
+    def safe_until(self, asked_at: float) -> float:
+        return asked_at + self.seconds * SAFE_SHARE_OF_LEASE
+
+    def hold(self, mail: ClaimedMail) -> None:
+        self._held[mail.delivery.message_id, mail.lease.token] = mail
+        self._bytes += mail.delivery.size
+        self._none_held.clear()
+
+    def forget(self, settled: Iterable[tuple[str, str]]) -> None:
+        for claim in settled:
+            self._bytes -= self._held.pop(claim).delivery.size
+        if not self._held:
+            self._none_held.set()
+
+    async def wait_until_none(self, seconds: float) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._none_held.wait()
+        except TimeoutError:
+            return False
+
+    async def renew_forever(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(min(1, self.seconds / 6))
+            try:
+                await self.renew()
+            except DatabaseTrouble as error:
+                log.warning("renew.failed", **describe_error(error))
+
+    async def renew(self) -> None:
+        """Renews the leases that have run for a quarter of their time. Most mail is settled long before."""
+        asked_at = time.monotonic()
+        ageing = self.safe_until(asked_at - self.seconds / 4)
+        due = {claim: mail for claim, mail in self._held.items() if mail.safe_until < ageing}
+        if due:
+            kept = await self._database.run(claims.renew, list(due), self.seconds)
+            for claim, mail in due.items():
+                mail.safe_until = self.safe_until(asked_at) if claim in kept else 0

@@ -1,0 +1,49 @@
+"""The worker as a process: signals, the monitoring port and the exit code."""
+
+import asyncio
+import gc
+import signal
+import sys
+
+import uvloop
+from prometheus_client import Gauge
+
+from outboxd.errors import BadSettings, OutboxdError
+from outboxd.logs import describe_error, log
+from outboxd.monitoring import serve_monitoring
+from outboxd.settings import Settings
+from outboxd.store.database import AsyncDatabase
+from outboxd_worker.worker import Worker
+
+_LEASED = Gauge("outboxd_worker_leased", "Messages that this worker holds.")
+
+
+def run_worker(settings: Settings, host: str, metrics_port: int | None) -> None:
+    if not settings.providers:
+        raise BadSettings(
+            "Bad settings. providers: a worker needs one. Add [providers.main] to outboxd.toml, "
+            "or set OUTBOXD_PROVIDERS__MAIN__KIND and its other settings"
+        )
+    try:
+        uvloop.run(_run(settings, host, metrics_port))
+    except OutboxdError:
+        raise
+    except Exception as error:
+        log.error("loop.died", **describe_error(error))
+        sys.exit(1)
+
+
+async def _run(settings: Settings, host: str, metrics_port: int | None) -> None:
+    stop = asyncio.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+    database = AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements)
+    try:
+        worker = Worker(settings, database)
+        _LEASED.set_function(lambda: len(worker.leases))
+        if metrics_port is not None:
+            serve_monitoring(host, metrics_port, {"/healthz": worker.keeper.fault, "/livez": worker.keeper.stall})
+        gc.freeze()  # Start-up's objects live for ever, so the collector need not walk them again.
+        await worker.run(stop)
+    finally:
+        await database.close()

@@ -1,0 +1,49 @@
+"""Whether this worker is backing off from a provider, and when it may probe."""
+
+import time
+
+from outboxd.backoff import Backoff
+from outboxd.logs import log
+from outboxd.results import Hint, Verdict
+
+PROBING = Backoff(base_seconds=1, cap_seconds=30)
+LONGEST_THROTTLE_SECONDS = 86_400
+
+
+class Standing:
+    def __init__(self, provider: str) -> None:
+        self._provider = provider
+        self.trouble: str | None = None
+        self.troubled_since = 0.0
+        self.probes = 0
+        self.closed = False  # For every worker: paused by an operator, or throttled.
+        self.throttle_to_share: tuple[float, str] | None = None
+        self._probe_at = 0.0
+
+    @property
+    def usable(self) -> bool:
+        return not (self.trouble or self.closed)
+
+    @property
+    def probe_is_due(self) -> bool:
+        return time.monotonic() >= self._probe_at
+
+    def probe_sent(self) -> None:
+        self.probes += 1
+        self._probe_at = time.monotonic() + PROBING.pause(self.probes + 1)
+
+    def failed(self, verdict: Verdict) -> None:
+        now = time.monotonic()
+        if self.trouble is None:
+            self.troubled_since, self.probes, self._probe_at = now, 0, now + PROBING.pause(1)
+            log.warning("provider.backing_off", provider=self._provider, cause=verdict.cause)
+        self.trouble = verdict.cause or "unavailable"
+        if verdict.retry_after:
+            self._probe_at = max(self._probe_at, now + min(verdict.retry_after, LONGEST_THROTTLE_SECONDS))
+        if verdict.hint is Hint.THROTTLED:
+            self.throttle_to_share = max(self._probe_at - now, PROBING.base_seconds / 2), self.trouble
+
+    def answered(self) -> None:
+        if self.trouble:
+            log.info("provider.back", provider=self._provider, probes=self.probes)
+            self.trouble = None

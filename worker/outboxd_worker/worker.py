@@ -1,0 +1,84 @@
+"""Puts a worker together, runs it, and drains it."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from outboxd.backoff import Backoff
+from outboxd.errors import DatabaseTrouble
+from outboxd.idempotency import new_id
+from outboxd.logs import log
+from outboxd.settings import Settings
+from outboxd.settling import RetryPolicy
+from outboxd.store import providers, workers
+from outboxd.store.database import AsyncDatabase
+from outboxd.store.workers import Heartbeat
+from outboxd.wakeups import Wakeups
+from outboxd_worker.claimer import Claimer
+from outboxd_worker.keeper import Keeper
+from outboxd_worker.leases import Leases
+from outboxd_worker.outlet import Outlet
+from outboxd_worker.settler import Settler
+
+LAST_WRITES_SECONDS = 3
+
+
+class Worker:
+    def __init__(self, settings: Settings, database: AsyncDatabase) -> None:
+        self._settings, self._database = settings, database
+        self._id, self._name, self._version = new_id(), f"{socket.gethostname()}:{os.getpid()}", version("outboxd")
+        self._draining = False
+        policy = RetryPolicy(Backoff(settings.retry_base_seconds, settings.retry_cap_seconds), settings.give_up_seconds)
+        self.leases = Leases(database, settings.lease_seconds)
+        self._settler = Settler(database, self.leases, policy)
+        self._claimer = Claimer(database, self.leases, self._settler)
+        self._outlets = self._claimer.outlets = [
+            Outlet(name, provider, self.leases, self._settler, self._claimer.look_again)
+            for name, provider in sorted(settings.providers.items(), key=lambda named: named[1].order)
+        ]
+        self.keeper = Keeper(database, self._claimer, settings.lease_seconds, policy, self._heartbeat)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Until `stop` is set and the drain is over. If any loop dies, this raises: a worker is whole or it is gone."""
+        await self._database.run(providers.register, list(self._settings.providers))
+        log.info("worker.started", worker_id=self._id, providers=list(self._settings.providers))
+        async with asyncio.TaskGroup() as tasks:
+            claiming = tasks.create_task(self._claimer.claim_until_stopped())
+            sending = [tasks.create_task(loop) for outlet in self._outlets for loop in outlet.connections()]
+            keeping = [
+                tasks.create_task(self._settler.settle_forever(on_progress=self._claimer.look_again)),
+                tasks.create_task(self.leases.renew_forever()),
+                tasks.create_task(self.keeper.keep_forever()),
+                tasks.create_task(Wakeups(self._settings.redis_url).listen_forever(self._claimer.stock)),
+            ]
+            await stop.wait()
+            await self._drain(claiming, sending)
+            for task in (claiming, *keeping):
+                task.cancel()
+        with contextlib.suppress(DatabaseTrouble):
+            await self._database.run(workers.sign_off, self._id)
+        await asyncio.gather(*(outlet.close() for outlet in self._outlets))
+        log.info("worker.stopped", unsettled=len(self.leases))
+
+    async def _drain(self, claiming: asyncio.Task[None], sending: Sequence[asyncio.Task[NoReturn]]) -> None:
+        """Sends that have begun may finish, and their leases are renewed meanwhile. All else goes back at no cost."""
+        log.info("worker.draining", leased=len(self.leases))
+        deadline = time.monotonic() + self._settings.drain_seconds
+        self._draining = True
+        self._claimer.stop()
+        for outlet in self._outlets:
+            outlet.drain()
+        await asyncio.wait([claiming], timeout=self._settings.drain_seconds)
+        await self.leases.wait_until_none(deadline - time.monotonic())
+        for task in sending:
+            task.cancel()
+        await self.leases.wait_until_none(LAST_WRITES_SECONDS)
+
+    def _heartbeat(self) -> Heartbeat:
+        health = {outlet.name: outlet.health() for outlet in self._outlets}
+        return Heartbeat(self._id, self._name, self._version, self._draining, len(self.leases), health)
