@@ -1,0 +1,159 @@
+"""`outboxd accounts`."""
+
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from sqlalchemy import Connection
+
+from outboxd.addresses import format_mailbox, parse_mailbox
+from outboxd.message import MAX_RECIPIENTS
+from outboxd.store import accounts, audit
+from outboxd.store.accounts import Account
+from outboxd_cli.connecting import actor, open_database
+from outboxd_cli.options import checked, plain_name
+from outboxd_cli.terminal import AsJson, print_json, print_table
+
+app = typer.Typer(no_args_is_help=True, help="Accounts: who may send, as whom, and how much.")
+
+
+class Unsure(StrEnum):
+    RESEND = "resend"
+    HOLD = "hold"
+    DEFAULT = "default"
+
+
+def _mailbox(given: str) -> str:
+    return format_mailbox(parse_mailbox(given))
+
+
+def _address_or_domain(given: str) -> str:
+    domain = given.strip().removeprefix("*").removeprefix("@")
+    if "@" in domain:
+        return parse_mailbox(given).address.lower()
+    return parse_mailbox(f"anyone@{domain}").address.partition("@")[2]
+
+
+def _origin(given: str) -> str:
+    """Written as a browser sends it."""
+    origin = given.strip().lower().removesuffix("/")
+    if not re.fullmatch(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d+)?", origin):
+        raise ValueError("must be a scheme and a host with no path, such as https://app.example.com")
+    return origin.removesuffix(":443" if origin.startswith("https") else ":80")
+
+
+def _repeatable(name: str, metavar: str, parse: Callable[[str], str], description: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(
+        name,
+        metavar=metavar,
+        parser=checked(lambda given: given and parse(given)),
+        help=f"{description} Repeat it for several; '' for none.",
+    )
+    return option
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", parser=plain_name)]
+_SENDER = typer.Option("--from", metavar="ADDRESS", parser=checked(_mailbox), help="The default sender.")
+Notify = Annotated[list[str] | None, _repeatable("--notify", "ADDRESS", _mailbox, "Gets mail that names no recipient.")]
+Allowed = Annotated[
+    list[str] | None,
+    _repeatable("--allow-from", "ADDRESS_OR_DOMAIN", _address_or_domain, "Another sender that messages may name."),
+]
+Origins = Annotated[list[str] | None, _repeatable("--cors-origin", "URL", _origin, "A site whose pages may post.")]
+IfUnsure = Annotated[Unsure | None, typer.Option(help="What to do when a provider may or may not have a mail.")]
+Quota = Annotated[int | None, typer.Option(min=0, max=2**31 - 1, help="New messages a day (UTC); 0 for no limit.")]
+
+
+@app.command()
+def create(
+    name: Name,
+    sender: Annotated[str, _SENDER],
+    notify: Notify = None,
+    allow_from: Allowed = None,
+    cors_origin: Origins = None,
+    if_unsure: IfUnsure = None,
+    daily_quota: Quota = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create an account. Then give it a key with `outboxd keys create`."""
+    settings = _given(sender, notify, allow_from, cors_origin, if_unsure, daily_quota)
+    _change(accounts.create, "account.create", name, settings, as_json)
+
+
+@app.command()
+def update(
+    name: Name,
+    sender: Annotated[str | None, _SENDER] = None,
+    notify: Notify = None,
+    allow_from: Allowed = None,
+    cors_origin: Origins = None,
+    if_unsure: IfUnsure = None,
+    daily_quota: Quota = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replace the settings that are given. Mail already accepted keeps its sender and recipients."""
+    settings = _given(sender, notify, allow_from, cors_origin, if_unsure, daily_quota)
+    _change(accounts.update, "account.update", name, settings, as_json)
+
+
+@app.command("list")
+def list_accounts(as_json: AsJson = False) -> None:
+    """List the accounts."""
+    with open_database() as database:
+        found = database.run(accounts.every)
+    if as_json:
+        print_json(found)
+    else:
+        _print(found)
+
+
+def _given(
+    sender: str | None,
+    notify: list[str] | None,
+    allowed_senders: list[str] | None,
+    cors_origins: list[str] | None,
+    if_unsure: Unsure | None,
+    daily_quota: int | None,
+) -> dict[str, object]:
+    if notify and len(notify) > MAX_RECIPIENTS:
+        raise typer.BadParameter(f"a message may have at most {MAX_RECIPIENTS} recipients", param_hint="--notify")
+    lists = {"notify": notify, "allowed_senders": allowed_senders, "cors_origins": cors_origins}
+    settings: dict[str, object] = {name: list(filter(None, values)) for name, values in lists.items() if values}
+    if sender:
+        settings["sender"] = sender
+    if if_unsure:
+        settings["if_unsure"] = None if if_unsure is Unsure.DEFAULT else if_unsure.value
+    if daily_quota is not None:
+        settings["daily_quota"] = daily_quota or None
+    return settings
+
+
+def _change(
+    write: Callable[[Connection, str, dict[str, object]], Account],
+    action: str,
+    name: str,
+    settings: dict[str, object],
+    as_json: bool,
+) -> None:
+    def change(connection: Connection) -> Account:
+        audit.record(connection, actor(), action, detail={"account": name} | settings)
+        return write(connection, name, settings)
+
+    with open_database() as database:
+        account = database.run(change)
+    if as_json:
+        print_json(account)
+    else:
+        _print([account])
+
+
+def _print(found: list[Account]) -> None:
+    print_table(
+        ["Name", "From", "Also from", "Notify", "Origins", "If unsure", "Daily quota", "Paused"],
+        [
+            [a.name, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.if_unsure, a.daily_quota, a.pause_reason]
+            for a in found
+        ],
+    )

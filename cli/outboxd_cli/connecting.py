@@ -1,0 +1,29 @@
+"""How a command reaches the database, and who it says is acting."""
+
+import contextlib
+import getpass
+import os
+import socket
+from collections.abc import Iterator
+
+from outboxd.settings import load_settings
+from outboxd.store import schema
+from outboxd.store.database import Database
+
+
+@contextlib.contextmanager
+def open_database() -> Iterator[Database]:
+    with Database(load_settings().database_url, prepared_statements=False) as database:
+        database.run(schema.require_current)
+        yield database
+
+
+def actor() -> str:
+    """The name in the audit trail. Where people share a login or a container, each can set OUTBOXD_ACTOR."""
+    if named := os.environ.get("OUTBOXD_ACTOR"):
+        return named
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        user = f"uid-{os.getuid()}"
+    return f"{user}@{socket.gethostname()}"

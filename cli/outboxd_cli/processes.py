@@ -1,0 +1,52 @@
+"""The commands that a deployment runs. Each imports its own server, and no other."""
+
+from typing import Annotated
+
+import typer
+
+from outboxd.logs import configure_logs
+from outboxd.settings import Settings, load_settings
+from outboxd.store import schema
+from outboxd_cli.connecting import open_database
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535)]
+MetricsPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics and /healthz on this port.")]
+
+
+def migrate() -> None:
+    """Bring the database's schema up to date. Safe beside running processes, and several at once."""
+    from outboxd_migrations.migrate import migrate
+
+    migrate(load_settings().database_url)
+    with open_database() as database:
+        print(f"The schema is at revision {database.run(schema.current_revision)}.")
+
+
+def api(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    metrics_port: MetricsPort = None,
+    processes: Annotated[int, typer.Option(min=1, help="How many processes share the port.")] = 1,
+) -> None:
+    """Serve the API that clients post messages to."""
+    from outboxd_api.serving import serve
+
+    serve("outboxd_api.public.app:create_app", _start_up(), host, port, metrics_port, processes)
+
+
+def worker(
+    host: Annotated[str, typer.Option(help="The address of the metrics port.")] = "127.0.0.1",
+    metrics_port: MetricsPort = None,
+) -> None:
+    """Claim due messages and send them. Start as many as you need, on any machine."""
+    from outboxd_worker.process import run_worker
+
+    run_worker(_start_up(), host, metrics_port)
+
+
+def _start_up() -> Settings:
+    settings = load_settings()
+    configure_logs(settings.log_level)
+    with open_database():
+        return settings
