@@ -1,0 +1,122 @@
+"""The steps of `outboxd dev`."""
+
+import json
+import os
+import secrets
+import time
+import uuid
+from pathlib import Path
+
+from outboxd.settings import Settings, load_settings
+from outboxd.store.database import Database
+from outboxd_cli.local import keys
+from outboxd_cli.local.deployment import Deployment, call_api
+from outboxd_cli.local.errors import LocalStackError
+from outboxd_cli.local.mailpit import Mailpit
+from outboxd_cli.local.ports import HOST
+from outboxd_cli.local.postgres import Postgres
+from outboxd_cli.local.state import locked_state_folder, save_secret
+from outboxd_cli.local.valkey import Valkey
+from outboxd_migrations.migrate import migrate
+
+ACCOUNT = "dev"
+
+# Wishes: a busy port is stepped around. Postgres and Valkey leave their usual ports to your own servers.
+API_PORT, INBOX_PORT, SMTP_PORT, POSTGRES_PORT, VALKEY_PORT = 8000, 8025, 1025, 15432, 16379
+
+NO_DATABASE = "postgresql://"
+FROM_SETTINGS = "as your settings name it"
+FIRST_MESSAGE_SECONDS = 20
+
+
+def develop() -> None:
+    """Runs until it is interrupted, or until one of its processes ends."""
+    settings = load_settings(database_url=NO_DATABASE)
+    with locked_state_folder() as folder, Deployment(folder, os.environ) as deployment:
+        database_url = _provide_database(deployment, settings)
+        _provide_redis(deployment, settings)
+        _provide_inbox(deployment, settings)
+        migrate(database_url)
+        with Database(database_url, prepared_statements=settings.prepared_statements) as database:
+            key = _provide_key(database, folder / "api-key")
+        deployment.start("worker")
+        api_port = deployment.serve("api", API_PORT)
+        _show("API", f"http://{HOST}:{api_port}")
+        _show("Logs", str(folder))
+        _send_first_message(deployment, api_port, key)
+        _say(f"\nSend another. Repeat it, and you get the same receipt and no second mail:\n\n{_curl(api_port, key)}")
+        _say("\nReady. Ctrl-C stops everything.")
+        while True:
+            deployment.check()
+            time.sleep(0.5)
+
+
+def _provide_database(deployment: Deployment, settings: Settings) -> str:
+    if settings.database_url != NO_DATABASE:
+        _show("Postgres", FROM_SETTINGS)
+        return settings.database_url
+    password_file = deployment.folder / "postgres-password"
+    if not password_file.exists():
+        save_secret(password_file, secrets.token_hex(12))
+    postgres = deployment.add(Postgres(deployment.folder, POSTGRES_PORT, password=password_file.read_text()))
+    deployment.environment["OUTBOXD_DATABASE_URL"] = postgres.url
+    _show("Postgres", f"OUTBOXD_DATABASE_URL={postgres.url}")
+    return postgres.url
+
+
+def _provide_redis(deployment: Deployment, settings: Settings) -> None:
+    if settings.redis_url:
+        _show("Redis", FROM_SETTINGS)
+        return
+    valkey = deployment.add(Valkey(deployment.folder, VALKEY_PORT))
+    deployment.environment["OUTBOXD_REDIS_URL"] = valkey.url
+    _show("Valkey", f"OUTBOXD_REDIS_URL={valkey.url}")
+
+
+def _provide_inbox(deployment: Deployment, settings: Settings) -> None:
+    if settings.providers:
+        _show("Provider", f"{', '.join(settings.providers)}, {FROM_SETTINGS}")
+        return
+    mailpit = deployment.add(Mailpit(deployment.folder, INBOX_PORT, SMTP_PORT))
+    deployment.send_through("mailpit", mailpit.smtp_port)
+    _show("Inbox", mailpit.url)
+
+
+def _provide_key(database: Database, key_file: Path) -> str:
+    """The last run's key, unless it was revoked or belongs to another database."""
+    if not key_file.exists() or not database.run(keys.is_valid, key_file.read_text()):
+        save_secret(key_file, database.run(keys.new_key, ACCOUNT))
+    return key_file.read_text()
+
+
+def _send_first_message(deployment: Deployment, api_port: int, key: str) -> None:
+    message = {"subject": "outboxd is running", "text": "This mail went through the API, Postgres and a worker."}
+    status, answer = call_api(api_port, key, "/v1/messages", message, uuid.uuid4().hex)
+    if status != 201:
+        raise LocalStackError(f"The API answered the first message with {status}: {answer.get('detail')}")
+    deadline = time.monotonic() + FIRST_MESSAGE_SECONDS
+    while True:
+        state = call_api(api_port, key, f"/v1/messages/{answer['id']}")[1].get("state")
+        if state not in {"queued", "sending"} or time.monotonic() > deadline:
+            break
+        deployment.check()
+        time.sleep(0.05)
+    if state == "sent":
+        _say(f"\nThe first message arrived: {answer['id']}")
+    else:
+        _say(f"\nThe first message is {state}, not sent. To see why: outboxd explain {answer['id']}")
+
+
+def _curl(api_port: int, key: str) -> str:
+    message = json.dumps({"to": keys.RECIPIENT, "subject": "Hello", "text": "Sent with curl."})
+    headers = [f"Authorization: Bearer {key}", f"Idempotency-Key: {uuid.uuid4()}", "Content-Type: application/json"]
+    options = " ".join(f"-H '{header}'" for header in headers)
+    return f"curl -i http://{HOST}:{api_port}/v1/messages {options} -d '{message}'"
+
+
+def _show(name: str, where: str) -> None:
+    _say(f"{name:<10}{where}")
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)  # Not Rich: it would wrap the lines that are there to be pasted.

@@ -1,0 +1,149 @@
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import httpx
+import psycopg
+import pytest
+
+from outboxd_cli.local import packages
+from outboxd_cli.local.development import API_PORT, INBOX_PORT, POSTGRES_PORT, SMTP_PORT, VALKEY_PORT
+from outboxd_cli.local.errors import LocalStackError
+from outboxd_cli.local.ports import HOST
+from tests.support.waiting import wait_until
+
+COMMAND = [sys.executable, "-m", "outboxd_cli", "dev"]
+USUAL_PORTS = [API_PORT, INBOX_PORT, SMTP_PORT, POSTGRES_PORT, VALKEY_PORT]
+
+pytestmark = pytest.mark.needs("ps")
+
+
+def living_processes():
+    """Each process ID, with its parent's."""
+    rows = [line.split() for line in subprocess.check_output(["ps", "-Ao", "pid=,ppid=,stat="]).splitlines()]
+    return {int(pid): int(parent) for pid, parent, state in rows if not state.startswith(b"Z")}
+
+
+class Dev:
+    def __init__(self, folder, environment):
+        self._output = folder / "output"
+        with self._output.open("w") as output:
+            self.process = subprocess.Popen(
+                COMMAND, cwd=folder, env=os.environ | environment, stdout=output, stderr=output
+            )
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def wait_for(self, text):
+        wait_until(lambda: text in self.output or self.process.poll() is not None, timeout=90)
+        assert text in self.output
+
+    def line(self, start):
+        return re.search(rf"(?m)^{start} +(.*)", self.output)[1]
+
+    def subjects(self):
+        return [mail["Subject"] for mail in httpx.get(f"{self.line('Inbox')}/api/v1/messages").json()["messages"]]
+
+    def descendants(self):
+        parents, found = living_processes(), {self.process.pid}
+        while more := {pid for pid, parent in parents.items() if parent in found} - found:
+            found |= more
+        return found
+
+    def stop(self, stop_signal=signal.SIGTERM):
+        self.process.send_signal(stop_signal)
+        return self.process.wait(60)
+
+
+@pytest.fixture
+def start_dev(tmp_path):
+    started = []
+
+    def start(until="Ready.", **environment):
+        started.append(dev := Dev(tmp_path, environment))
+        dev.wait_for(until)
+        return dev
+
+    yield start
+    for dev in started:
+        dev.stop()
+    shutil.rmtree((tmp_path / ".outboxd/postgres").resolve(), ignore_errors=True)  # Under root it lies elsewhere.
+
+
+@pytest.fixture
+def busy_ports():
+    with contextlib.ExitStack() as listeners:
+        for port in USUAL_PORTS:
+            with contextlib.suppress(OSError):
+                listeners.enter_context(socket.create_server((HOST, port)))
+        yield
+
+
+def paste(line):
+    return subprocess.check_output(line, shell=True, text=True, stderr=subprocess.DEVNULL).lower()
+
+
+@pytest.mark.needs("curl")
+def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data(start_dev, busy_ports, tmp_path):
+    dev = start_dev()
+    ports = {int(port) for port in re.findall(rf"{HOST}:(\d+)", dev.output)}
+    assert len(ports) == 4
+    assert ports.isdisjoint(USUAL_PORTS)
+    assert "The first message arrived" in dev.output
+    assert dev.subjects() == ["outboxd is running"]
+
+    curl, first_api = f"curl {dev.line('curl')}", dev.line("API")
+    assert "idempotency-replayed: false" in paste(curl)
+    wait_until(lambda: "Hello" in dev.subjects())
+
+    second = subprocess.run(COMMAND, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert second.returncode != 0
+    assert "already running" in second.stderr
+
+    processes = dev.descendants()
+    assert dev.stop(signal.SIGINT) == 0
+    assert processes.isdisjoint(living_processes())
+
+    dev = start_dev()
+    assert "idempotency-replayed: true" in paste(curl.replace(first_api, dev.line("API")))
+    assert dev.subjects() == ["outboxd is running", "Hello", "outboxd is running"]
+
+    processes = dev.descendants()
+    assert dev.stop(signal.SIGTERM) == 0
+    assert processes.isdisjoint(living_processes())
+
+
+def test_dev_leaves_no_process_when_killed_while_starting(start_dev, busy_ports):
+    dev = start_dev(until="Inbox")
+    processes = dev.descendants()
+    assert len(processes) > 3
+    dev.stop(signal.SIGKILL)
+    wait_until(lambda: processes.isdisjoint(living_processes()))
+
+
+def test_dev_uses_the_services_that_settings_name(
+    start_dev, busy_ports, tmp_path, empty_database_url, redis_url, mailpit
+):
+    relay = f'kind = "smtp"\nhost = "{mailpit.smtp_host}"\nport = {mailpit.smtp_port}\ntls = "none"'
+    (tmp_path / "outboxd.toml").write_text(f'redis_url = "{redis_url}"\n[providers.mine]\n{relay}')
+
+    start_dev(OUTBOXD_CONFIG="", OUTBOXD_DATABASE_URL=empty_database_url)
+
+    assert httpx.get(f"{mailpit.url}/api/v1/messages").json()["total"] == 1
+    with psycopg.connect(empty_database_url) as connection:
+        assert connection.execute("SELECT count(*) FROM outboxd.messages").fetchone() == (1,)
+    assert {log.stem for log in tmp_path.glob(".outboxd/*.log")} == {"api", "worker"}
+
+
+def test_without_the_local_extra_the_fix_is_named(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    monkeypatch.setattr(packages, "cache_folder", lambda: tmp_path)
+    with pytest.raises(LocalStackError, match=r"pip install .*\[local\]"):
+        packages.service_programs()
