@@ -1,0 +1,1 @@
+"""outboxd against the fastest Python peer that we found. README.md has the method."""

@@ -1,0 +1,98 @@
+"""Ways to post 1 kB messages. Each has a new key and recipient, as in post.lua."""
+
+import asyncio
+import itertools
+import json
+import os
+import subprocess
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+import msgspec
+import uvloop
+
+from bench.lab import HERE, InvalidRun
+
+TEXT = "Hello, your support message was received and we will reply soon.\n" * 16
+CONNECTIONS = 64
+BATCH_SIZE = 500
+BATCH_CONNECTIONS = 4
+
+
+@dataclass(frozen=True)
+class Api:
+    url: str
+    keys: Sequence[str] = ("none",)
+
+
+def flood(api: Api, seconds: int) -> tuple[int, float]:
+    """Returns how many posts succeeded, and in how many seconds."""
+    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", str(HERE / "post.lua"), api.url]
+    output = subprocess.check_output(command, env=os.environ | {"KEY": api.keys[0]})
+    summary = json.loads(output.splitlines()[-1])
+    return summary["successes"], summary["seconds"]
+
+
+def post_singly(api: Api, mails: int) -> None:
+    async def post(session: aiohttp.ClientSession, number: int) -> None:
+        await _post(session, "/v1/messages", api.keys[0], _message(number))
+
+    uvloop.run(_in_parallel(api, CONNECTIONS, post, iter(range(mails))))
+
+
+def post_in_batches(api: Api, mails: int) -> None:
+    """Shares the mails among the API's keys."""
+    size = min(BATCH_SIZE, max(1, mails // len(api.keys)))
+    keys = itertools.cycle(api.keys)
+
+    async def post(session: aiohttp.ClientSession, first: int) -> None:
+        numbers = range(first, min(first + size, mails))
+        items = [{"idempotency_key": os.urandom(16).hex(), "message": _message(number)} for number in numbers]
+        answer = await _post(session, "/v1/messages/batch", next(keys), {"items": items})
+        accepted = sum(result["status"] == 201 and not result["replayed"] for result in answer["results"])
+        if accepted != len(items):
+            raise InvalidRun(f"Only {accepted} of a batch of {len(items)} were accepted.")
+
+    uvloop.run(_in_parallel(api, BATCH_CONNECTIONS, post, iter(range(0, mails, size))))
+
+
+def post_steadily(api: Api, mails: int, per_second: int) -> None:
+    """A slow answer does not delay the next post. The subject tells the relay when each one left."""
+    start = time.monotonic() + 0.1
+
+    async def post(session: aiohttp.ClientSession, number: int) -> None:
+        await asyncio.sleep(start + number / per_second - time.monotonic())
+        await _post(session, "/v1/messages", api.keys[0], _message(number) | {"subject": f"t={time.time():.6f}"})
+
+    uvloop.run(_in_parallel(api, CONNECTIONS, post, iter(range(mails))))
+
+
+def _message(number: int) -> dict[str, str]:
+    return {"to": f"user{number}@example.org", "subject": f"Ticket {number}", "text": TEXT}
+
+
+async def _in_parallel(
+    api: Api, connections: int, post: Callable[[aiohttp.ClientSession, int], Awaitable[None]], numbers: Iterator[int]
+) -> None:
+    async def take_turns() -> None:
+        for number in numbers:
+            await post(session, number)
+
+    async with aiohttp.ClientSession(api.url) as session:
+        await asyncio.gather(*(take_turns() for _ in range(connections)))
+
+
+async def _post(session: aiohttp.ClientSession, path: str, key: str, body: object) -> Any:
+    headers = {
+        "Authorization": f"Bearer {key}",
+        "Content-Type": "application/json",
+        "Idempotency-Key": uuid.uuid4().hex,
+    }
+    async with session.post(path, data=msgspec.json.encode(body), headers=headers) as response:
+        if not response.ok:
+            raise InvalidRun(f"POST {path} answered {response.status}: {await response.text()}")
+        return msgspec.json.decode(await response.read())
