@@ -15,7 +15,6 @@ NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading them would b
 
 
 class Caller:
-    url = None
     credential = "a-key"
 
     def send(self, message=None, **budget):
@@ -26,8 +25,8 @@ class Caller:
 
 
 class SyncCaller(Caller):
-    def __init__(self, drafts):
-        self.drafts = drafts
+    def __init__(self, url, drafts):
+        self.url, self.drafts = url, drafts
 
     def pending(self):
         return self.drafts.pending()
@@ -68,8 +67,8 @@ class BrowserCaller(Caller):
         return new Outbox({ token, user: "ada", budget })[method](argument);
     }"""
 
-    def __init__(self, page):
-        self.page = page
+    def __init__(self, url, page):
+        self.url, self.page = url, page
 
     def pending(self):
         return [draft["key"] for draft in self.run("pending", None, {})]

@@ -5,6 +5,10 @@ import pytest
 from outboxd_client import SqliteDrafts
 from tests.client.callers import AsyncCaller, BrowserCaller, SyncCaller
 from tests.client.scripted import ScriptedServer
+from tests.client.shop import Shop
+from tests.support.proxy import Proxy
+from tests.support.services import new_database
+from tests.support.site import Site
 
 
 @pytest.fixture
@@ -20,6 +24,18 @@ def drafts(tmp_path):
 
 
 @pytest.fixture(scope="module")
+def shared_site(postgres_url, migrated_template, tmp_path_factory):
+    with new_database(postgres_url, migrated_template) as url, Site(url, tmp_path_factory.mktemp("site")) as site:
+        yield site
+
+
+@pytest.fixture
+def shop(shared_site):
+    with Proxy(shared_site.api.port) as proxy:
+        yield Shop(shared_site, proxy)
+
+
+@pytest.fixture(scope="module")
 def shared_page(browser):
     """Opening a page takes longer than most of these tests."""
     with browser.new_context() as context:
@@ -27,14 +43,11 @@ def shared_page(browser):
 
 
 @pytest.fixture(params=["sync", "async", pytest.param("browser", marks=pytest.mark.needs("chromium"))])
-def caller(request, server, drafts):
-    """Each client in turn, aimed at the scripted server."""
+def caller(request, url, drafts):
+    """Each client in turn, aimed at the test module's `url` fixture."""
     if request.param == "browser":
         page = request.getfixturevalue("shared_page")
-        page.goto(f"{server.url}/static/")
+        page.goto(f"{url}/static/support.html")
         page.evaluate("localStorage.clear()")
-        caller = BrowserCaller(page)
-    else:
-        caller = {"sync": SyncCaller, "async": AsyncCaller}[request.param](drafts)
-    caller.url = server.url
-    return caller
+        return BrowserCaller(url, page)
+    return {"sync": SyncCaller, "async": AsyncCaller}[request.param](url, drafts)

@@ -30,6 +30,11 @@ UNCLEAR = [
 ]
 
 
+@pytest.fixture
+def url(server):
+    return server.url
+
+
 def over_quota(retry_after):
     return problem(429, "QUOTA_EXCEEDED", "rejected", {"Retry-After": retry_after})
 

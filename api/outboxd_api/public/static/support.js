@@ -6,6 +6,7 @@ const BUTTONS = {
   writing: ["send"],
   sending: ["stop"],
   confirmed: ["another"],
+  elsewhere: ["another"],
   rejected: ["send"],
   unconfirmed: ["retry", "another"],
 };
@@ -86,7 +87,7 @@ function submit() {
 
 async function seekConfirmation() {
   if (!outbox.pending().some(({ key }) => key === shownKey)) {
-    return show("confirmed", "Settled in another tab", "This message was dealt with there.");
+    return show("elsewhere", "Handled in another tab", "This message was confirmed, refused or discarded there.");
   }
   waiting = new AbortController();
   show("sending", "Sending…", "Waiting for confirmation.");
