@@ -133,3 +133,4 @@ def test_an_old_draft_is_not_confirmed_by_the_receipt_of_another_body(caller, se
     key = caller.send(attempts=1).key
     result = caller.retry(key, retry_window=1e-9)
     assert (result.state, result.code) == ("unconfirmed", "IDEMPOTENCY_CONFLICT")
+    assert (result.attempts, [request.method for request in server.requests]) == (1, ["POST", "GET", "POST"])
