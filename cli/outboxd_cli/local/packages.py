@@ -1,16 +1,16 @@
 """Programs from conda-forge, fetched once into a cache."""
 
-import asyncio
 import fcntl
 import hashlib
+import importlib.util
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from outboxd_cli.local.errors import LocalStackError
 
-CHANNEL = "conda-forge"
 SERVICES = ("postgresql=18", "valkey-server", "mailpit")
 
 
@@ -32,14 +32,14 @@ def fetch(*packages: str) -> Path:
     complete = prefix / "complete"
     if complete.exists():
         return prefix / "bin"
-    umask = os.umask(0o022)
+    umask = os.umask(0o022)  # Postgres may run as another user.
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
                 shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted fetch left.
-                asyncio.run(_install(packages, prefix, cache / "downloads"))
+                _download(packages, prefix, lock.fileno())
                 complete.touch()
     except OSError as error:
         raise LocalStackError(f"Cannot write to the cache {cache}: {error.strerror}.") from None
@@ -48,24 +48,10 @@ def fetch(*packages: str) -> Path:
     return prefix / "bin"
 
 
-async def _install(packages: tuple[str, ...], prefix: Path, downloads: Path) -> None:
-    try:
-        import rattler
-    except ModuleNotFoundError:
-        raise LocalStackError(
-            'Local services need the `local` extra. In a clone of outboxd, run: pip install ".[local]"'
-        ) from None
-
-    names = ", ".join(packages)
-    print(f"Fetching {names} from {CHANNEL} into {prefix}. This happens once.", file=sys.stderr)
-    try:
-        records = await rattler.solve(
-            [CHANNEL],
-            packages,
-            gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=True),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        print(f"{len(records)} packages, {sum(record.size or 0 for record in records) / 1e6:.0f} MB.", file=sys.stderr)
-        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
-    except Exception as error:  # Rattler's errors share no base class.
-        raise LocalStackError(f"Cannot fetch {names} from {CHANNEL}: {error}") from None
+def _download(packages: tuple[str, ...], prefix: Path, lock: int) -> None:
+    if not importlib.util.find_spec("rattler"):
+        raise LocalStackError('Local services need the `local` extra. In a clone of outboxd: pip install ".[local]"')
+    command = [sys.executable, "-P", "-m", "outboxd_cli.local.download", str(prefix), str(prefix.parent / "downloads")]
+    # It shares the lock, so nobody else starts on this prefix if we die before it does.
+    if subprocess.run([*command, *packages], pass_fds=[lock]).returncode:
+        raise LocalStackError(f"Could not fetch {', '.join(packages)}, for the reason above.")

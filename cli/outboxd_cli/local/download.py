@@ -1,0 +1,33 @@
+"""Installs conda-forge packages: python -m outboxd_cli.local.download PREFIX DOWNLOADS PACKAGE...
+
+This is a process of its own because rattler's threads panic when an interrupt unwinds Python under them.
+"""
+
+import asyncio
+import signal
+import sys
+from pathlib import Path
+
+import rattler
+
+CHANNEL = "conda-forge"
+
+
+async def install(prefix: Path, downloads: Path, packages: list[str]) -> None:
+    print(f"Fetching {', '.join(packages)} from {CHANNEL} into {prefix}. This happens once.", file=sys.stderr)
+    records = await rattler.solve(
+        [CHANNEL],
+        packages,
+        gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=True),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    print(f"{len(records)} packages, {sum(record.size or 0 for record in records) / 1e6:.0f} MB.", file=sys.stderr)
+    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+    except Exception as error:  # Rattler's errors share no base class.
+        sys.exit(str(error))
