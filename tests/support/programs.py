@@ -25,8 +25,10 @@ def find_program(name):
 
 
 def conda_tool(name, package=None):
-    """The path of a program from conda-forge, fetched once: `conda_tool("promtool", "prometheus")`."""
-    return fetch(package or name) / name
+    """The path of a program from conda-forge, fetched once: `conda_tool("docker-compose")`."""
+    program = fetch(package or name) / name
+    assert program.exists(), f"conda-forge's {package or name} has no program named {name}."
+    return program
 
 
 def pytest_configure(config):
