@@ -53,7 +53,7 @@ class Doubt(Struct, frozen=True, gc=False):
     """A provider may have taken this mail. Until `covered_until`, it drops a repeat that carries the same key."""
 
     dedupe_key: str
-    covered_until: datetime | None
+    covered_until: datetime | None = None  # Absent, not null, when it is read from the database.
 
     def is_covered(self, now: datetime) -> bool:
         return self.covered_until is not None and now < self.covered_until
