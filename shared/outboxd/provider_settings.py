@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
@@ -26,9 +25,11 @@ from outboxd.headers import check_header_syntax, is_ours
 DEFAULT_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 
 
-def _without_line_end(value: Any) -> Any:
-    """A secret that came from a file ends in a newline. Spaces may be part of a password, so they stay."""
-    return value.rstrip("\r\n") if isinstance(value, str) else value
+def _trimmed(name: str, value: Any) -> Any:
+    """A value that came from a file ends in a newline. Spaces may be part of a password, so there they stay."""
+    if not isinstance(value, str):
+        return value
+    return value.rstrip("\r\n") if name == "password" else value.strip()
 
 
 def _shaped(pattern: str, advice: str) -> AfterValidator:
@@ -58,8 +59,8 @@ def _writable(headers: dict[str, str]) -> dict[str, str]:
     return checked
 
 
-Secret = Annotated[SecretStr, BeforeValidator(_without_line_end), _shaped(r"[^\0\r\n]+", "must be one line of text")]
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Secret = Annotated[SecretStr, _shaped(r"[^\0\r\n]+", "must be one line of text")]
+Text = Annotated[str, StringConstraints(min_length=1)]
 Url = Annotated[Text, AfterValidator(_safe_for_secrets)]
 Host = Annotated[
     Text,
@@ -81,6 +82,11 @@ class CommonSettings(BaseModel):
     ca_file: Path | None = None
     connect_timeout_seconds: PositiveFloat = 20
     timeout_seconds: PositiveFloat = 60
+
+    @model_validator(mode="before")
+    @classmethod
+    def _trim(cls, table: Any) -> Any:
+        return {name: _trimmed(name, value) for name, value in table.items()} if isinstance(table, dict) else table
 
 
 class SmtpSettings(CommonSettings):
@@ -111,7 +117,7 @@ class SmtpSettings(CommonSettings):
     @model_validator(mode="before")
     @classmethod
     def _port_follows_tls(cls, table: Any) -> Any:
-        if isinstance(table, dict) and (port := DEFAULT_PORTS.get(str(table.get("tls")))):
+        if isinstance(table, dict) and (port := DEFAULT_PORTS.get(str(table.get("tls")).strip())):
             return {"port": port} | table
         return table
 
@@ -145,7 +151,7 @@ class ResendSettings(CommonSettings):
 
 
 def _kind(table: Any) -> str:
-    return str(table.get("kind", "smtp") if isinstance(table, dict) else getattr(table, "kind", "smtp"))
+    return str(table.get("kind", "smtp") if isinstance(table, dict) else getattr(table, "kind", "smtp")).strip()
 
 
 ProviderSettings = Annotated[

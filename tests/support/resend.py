@@ -57,6 +57,9 @@ class Resend(ScriptedServer):
         self.port = self._runner.addresses[0][1]
 
     async def _close(self):
+        for connection in self._runner.server.connections:
+            if connection.transport:
+                connection.transport.abort()
         await self._runner.cleanup()
 
     async def _handle(self, request):

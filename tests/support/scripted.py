@@ -10,6 +10,7 @@ A script is a function from a step of the conversation to an action, or to None 
 import asyncio
 import threading
 import time
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from email import message_from_bytes, policy
@@ -104,7 +105,9 @@ class ScriptedServer:
             self._call(self._shut_down())
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
-            self._loop.close()
+            # Closing also cuts half-made TLS connections. It warns of each, and hangs if warnings are errors.
+            with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+                self._loop.close()
             self._thread = None
 
     def answer(self, stage, action, *, times=None, to=None):

@@ -63,17 +63,16 @@ def cannot_compose(error: Exception) -> Verdict:
 
 def why_no_connection(error: BaseException) -> str:
     """Words for the root of a network or TLS error, alike whichever library wrapped it."""
-    link: BaseException | None = error
-    while link:
-        if isinstance(link, ssl.SSLCertVerificationError):
-            return f"The certificate is not trusted: {link.verify_message}"
-        if isinstance(link, ssl.SSLError):
-            return f"The TLS handshake failed ({link.reason}). Check that this port expects TLS"
-        if isinstance(link, TimeoutError):
-            return "Timed out while connecting"
-        if isinstance(link, socket.gaierror):
-            return f"Cannot look up the host: {link.strerror}"
-        if isinstance(link, OSError) and link.errno and not link.__cause__:
-            return f"Cannot connect: {os.strerror(link.errno)}"
-        link = link.__cause__
+    if isinstance(error, TimeoutError):
+        return "Timed out while connecting"
+    while error.__cause__:
+        error = error.__cause__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"The certificate is not trusted: {error.verify_message}"
+    if isinstance(error, ssl.SSLError):
+        return f"The TLS handshake failed ({error.reason}). Check that this port expects TLS"
+    if isinstance(error, socket.gaierror):
+        return f"Cannot look up the host: {error.strerror}"
+    if isinstance(error, OSError) and error.errno:
+        return f"Cannot connect: {os.strerror(error.errno)}"
     return f"Cannot connect: {str(error) or type(error).__name__}"

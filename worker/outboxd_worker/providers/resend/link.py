@@ -76,7 +76,7 @@ class ResendLink:
                 self._client.get(f"{self._base_url}/domains", headers=self._headers, allow_redirects=False) as response,
             ):
                 body = await read_start(response)
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
             return failure(Result.UNAVAILABLE, why_no_connection(error), secrets=self._secrets)
         # A key that may only send is refused here by name, which proves it good.
         if response.status == 200 or (response.status == 401 and read_answer(body).name == "restricted_api_key"):
@@ -102,7 +102,7 @@ class ResendLink:
                 self._client.post(url, data=upload.pieces(), headers=headers, allow_redirects=False) as response,
             ):
                 verdict: Verdict | None = self._judge(response, await read_start(response))
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, UnicodeError) as error:
             verdict = self._judge_silence(upload, error)
         except BaseException:
             stopped = failure(Result.UNKNOWN, "After the request was sent: The worker stopped waiting")

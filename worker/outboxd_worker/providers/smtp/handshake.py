@@ -39,13 +39,13 @@ class Handshake:
             use_tls=settings.tls == "implicit",
             start_tls=False,
             tls_context=self._tls,
-            local_hostname=settings.ehlo_name or socket.gethostname(),  # Or aiosmtplib would ask DNS for one.
+            local_hostname="localhost",  # Replaced before EHLO. With none, aiosmtplib would ask DNS for one.
             timeout=None,
         )
         session = None
         try:
+            token = await self._tokens.get() if self._tokens else None
             async with asyncio.timeout(settings.connect_timeout_seconds):
-                token = await self._tokens.get() if self._tokens else None
                 await client.connect()
                 client.local_hostname = settings.ehlo_name or _own_name(client)
                 await self._greet(client)

@@ -37,6 +37,7 @@ OUR_SESSION = _any_of(
 ABOUT_THE_MAILBOX = _any_of(r"recipient address rejected", r"^\d{3} [45]\.2\.[12]\b")
 ABOUT_US = _any_of(
     r"^\d{3} 5\.(1\.[78]|7\.(8|2[0-7]|57|60|64))\b",
+    r"^\d{3} 5\.7\.1 .*access denied",  # Postfix, to a client that has not logged in.
     r"\bsender\b|\bfrom address|\bmail from\b|client host|\bhelo\b|\behlo\b|\bspf\b|authenticat",
     r"relay(ing)? (access )?(is )?(denied|not (permitted|allowed)|prohibited)|(unable|not permitted) to relay|no relay",
 )

@@ -34,28 +34,31 @@ class AccessTokens:
             "client_secret": self._secret,
             "scope": settings.oauth_scope,
         }
+        self._timeout_seconds = settings.connect_timeout_seconds
         self._lock = asyncio.Lock()
         self._token, self._good_until = "", 0.0
 
     async def get(self) -> str:
-        async with self._lock:
-            if not self._token or monotonic() >= self._good_until:
-                grant = await self._request()
-                self._token = grant.access_token
-                self._good_until = monotonic() + grant.expires_in * USABLE_SHARE_OF_LIFETIME
-            return self._token
+        try:
+            async with asyncio.timeout(self._timeout_seconds), self._lock:
+                if not self._token or monotonic() >= self._good_until:
+                    grant = await self._request()
+                    self._token = grant.access_token
+                    self._good_until = monotonic() + grant.expires_in * USABLE_SHARE_OF_LIFETIME
+                return self._token
+        except (aiohttp.ClientError, OSError) as error:
+            raise CannotConnect(f"No OAuth token. {why_no_connection(error)}") from None
 
     def forget(self, token: str) -> None:
         if token == self._token:
             self._token = ""
 
     async def _request(self) -> Grant:
+        async with open_client() as client, client.post(self._url, data=self._form, allow_redirects=False) as reply:
+            body = await read_start(reply)
         try:
-            async with open_client() as client, client.post(self._url, data=self._form, allow_redirects=False) as reply:
-                grant = msgspec.json.decode(await read_start(reply), type=Grant, strict=False)
-        except aiohttp.ClientError as error:
-            raise CannotConnect(f"No OAuth token. {why_no_connection(error)}") from None
-        except ValueError:
+            grant = msgspec.json.decode(body, type=Grant, strict=False)
+        except (ValueError, RecursionError):
             raise CannotConnect(f"No OAuth token. The answer (HTTP {reply.status}) cannot be read") from None
         if reply.status != 200 or not grant.access_token:
             words = f"No OAuth token. HTTP {reply.status} {grant.error}: {grant.error_description}"

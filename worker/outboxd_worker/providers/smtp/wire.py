@@ -12,7 +12,6 @@ class Wire(asyncio.Protocol, ABC):
     def __init__(self, transport: asyncio.Transport, shortest_patience: float) -> None:
         self._loop = asyncio.get_running_loop()
         self._transport = transport
-        self._write = transport.write
         self._on_reply: Callable[[bytes], None] = self._unexpected
         self._progress_at = monotonic()
         self._partial_line = self._earlier_lines = b""
@@ -60,6 +59,9 @@ class Wire(asyncio.Protocol, ABC):
         except Exception as error:
             self._crashed(error)
 
+    def eof_received(self) -> None:
+        self.connection_lost(None)  # Now, rather than after the transport has tried to flush.
+
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.closed.is_set():
             self._guarded(lambda: self._broken("The connection was lost"))
@@ -70,6 +72,11 @@ class Wire(asyncio.Protocol, ABC):
     def resume_writing(self) -> None:
         self._paused = False
         self._loop.call_soon(self._guarded, self._continue_writing)
+
+    def _write(self, data: bytes) -> None:
+        # A transport can be dead a moment before it says so, and uvloop raises on a write to it.
+        if not self._transport.is_closing():
+            self._transport.write(data)
 
     def _once_writable(self, step: Callable[[], None]) -> None:
         """Run `step` when the send buffer has room, and after other connections have had a turn."""
