@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import http.client
+import multiprocessing
 import os
 import signal
 import socket
@@ -12,6 +13,8 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
 import uvicorn
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
 
 from outboxd.errors import OutboxdError
 from outboxd.logs import describe_error, log
@@ -27,15 +30,12 @@ def serve(factory: str, settings: Settings, host: str, port: int, metrics_port: 
     with _listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="outboxd-metrics-") as counters:
         if processes > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
+        address = listener.getsockname()[:2]
         if metrics_port is not None:
-            serve_monitoring(host, metrics_port, {"/healthz": lambda: _ask_own_health(listener)})
-        log.info("listening", host=host, port=listener.getsockname()[1], processes=processes)
-        # uvicorn raises the signal again after its drain. A drained stop is a clean exit.
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        uvicorn.run(
+            serve_monitoring(host, metrics_port, {"/healthz": lambda: _ask_own_health(*address)})
+        config = uvicorn.Config(
             factory,
             factory=True,
-            fd=listener.fileno(),
             workers=processes,
             loop="uvloop",
             http="httptools",
@@ -47,6 +47,41 @@ def serve(factory: str, settings: Settings, host: str, port: int, metrics_port: 
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=int(settings.drain_seconds),
         )
+        server = _Supervisor(config, [listener]) if processes > 1 else _Alone(config, listener)
+        log.info("listening", host=host, port=address[1], processes=processes)
+        server.run()
+
+
+class _Alone:
+    def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
+        self._server, self._listener = uvicorn.Server(config), listener
+        # For a signal that comes before uvicorn listens for one, and for the one that it raises again after its drain.
+        for signal_number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(signal_number, self._server.handle_exit)
+
+    def run(self) -> None:
+        self._server.run([self._listener])
+
+
+class _Supervisor(Multiprocess):
+    """uvicorn replaces a process that dies or hangs, but says nothing of it, and exits with 0 if none can start."""
+
+    def keep_subprocess_alive(self) -> None:
+        watched = list(self.processes)
+        super().keep_subprocess_alive()
+        for process in watched:
+            if process.exitcode is not None:
+                log.error("process.died", pid=process.pid, status=process.exitcode)
+
+    def terminate_all(self) -> None:
+        super().terminate_all()
+        for listener in self.sockets:
+            listener.close()  # Or the kernel would go on queueing connections that nobody will accept.
+
+    def join_all(self) -> None:
+        super().join_all()
+        if any(process.exitcode == STARTUP_FAILURE for process in self.processes):
+            raise OutboxdError("A server process could not start. The log above gives the cause.")
 
 
 @contextlib.asynccontextmanager
@@ -55,6 +90,7 @@ async def in_background(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[No
     tasks = [asyncio.create_task(loop) for loop in loops]
     for task in tasks:
         task.add_done_callback(_exit_if_failed)
+    _drain_when_orphaned()
     gc.freeze()  # Start-up's objects live for ever, so the collector need not walk them again.
     try:
         yield
@@ -62,6 +98,18 @@ async def in_background(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[No
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+
+
+def _drain_when_orphaned() -> None:
+    """If the supervisor is killed, its processes must not keep the port from its successor."""
+    if parent := multiprocessing.parent_process():
+        loop = asyncio.get_running_loop()
+
+        def drain() -> None:
+            loop.remove_reader(parent.sentinel)
+            signal.raise_signal(signal.SIGTERM)
+
+        loop.add_reader(parent.sentinel, drain)
 
 
 def _exit_if_failed(task: asyncio.Task[object]) -> None:
@@ -79,8 +127,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _ask_own_health(listener: socket.socket) -> str | None:
-    host, port = listener.getsockname()[:2]
+def _ask_own_health(host: str, port: int) -> str | None:
     connection = http.client.HTTPConnection(host, port, timeout=5)
     try:
         with contextlib.closing(connection):
