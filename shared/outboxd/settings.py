@@ -29,7 +29,7 @@ class Settings(BaseSettings):
     )
 
     database_url: DatabaseUrl = Field(repr=False)
-    prepared_statements: bool = True
+    prepared_statements: bool | None = None  # None: yes, except through a pooler.
     redis_url: RedisUrl | None = Field(None, repr=False)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 

@@ -61,7 +61,7 @@ _CONNECTION_DEFAULTS = {
 
 
 class Database:
-    def __init__(self, url: str, *, prepared_statements: bool = True) -> None:
+    def __init__(self, url: str, *, prepared_statements: bool | None = None) -> None:
         self._engine = create_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements))
         event.listen(self._engine, "connect", _load_uuids_as_text)
 
@@ -83,7 +83,7 @@ class Database:
 
 
 class AsyncDatabase:
-    def __init__(self, url: str, *, prepared_statements: bool = True) -> None:
+    def __init__(self, url: str, *, prepared_statements: bool | None = None) -> None:
         self._engine = create_async_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements))
         event.listen(self._engine.sync_engine, "connect", _load_uuids_as_text)
 
@@ -102,7 +102,7 @@ class AsyncDatabase:
         await self._engine.dispose()
 
 
-def _engine_options(url: str, prepared_statements: bool) -> dict[str, Any]:
+def _engine_options(url: str, prepared_statements: bool | None) -> dict[str, Any]:
     try:
         named = conninfo_to_dict(url)
     except psycopg.Error:
@@ -111,6 +111,7 @@ def _engine_options(url: str, prepared_statements: bool) -> dict[str, Any]:
     driver = {"autocommit": True, "client_encoding": "utf8", "prepare_threshold": 1 if prepared_statements else None}
     return {
         "connect_args": _CONNECTION_DEFAULTS | named | driver,
+        "execution_options": {"prepare_if_direct": prepared_statements is None},
         "pool_size": 8,
         "max_overflow": 0,
         "pool_timeout": 5,
@@ -142,6 +143,7 @@ def _transact(
             connection.exec_driver_sql(mode.begin)
     try:
         with watch(connection, mode):
+            _prepare_if_direct(connection)
             returned = work(connection, *arguments)
             connection.commit()
     except exc.DBAPIError as error:
@@ -149,6 +151,14 @@ def _transact(
             connection.invalidate()  # The primary has moved; a new connection will look for it.
         raise
     return returned
+
+
+def _prepare_if_direct(connection: Connection) -> None:
+    """A pooler may mix up its clients' prepared statements. It gives itself away by making up a process ID."""
+    if connection.get_execution_options()["prepare_if_direct"] and "direct" not in connection.info:
+        driver: Any = connection.connection.driver_connection
+        direct = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar() == driver.info.backend_pid
+        connection.info["direct"], driver.prepare_threshold = direct, 1 if direct else None
 
 
 def _no_deadline(connection: Connection, mode: Mode) -> contextlib.AbstractContextManager[None]:
