@@ -13,8 +13,12 @@ COMMANDS = {
     "migrate": ("processes", "migrate"),
     "api": ("processes", "api"),
     "worker": ("processes", "worker"),
+    "jobs": ("processes", "jobs"),
     "accounts": ("accounts", "app"),
     "keys": ("keys", "app"),
+    "webhooks": ("webhooks", "app"),
+    "suppressions": ("suppressions", "app"),
+    "prune": ("prune", "prune"),
 }
 
 

@@ -11,6 +11,7 @@ from outboxd_cli.connecting import open_database
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535)]
+MetricsHost = Annotated[str, typer.Option(help="The address of the metrics port.")]
 MetricsPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics and /healthz on this port.")]
 
 
@@ -36,13 +37,21 @@ def api(
 
 
 def worker(
-    host: Annotated[str, typer.Option(help="The address of the metrics port.")] = "127.0.0.1",
+    host: MetricsHost = "127.0.0.1",
     metrics_port: MetricsPort = None,
+    jobs: Annotated[bool, typer.Option(help="Also deliver webhooks and apply retention.")] = True,
 ) -> None:
     """Claim due messages and send them. Start as many as you need, on any machine."""
     from outboxd_worker.process import run_worker
 
-    run_worker(_start_up(), host, metrics_port)
+    run_worker(_start_up(), host, metrics_port, jobs)
+
+
+def jobs(host: MetricsHost = "127.0.0.1", metrics_port: MetricsPort = None) -> None:
+    """Deliver webhooks and apply retention, apart from workers that run with --no-jobs."""
+    from outboxd_worker.process import run_jobs
+
+    run_jobs(_start_up(), host, metrics_port)
 
 
 def _start_up() -> Settings:

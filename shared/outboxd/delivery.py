@@ -91,6 +91,7 @@ class Delivery(Struct, kw_only=True, omit_defaults=True, gc=False):
     if_unsure: IfUnsure | None = None
     sensitive: bool = False
     erased: bool = False
+    watched: bool = False  # Its account has a webhook endpoint.
 
     state: State  # Never SENDING: that is any state with a lease.
     recipients: list[Recipient]

@@ -1,21 +1,55 @@
 """Settings, read from `outboxd.toml` and overridden by the environment."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from outboxd.errors import BadSettings
+from outboxd.event_settings import EventSettings
 from outboxd.provider_settings import ProviderSettings
 
 DAY = 86_400
 
-DatabaseUrl = Annotated[str, StringConstraints(pattern=r"^postgres(ql)?://")]
-RedisUrl = Annotated[str, StringConstraints(pattern=r"^(rediss?|unix)://")]
+
+def _database_url(url: str) -> str:
+    """SQLAlchemy's spelling, postgresql+psycopg://, is taken too."""
+    scheme = re.match(r"(postgres(?:ql)?)(\+\w+)?://", url)
+    if not scheme:
+        raise ValueError("must begin with postgres:// or postgresql://")
+    return f"{scheme[1]}://{url[scheme.end() :]}"
+
+
+def _redis_url(url: str) -> str:
+    if not re.match(r"(rediss?|unix)://", url):
+        raise ValueError("must begin with redis://, rediss:// or unix://")
+    try:
+        _ = urlsplit(url).port
+    except ValueError:
+        raise ValueError("has a bad host or port. Percent-encode any / ? # or @ in its password") from None
+    return url
+
+
+DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
+RedisUrl = Annotated[str, AfterValidator(_redis_url)]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())]
 ProviderName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]{1,40}$")]
+Window = Annotated[float, Field(gt=0, le=100 * 365 * DAY)]
 
 
 class Settings(BaseSettings):
@@ -31,7 +65,7 @@ class Settings(BaseSettings):
     database_url: DatabaseUrl = Field(repr=False)
     prepared_statements: bool | None = None  # None: yes, except through a pooler.
     redis_url: RedisUrl | None = Field(None, repr=False)
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_level: LogLevel = "info"
 
     receipt_seconds: PositiveFloat = 7 * DAY
     token_messages_per_minute: PositiveInt = 10
@@ -42,6 +76,23 @@ class Settings(BaseSettings):
     retry_cap_seconds: PositiveFloat = 3600
     give_up_seconds: PositiveFloat = 4 * DAY
     providers: dict[ProviderName, ProviderSettings] = {}
+    provider_events: dict[ProviderName, EventSettings] = {}
+
+    webhook_timeout_seconds: PositiveFloat = 15
+    webhook_give_up_seconds: Window = 3 * DAY
+
+    content_seconds: Window = 30 * DAY
+    history_seconds: Window = 90 * DAY
+    event_seconds: Window = 14 * DAY
+    prune_every_seconds: Window = 60
+
+    @field_validator("provider_events")
+    @classmethod
+    def _events_name_providers(cls, events: dict[str, EventSettings], info: ValidationInfo) -> dict[str, EventSettings]:
+        """Under another name, events would never clear the provider's doubts."""
+        if (providers := info.data.get("providers")) and (strangers := sorted(events.keys() - providers.keys())):
+            raise ValueError(f"{strangers[0]} is not a provider's name. Use one of: {', '.join(providers)}")
+        return events
 
     @classmethod
     def settings_customise_sources(
@@ -57,8 +108,12 @@ class Settings(BaseSettings):
 
 def load_settings(**defaults: Any) -> Settings:
     """The environment wins over the file, and the file over `defaults`."""
+    in_file = _read_file()
+    # Checked here, because BaseSettings would take a name that begins with an underscore as an option of its own.
+    if unknown := sorted(in_file.keys() - Settings.model_fields.keys()):
+        raise BadSettings(f"Bad settings. {', '.join(unknown)}: no such setting")
     try:
-        return Settings(**(defaults | _read_file()))
+        return Settings(**(defaults | in_file))
     except ValidationError as error:
         problems = "; ".join(_describe(problem["loc"], problem["type"], problem["msg"]) for problem in error.errors())
         raise BadSettings(f"Bad settings. {problems}") from None

@@ -1,9 +1,11 @@
-"""The worker as a process: signals, the monitoring port and the exit code."""
+"""The worker and the jobs as processes: signals, the monitoring port and the exit code."""
 
 import asyncio
+import contextlib
 import gc
 import signal
 import sys
+from collections.abc import Awaitable, Callable
 
 import uvloop
 from prometheus_client import Gauge
@@ -13,19 +15,39 @@ from outboxd.logs import describe_error, log
 from outboxd.monitoring import serve_monitoring
 from outboxd.settings import Settings
 from outboxd.store.database import AsyncDatabase
+from outboxd_worker.jobs.sideline import run_beside_mail
 from outboxd_worker.worker import Worker
 
 _LEASED = Gauge("outboxd_worker_leased", "Messages that this worker holds.")
 
 
-def run_worker(settings: Settings, host: str, metrics_port: int | None) -> None:
+def run_worker(settings: Settings, host: str, metrics_port: int | None, jobs: bool = True) -> None:
     if not settings.providers:
         raise BadSettings(
             "Bad settings. providers: a worker needs one. Add [providers.main] to outboxd.toml, "
             "or set OUTBOXD_PROVIDERS__MAIN__KIND and its other settings"
         )
+    _run_until_signalled(lambda stop: _work(settings, host, metrics_port, jobs, stop))
+
+
+def run_jobs(settings: Settings, host: str, metrics_port: int | None) -> None:
+    from outboxd_worker.jobs.dispatcher import Dispatcher
+
+    dispatcher = Dispatcher(settings)
+    if metrics_port is not None:
+        serve_monitoring(host, metrics_port, {"/healthz": dispatcher.fault, "/livez": dispatcher.stall})
+    _run_until_signalled(dispatcher.run)
+
+
+def _run_until_signalled(run: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    async def main() -> None:
+        stop = asyncio.Event()
+        for signal_number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+        await run(stop)
+
     try:
-        uvloop.run(_run(settings, host, metrics_port))
+        uvloop.run(main())
     except OutboxdError:
         raise
     except Exception as error:
@@ -33,10 +55,7 @@ def run_worker(settings: Settings, host: str, metrics_port: int | None) -> None:
         sys.exit(1)
 
 
-async def _run(settings: Settings, host: str, metrics_port: int | None) -> None:
-    stop = asyncio.Event()
-    for signal_number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+async def _work(settings: Settings, host: str, metrics_port: int | None, jobs: bool, stop: asyncio.Event) -> None:
     database = AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements)
     try:
         worker = Worker(settings, database)
@@ -44,6 +63,7 @@ async def _run(settings: Settings, host: str, metrics_port: int | None) -> None:
         if metrics_port is not None:
             serve_monitoring(host, metrics_port, {"/healthz": worker.keeper.fault, "/livez": worker.keeper.stall})
         gc.freeze()  # Start-up's objects live for ever, so the collector need not walk them again.
-        await worker.run(stop)
+        async with run_beside_mail(settings, stop) if jobs else contextlib.nullcontext():
+            await worker.run(stop)
     finally:
         await database.close()

@@ -18,7 +18,7 @@ from outboxd.store.database import AsyncDatabase
 from outboxd.wakeups import Wakeups
 from outboxd_api import health
 from outboxd_api.problems import answer_with_problems
-from outboxd_api.public import history, openapi, posting, tokens
+from outboxd_api.public import events, history, openapi, posting, suppressions, tokens
 from outboxd_api.public.acceptor import Acceptor
 from outboxd_api.public.cors import Cors
 from outboxd_api.public.gatekeeper import Gatekeeper
@@ -57,8 +57,9 @@ def create_app() -> FastAPI:
         docs_url=None,  # Both viewers load their scripts from a CDN.
         redoc_url=None,
     )
-    for router in (posting.router, history.router, tokens.router, health.router(database)):
+    for router in (posting.router, history.router, tokens.router, suppressions.router, health.router(database)):
         app.include_router(router)
+    app.include_router(events.router(database, settings.provider_events))
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     answer_with_problems(app)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]

@@ -7,7 +7,9 @@ import msgspec
 from sqlalchemy import Connection, text
 
 from outboxd.delivery import IN_OUTBOX, Attempt, Delivery, State
+from outboxd.store import webhook_events
 from outboxd.store.codec import to_json
+from outboxd.store.joins import look_up
 
 # The fragments below expect these aliases: messages m, accounts a, outbox o, outcomes oc.
 RECIPIENTS = """coalesce(oc.recipients, (
@@ -19,6 +21,7 @@ COLUMNS = f"""
     coalesce(o.priority, m.priority) AS priority,
     coalesce(m.if_unsure, a.if_unsure) AS if_unsure,
     m.erased_at IS NOT NULL AS erased,
+    EXISTS (SELECT FROM webhook_endpoints WHERE account_id = m.account_id AND state = 'active') AS watched,
     coalesce(oc.state, 'queued') AS state,
     {RECIPIENTS} AS recipients,
     oc.cause, oc.provider, oc.cancelled_by, coalesce(oc.first_claims, '{{}}') AS first_claims,
@@ -36,9 +39,9 @@ _LOAD = text(f"""
                 'dedupe_seconds', o.dedupe_seconds, 'claimed_at', o.claimed_at
             ) END AS lease
         FROM messages m
-        LEFT JOIN accounts a ON a.id = m.account_id
-        LEFT JOIN outbox o ON o.message_id = m.id
-        LEFT JOIN outcomes oc ON oc.message_id = m.id
+        {look_up("a", "accounts", "id = m.account_id")}
+        {look_up("o", "outbox", "message_id = m.id")}
+        {look_up("oc", "outcomes", "message_id = m.id")}
         WHERE m.id = ANY(CAST(:ids AS uuid[]))
         ORDER BY m.id
     ) delivery
@@ -154,6 +157,7 @@ def save(connection: Connection, deliveries: Sequence[Delivery]) -> None:
     """The rows must be locked. An unfinished delivery that still has its lease keeps it."""
     if not deliveries:
         return
+    webhook_events.announce(connection, [delivery for delivery in deliveries if delivery.watched])
     connection.execute(_SAVE, {"deliveries": to_json(deliveries)})
     unfinished = [delivery for delivery in deliveries if delivery.state in IN_OUTBOX]
     if unleased := [delivery for delivery in unfinished if not delivery.lease]:

@@ -1,0 +1,21 @@
+"""`outboxd prune`."""
+
+from outboxd.settings import load_settings
+from outboxd.store import audit
+from outboxd.store.retention import Sweep
+from outboxd_cli.connecting import actor, open_database
+from outboxd_cli.terminal import AsJson, print_json, print_table
+
+
+def prune(as_json: AsJson = False) -> None:
+    """Remove what has outlived its window, as workers do by themselves. Unfinished and held mail is never touched."""
+    sweep = Sweep(load_settings())
+    with open_database() as database:
+        while not sweep.done:
+            database.run(sweep.next_batch)
+        if any(sweep.removed.values()):
+            database.run(lambda connection: audit.record(connection, actor(), "prune", detail=sweep.removed))
+    if as_json:
+        print_json(sweep.removed)
+    else:
+        print_table(["What", "Pruned"], sweep.removed.items())

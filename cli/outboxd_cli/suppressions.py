@@ -1,0 +1,67 @@
+"""`outboxd suppressions`."""
+
+from typing import Annotated
+
+import typer
+from sqlalchemy import Connection
+
+from outboxd.addresses import parse_mailbox
+from outboxd.headers import check_one_line
+from outboxd.store import accounts, suppressions
+from outboxd.store.database import SEARCHING
+from outboxd.store.suppressions import Suppression
+from outboxd_cli.connecting import actor, open_database
+from outboxd_cli.options import checked
+from outboxd_cli.terminal import AsJson, print_json, print_table
+
+app = typer.Typer(no_args_is_help=True, help="Addresses that an account no longer mails.")
+
+_address = checked(lambda given: parse_mailbox(given).address)
+Addresses = Annotated[list[str], typer.Argument(metavar="ADDRESS...", parser=_address)]
+
+
+@app.command("list")
+def list_suppressions(
+    account: str,
+    address: Annotated[str | None, typer.Argument(metavar="[ADDRESS]", parser=_address)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List an account's suppressed addresses, or look one up."""
+
+    def read(connection: Connection) -> list[Suppression]:
+        account_id = accounts.named(connection, account).id
+        if address:
+            return suppressions.find(connection, account_id, address)
+        return suppressions.page(connection, account_id, "", None)
+
+    with open_database() as database:
+        found = database.run(read, mode=SEARCHING)
+    if as_json:
+        print_json(found)
+    else:
+        rows = [[one.address, one.created_at, one.message_id, one.cause] for one in found]
+        print_table(["Address", "Since", "Message", "Cause"], rows)
+
+
+@app.command()
+def add(
+    account: str,
+    addresses: Addresses,
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", parser=checked(check_one_line), help="Shown on the mail that this stops.")
+    ] = "added by an operator",
+) -> None:
+    """Stop an account's mail to some addresses, including mail that is queued."""
+    with open_database() as database:
+        account_id = database.run(accounts.named, account).id
+        added = database.run(suppressions.add_by_hand, actor(), account_id, addresses, reason)
+    print(f"Added: {added}. Already suppressed: {len(addresses) - added}.")
+
+
+@app.command()
+def remove(account: str, addresses: Addresses) -> None:
+    """Let mail go to some addresses again. Mail that was stopped stays so until it is replayed."""
+    with open_database() as database:
+        account_id = database.run(accounts.named, account).id
+        removed = sum(database.run(suppressions.remove, actor(), account_id, address) for address in addresses)
+    print(f"Removed: {removed}. Not suppressed: {len(addresses) - removed}.")

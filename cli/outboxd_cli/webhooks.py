@@ -1,0 +1,200 @@
+"""`outboxd webhooks`."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, TypeVar
+from urllib.parse import urlsplit
+from uuid import UUID
+
+import typer
+from sqlalchemy import Connection
+
+from outboxd.errors import NotFound
+from outboxd.store import accounts, audit, provider_events, webhook_endpoints, webhook_events
+from outboxd.store.database import SEARCHING
+from outboxd.store.webhook_endpoints import EndpointSecret
+from outboxd.store.webhook_events import EventSelection
+from outboxd.webhooks import EventType
+from outboxd_cli.connecting import actor, open_database
+from outboxd_cli.options import checked
+from outboxd_cli.terminal import AsJson, print_json, print_table
+
+app = typer.Typer(no_args_is_help=True, help="The endpoints at which accounts hear of their mail, and their events.")
+
+MOST_ID = 2**31 - 1
+
+Result = TypeVar("Result")
+EndpointId = Annotated[int, typer.Argument(metavar="ID", min=1, max=MOST_ID)]
+EndpointOption = Annotated[int | None, typer.Option("--endpoint", metavar="ID", min=1, max=MOST_ID)]
+
+
+def _url(given: str) -> str:
+    url = given.strip()
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be a URL such as https://shop.example.com/hooks/mail")
+    if " " in url or not url.isprintable() or len(url) > 2000:
+        raise ValueError("must have no spaces or control characters, and at most 2000 characters")
+    if "@" in parts.netloc:
+        raise ValueError("must have no user name or password: the signature proves who is calling")
+    return url
+
+
+def _types(given: list[str]) -> list[EventType]:
+    names = {name.lower().removeprefix("email.") for listed in given for name in listed.replace(",", " ").split()}
+    if not names <= set(EventType):
+        raise typer.BadParameter(f"choose among {', '.join(EventType)}", param_hint="--event")
+    return [event_type for event_type in EventType if event_type in names or not names]
+
+
+@app.command()
+def add(
+    account: str,
+    url: Annotated[str, typer.Argument(metavar="URL", parser=checked(_url))],
+    event: Annotated[
+        list[str] | None, typer.Option(metavar="TYPE", help=f"Repeat it for several. Default: {', '.join(EventType)}.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Register an endpoint, and show its signing secret once."""
+    types = _types(event or [])
+
+    def add_endpoint(connection: Connection) -> EndpointSecret:
+        added = webhook_endpoints.add(connection, accounts.named(connection, account).id, url, types)
+        detail = {"endpoint_id": added.id, "account": account, "host": urlsplit(url).hostname, "types": types}
+        audit.record(connection, actor(), "webhook.add", detail=detail)
+        return added
+
+    with open_database() as database:
+        _show_secret(database.run(add_endpoint), as_json)
+
+
+@app.command("list")
+def list_endpoints(account: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
+    """List the endpoints, of one account or of all, with their backlogs."""
+    with open_database() as database:
+        if account:
+            database.run(accounts.named, account)
+        endpoints = database.run(webhook_endpoints.every, account, mode=SEARCHING)
+    if as_json:
+        print_json(endpoints)
+    else:
+        rows = [[one.id, one.account, one.state, one.pending, one.last_reply, one.url, one.types] for one in endpoints]
+        print_table(["ID", "Account", "State", "Pending", "Last reply", "URL", "Events"], rows)
+
+
+@app.command()
+def rotate(
+    endpoint_id: EndpointId,
+    overlap_hours: Annotated[int, typer.Option(min=0, max=720, help="How long the old secret also signs.")] = 24,
+    as_json: AsJson = False,
+) -> None:
+    """Make a new signing secret."""
+    rotated = _change(
+        "rotate", endpoint_id, lambda connection, id: webhook_endpoints.rotate(connection, id, overlap_hours * 3600)
+    )
+    _show_secret(rotated, as_json)
+
+
+@app.command()
+def disable(endpoint_id: EndpointId) -> None:
+    """Stop delivering, as an answer of 410 does. No new events are written for the endpoint."""
+    _change("disable", endpoint_id, webhook_endpoints.disable)
+    print(f"Endpoint {endpoint_id} is disabled.")
+
+
+@app.command()
+def enable(endpoint_id: EndpointId) -> None:
+    """Deliver again, starting now with the events that are due."""
+    _change("enable", endpoint_id, webhook_endpoints.enable)
+    print(f"Endpoint {endpoint_id} is enabled.")
+
+
+@app.command()
+def remove(endpoint_id: EndpointId) -> None:
+    """Forget an endpoint's URL and secret. Its pending events are never sent."""
+    _change("remove", endpoint_id, webhook_endpoints.remove)
+    print(f"Endpoint {endpoint_id} is removed.")
+
+
+@app.command()
+def events(
+    endpoint_id: EndpointOption = None,
+    message: Annotated[UUID | None, typer.Option(metavar="ID")] = None,
+    state: Literal["pending", "delivered", "failed"] | None = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000)] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List events, newest first."""
+    selection = EventSelection(None, endpoint_id, str(message) if message else None, state)
+    with open_database() as database:
+        found = database.run(webhook_events.search, selection, limit, mode=SEARCHING)
+    if as_json:
+        print_json(found)
+    else:
+        rows = [
+            [e.id, e.endpoint_id, e.type, e.message_id, e.state, e.attempts, e.next_attempt_at, e.last_reply]
+            for e in found
+        ]
+        print_table(["ID", "Endpoint", "Type", "Message", "State", "Attempts", "Next attempt", "Last reply"], rows)
+
+
+@app.command()
+def replay(
+    ids: Annotated[list[UUID] | None, typer.Argument(metavar="[EVENT_ID]...")] = None,
+    endpoint_id: EndpointOption = None,
+    state: Annotated[
+        Literal["pending", "delivered", "failed"] | None, typer.Option(help="With no IDs, the default is failed.")
+    ] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the audit trail.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send events again under their old IDs: those named, or an endpoint's failed ones."""
+    if not (ids or endpoint_id):
+        raise typer.BadParameter("name some events, or an endpoint with --endpoint")
+    named = [str(event_id) for event_id in ids] if ids else None
+    selection = EventSelection(named, endpoint_id, None, state or (None if ids else "failed"))
+
+    def replay_events(connection: Connection) -> int:
+        count = webhook_events.replay(connection, selection)
+        if not count:
+            raise NotFound("No event of an enabled endpoint matches. See `outboxd webhooks list` and `events`.")
+        audit.record(
+            connection, actor(), "webhook.replay", reason=reason, detail=selection._asdict() | {"count": count}
+        )
+        return count
+
+    with open_database() as database:
+        count = database.run(replay_events, mode=SEARCHING)
+    if as_json:
+        print_json({"replayed": count})
+    else:
+        print(f"Events due again: {count}.")
+
+
+@app.command()
+def confirmations(as_json: AsJson = False) -> None:
+    """Show the links that Amazon SNS has sent to confirm a subscription. Open one to start its events."""
+    with open_database() as database:
+        found = database.run(provider_events.confirmations, mode=SEARCHING)
+    if as_json:
+        print_json(found)
+    else:  # A table would fold the link.
+        print(
+            "\n".join(f"{one.provider}  {one.at:%Y-%m-%d %H:%M}Z  {one.link}" for one in found) or "None in two days."
+        )
+
+
+def _change(verb: str, endpoint_id: int, change: Callable[[Connection, int], Result]) -> Result:
+    def audited(connection: Connection) -> Result:
+        audit.record(connection, actor(), f"webhook.{verb}", detail={"endpoint_id": endpoint_id})
+        return change(connection, endpoint_id)
+
+    with open_database() as database:
+        return database.run(audited)
+
+
+def _show_secret(endpoint: EndpointSecret, as_json: bool) -> None:
+    if as_json:
+        print_json(endpoint)
+    else:
+        print(f"ID:     {endpoint.id}\nSecret: {endpoint.secret}\nSave the secret now. It is not shown again.")

@@ -1,0 +1,26 @@
+"""Whether a server's refusal proves that a mailbox does not exist."""
+
+import re
+
+_NO_MAILBOX_CODES = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10"}
+_NO_MAILBOX_WORDS = re.compile(
+    r"user unknown|unknown (user|recipient)|no such (user|mailbox|recipient)"
+    r"|(user|mailbox|recipient|account) (does not exist|not found)",
+    re.IGNORECASE,
+)
+_ABOUT_SOMETHING_ELSE = re.compile(
+    r"policy|spam|block|black ?list|denied|reputation|not (allowed|authori[sz]ed|permitted)"
+    r"|\bsender\b|\bfrom address|\bmail from\b",
+    re.IGNORECASE,
+)
+_CODES = re.compile(r"(?:(\d{3})[ -]#?)?([245]\.\d{1,3}\.\d{1,3}\b)?")
+
+
+def proves_no_mailbox(reply: str) -> bool:
+    """The reply must start with its codes and hold no addresses: whoever chooses an address must not choose this."""
+    codes = _CODES.match(reply)
+    if not codes or _ABOUT_SOMETHING_ELSE.search(reply):
+        return False
+    if codes[2]:
+        return codes[2] in _NO_MAILBOX_CODES
+    return codes[1] in ("550", "551", "553") and bool(_NO_MAILBOX_WORDS.search(reply))

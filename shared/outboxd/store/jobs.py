@@ -1,0 +1,95 @@
+"""Leases on background jobs. As in the outbox, the clock is the database's and every write matches the token."""
+
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, text
+
+from outboxd.idempotency import new_id
+
+MOST_JOBS_A_STEP = 100
+
+
+class Ticket(NamedTuple):
+    """All that goes through Redis."""
+
+    job_id: int
+    kind: Literal["webhooks", "prune"]
+    token: str
+
+
+class Job(NamedTuple):
+    id: int
+    token: str
+    endpoint_id: int | None
+    failures: int
+
+
+class Rest(NamedTuple):
+    """How a run ended: when the next may begin, and whether this one failed."""
+
+    seconds: float = 0
+    failed: bool = False
+
+
+# Writers of events never touch a job's row, for they would queue on it. The job is due when an event is.
+_DUE = """
+    SELECT id FROM jobs
+    WHERE due_at <= now() AND coalesce(lease_until < now(), true) AND (endpoint_id IS NULL OR (
+        SELECT true FROM webhook_events WHERE endpoint_id = jobs.endpoint_id AND due_at <= now() ORDER BY due_at LIMIT 1
+    ) AND (SELECT state = 'active' FROM webhook_endpoints WHERE id = jobs.endpoint_id))
+"""
+
+_LEASE = text(f"""
+    WITH healthy AS MATERIALIZED (
+        {_DUE} AND failures = 0 ORDER BY due_at LIMIT {MOST_JOBS_A_STEP} FOR UPDATE SKIP LOCKED
+    ), failing AS MATERIALIZED (
+        {_DUE} AND failures > 0 ORDER BY due_at
+        LIMIT greatest(0, :most_failing - (SELECT count(*) FROM jobs WHERE failures > 0 AND lease_until >= now()))
+        FOR UPDATE SKIP LOCKED
+    )
+    UPDATE jobs SET claim_token = gen_random_uuid(), lease_until = now() + make_interval(secs => :lease_seconds)
+    WHERE id = ANY(ARRAY(SELECT id FROM healthy UNION ALL SELECT id FROM failing))
+    RETURNING id, kind, claim_token
+""")
+
+_HELD = "id = :id AND claim_token = CAST(:token AS uuid)"
+
+_EXTEND = text(f"""
+    UPDATE jobs SET claim_token = CAST(:next_token AS uuid), lease_until = now() + make_interval(secs => :lease_seconds)
+    WHERE {_HELD} RETURNING id, claim_token, endpoint_id, failures
+""")
+
+_FINISH = text(f"""
+    UPDATE jobs SET claim_token = NULL, lease_until = NULL, due_at = now() + make_interval(secs => :seconds),
+        failures = CASE WHEN :failed THEN failures + 1 ELSE 0 END
+    WHERE {_HELD}
+""")
+
+
+def lease_due(connection: Connection, lease_seconds: float, most_failing: int) -> list[Ticket]:
+    """A lapsed lease is due again, whether Redis lost its ticket or its holder died.
+
+    Few failing jobs run at once, so that endpoints which hang cannot take every thread from those that work.
+    """
+    parameters = {"lease_seconds": lease_seconds, "most_failing": most_failing}
+    return [Ticket(*row) for row in connection.execute(_LEASE, parameters)]
+
+
+def start(connection: Connection, job_id: int, token: str, lease_seconds: float) -> Job | None:
+    """Changes the token, so that a ticket is good once: a copy of it, or an older one, gets None."""
+    return _extend(connection, job_id, token, new_id(), lease_seconds)
+
+
+def renew(connection: Connection, job: Job, lease_seconds: float) -> bool:
+    """Whether the job is still ours. If so, it stays locked until the transaction ends."""
+    return _extend(connection, job.id, job.token, job.token, lease_seconds) is not None
+
+
+def finish(connection: Connection, job: Job, rest: Rest) -> None:
+    connection.execute(_FINISH, job._asdict() | rest._asdict())
+
+
+def _extend(connection: Connection, job_id: int, token: str, next_token: str, lease_seconds: float) -> Job | None:
+    parameters = {"id": job_id, "token": token, "next_token": next_token, "lease_seconds": lease_seconds}
+    row = connection.execute(_EXTEND, parameters).first()
+    return Job(*row) if row else None

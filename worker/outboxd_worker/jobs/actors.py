@@ -1,0 +1,50 @@
+"""Dramatiq's part: it carries a job's ticket to a free thread somewhere in the fleet. Retries are Postgres's part."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+
+import dramatiq
+from dramatiq.brokers.redis import RedisBroker
+from dramatiq.brokers.stub import StubBroker
+from dramatiq.middleware import Retries
+from redis import Redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from outboxd.store.jobs import Ticket
+
+THREADS = 16
+QUEUE = "jobs"
+LONGEST_POLL_MS = 1000
+
+
+class Actors:
+    """One actor for each kind of job, and the Dramatiq worker that runs them."""
+
+    def __init__(self, redis_url: str | None, kinds: Iterable[str], perform: Callable[[Ticket], None]) -> None:
+        # While Redis is away Dramatiq says so every few seconds. The dispatcher says it once.
+        logging.getLogger("dramatiq").setLevel(logging.CRITICAL + 1)
+        self._broker = _broker(redis_url)
+        for kind in kinds:
+            declare = dramatiq.actor(broker=self._broker, actor_name=kind, queue_name=QUEUE, max_retries=0)
+            declare(lambda *ticket: perform(Ticket(*ticket)))
+        self._worker = dramatiq.Worker(self._broker, worker_threads=THREADS, worker_timeout=LONGEST_POLL_MS)
+
+    def start(self) -> None:
+        self._worker.start()
+
+    def send(self, tickets: Sequence[Ticket]) -> None:
+        for ticket in tickets:
+            self._broker.get_actor(ticket.kind).send(*ticket)
+
+    def stop(self) -> None:
+        """Does not wait for the threads. A ticket that one still holds is replaced when its lease lapses."""
+        self._worker.stop(timeout=0)
+
+
+def _broker(redis_url: str | None) -> dramatiq.Broker:
+    """With no Redis, tickets pass through this process's memory. They are as safe there: the rows are the jobs."""
+    if redis_url is None:
+        return StubBroker([Retries()])
+    client = Redis.from_url(redis_url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 1))
+    return RedisBroker(client=client, namespace="outboxd", middleware=[Retries()])  # type: ignore[no-untyped-call]

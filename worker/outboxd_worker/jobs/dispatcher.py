@@ -1,0 +1,130 @@
+"""Leases the jobs that are due, hands their tickets to Dramatiq, and runs the tickets that Dramatiq brings here."""
+
+import asyncio
+import contextlib
+import importlib
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from redis.exceptions import RedisError
+
+from outboxd.backoff import Backoff
+from outboxd.errors import DatabaseTrouble
+from outboxd.logs import describe_error, log
+from outboxd.settings import Settings
+from outboxd.store import jobs
+from outboxd.store.database import AsyncDatabase
+from outboxd.store.jobs import Rest, Ticket
+from outboxd_worker.jobs.actors import THREADS, Actors
+from outboxd_worker.jobs.tenure import Tenure
+
+POLL_SECONDS = 1
+DRAIN_SECONDS = 2
+STALLED_SECONDS = 60
+AFTER_AN_ERROR = Backoff(base_seconds=1, cap_seconds=60)
+
+# The module whose `run` does each kind of job. Imported at first use: most workers never need an HTTP client.
+KINDS = {"webhooks": "outboxd_worker.jobs.webhooks", "prune": "outboxd_worker.jobs.pruning"}
+
+
+class Dispatcher:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._database = AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements)
+        self._actors = Actors(settings.redis_url, KINDS, self._perform)
+        self._running: set[asyncio.Task[object]] = set()
+        self._turned_at = time.monotonic()
+        self._away: set[str] = set()
+
+    def stall(self) -> str | None:
+        return "the dispatcher has stalled" if time.monotonic() - self._turned_at > STALLED_SECONDS else None
+
+    def fault(self) -> str | None:
+        return self.stall() or ("no answer from the database" if "database" in self._away else None)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        self._loop, self._stop = asyncio.get_running_loop(), stop
+        self._actors.start()
+        log.info("jobs.started", broker="redis" if self._settings.redis_url else "memory")
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                dispatching = tasks.create_task(self._dispatch_forever())
+                await stop.wait()
+                dispatching.cancel()
+        finally:
+            await self._drain()
+            await self._database.close()
+
+    async def _dispatch_forever(self) -> NoReturn:
+        while True:
+            try:
+                tickets = await self._database.run(jobs.lease_due, self._settings.lease_seconds, THREADS // 2)
+            except DatabaseTrouble as error:
+                tickets = []
+                self._lost("database", error)
+            else:
+                self._reached("database")
+            if tickets:
+                await self._hand_over(tickets)
+            self._turned_at = time.monotonic()
+            await asyncio.sleep(0 if len(tickets) >= jobs.MOST_JOBS_A_STEP else POLL_SECONDS)
+
+    async def _hand_over(self, tickets: Sequence[Ticket]) -> None:
+        try:
+            await asyncio.to_thread(self._actors.send, tickets)
+        except (RedisError, OSError) as error:
+            self._lost("redis", error)  # Their leases lapse, and they are due again.
+        else:
+            self._reached("redis")
+
+    def _perform(self, ticket: Ticket) -> None:
+        """Called on one of Dramatiq's threads, which stays taken until the job ends."""
+        if not self._stop.is_set():
+            asyncio.run_coroutine_threadsafe(self._redeem(ticket), self._loop).result()
+
+    async def _redeem(self, ticket: Ticket) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        lease_seconds, asked_at = self._settings.lease_seconds, time.monotonic()
+        try:
+            if job := await self._database.run(jobs.start, ticket.job_id, ticket.token, lease_seconds):
+                rest = await self._work(ticket, Tenure(self._database, job, lease_seconds, asked_at, self._stop))
+                await self._database.run(jobs.finish, job, rest)
+        except Exception as error:
+            log.warning("job.lease_failed", job_id=ticket.job_id, kind=ticket.kind, **describe_error(error))
+
+    async def _work(self, ticket: Ticket, tenure: Tenure) -> Rest:
+        renewing = asyncio.create_task(tenure.renew_until_lost())
+        try:
+            rest: Rest = await importlib.import_module(KINDS[ticket.kind]).run(self._database, self._settings, tenure)
+        except asyncio.CancelledError:  # By the drain. The lease goes back, so that another process need not wait.
+            return Rest()
+        except Exception as error:
+            log.error("job.failed", job_id=ticket.job_id, kind=ticket.kind, **describe_error(error))
+            return Rest(AFTER_AN_ERROR.pause(tenure.job.failures + 1), failed=True)
+        finally:
+            renewing.cancel()
+        return rest
+
+    async def _drain(self) -> None:
+        """Short, because a job that is cut off loses nothing: at worst an endpoint gets an event twice."""
+        with contextlib.suppress(RedisError, OSError):
+            await asyncio.to_thread(self._actors.stop)
+        for _ in ("to finish", "to record what was done"):
+            if self._running:
+                await asyncio.wait(self._running, timeout=DRAIN_SECONDS)
+            for task in self._running:
+                task.cancel()
+
+    def _lost(self, service: str, error: Exception) -> None:
+        if service not in self._away:
+            log.warning("jobs.delayed", waiting_for=service, error=type(error).__name__)
+        self._away.add(service)
+
+    def _reached(self, service: str) -> None:
+        if service in self._away:
+            log.info("jobs.resumed", waited_for=service)
+        self._away.discard(service)

@@ -1,0 +1,23 @@
+"""The job that applies retention."""
+
+from prometheus_client import Counter
+
+from outboxd.logs import log
+from outboxd.settings import Settings
+from outboxd.store.database import AsyncDatabase
+from outboxd.store.jobs import Rest
+from outboxd.store.retention import Sweep
+from outboxd_worker.jobs.tenure import Tenure
+
+_PRUNED = Counter("outboxd_pruned", "What retention has removed.", ["what"])
+
+
+async def run(database: AsyncDatabase, settings: Settings, tenure: Tenure) -> Rest:
+    sweep = Sweep(settings)
+    while not sweep.done and tenure.may_go_on():
+        await database.run(sweep.next_batch)
+    for what, count in sweep.removed.items():
+        _PRUNED.labels(what).inc(count)
+    if any(sweep.removed.values()):
+        log.info("pruned", **sweep.removed)
+    return Rest(settings.prune_every_seconds if sweep.done else 0)
