@@ -2,7 +2,7 @@ import os
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.services", "tests.support.programs", "tests.support.site"]
+pytest_plugins = ["tests.support.services", "tests.support.programs", "tests.support.site", "tests.support.outbox"]
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

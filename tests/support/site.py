@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from urllib.parse import urlsplit
 
 import httpx
 import psycopg
@@ -16,6 +17,7 @@ from psycopg.rows import dict_row
 from outboxd.store import accounts, credentials
 from outboxd.store.database import Database
 from outboxd_cli.local.ports import HOST, free_port
+from tests.support.proxy import Proxy
 from tests.support.relay import Relay
 from tests.support.waiting import wait_until
 
@@ -224,6 +226,13 @@ class Site:
 def relay():
     with Relay() as server:
         yield server
+
+
+@pytest.fixture
+def database_link(database_url):
+    """A proxy in front of Postgres."""
+    with Proxy(urlsplit(database_url).port) as proxy:
+        yield proxy
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery import Delivery, Lease
 from outboxd.store import deliveries, providers
+from outboxd.store.joins import look_up
 
 
 class Lane(NamedTuple):
@@ -115,10 +116,10 @@ _CLAIM = text(f"""
             WHERE account_id = o.account_id AND sender = m.sender AND provider = :provider AND lifted_at IS NULL
         ) END
     FROM o
-    LEFT JOIN messages m ON m.id = o.message_id
-    LEFT JOIN accounts a ON a.id = o.account_id
-    LEFT JOIN outcomes oc ON oc.message_id = o.message_id
-    LEFT JOIN contents c ON c.message_id = o.message_id
+    {look_up("m", "messages", "id = o.message_id")}
+    {look_up("a", "accounts", "id = o.account_id")}
+    {look_up("oc", "outcomes", "message_id = o.message_id")}
+    {look_up("c", "contents", "message_id = o.message_id")}
 """)
 
 _HELD = """

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.callers import Caller, hash_secret, new_secret
 from outboxd.errors import NotFound, Unauthorized, Unavailable
+from outboxd.store.joins import look_up
 
 
 class Key(Struct):
@@ -29,14 +30,14 @@ class NewToken(Struct):
 
 
 # A token lives and dies with the key that minted it: its root.
-_CALLERS = """
+_CALLERS = f"""
     SELECT c.id, c.secret_hash, root.revoked_at IS NULL AND coalesce(c.expires_at > now(), true),
         s.id, s.client, s.user_name, c.reply_to,
         a.id, a.name, a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota, now()
     FROM credentials c
-    LEFT JOIN scopes s ON s.id = c.scope_id
-    LEFT JOIN accounts a ON a.id = s.account_id,
-    LATERAL (SELECT revoked_at FROM credentials WHERE id = coalesce(c.parent_id, c.id) {locking} LIMIT 1) root
+    {look_up("s", "scopes", "id = c.scope_id")}
+    {look_up("a", "accounts", "id = s.account_id")},
+    LATERAL (SELECT revoked_at FROM credentials WHERE id = coalesce(c.parent_id, c.id) {{locking}} LIMIT 1) root
     WHERE c.secret_hash = ANY(:hashes)
 """
 _ROOT_LOCK = "hashtext('outboxd key'), hashtext(CAST({id} AS text))"

@@ -1,0 +1,120 @@
+"""What a claim takes, in what order, and at what cost."""
+
+from collections import Counter
+
+import pytest
+from sqlalchemy import text
+
+from outboxd.store import claims, deliveries, settlements, upkeep
+from tests.support.outbox import POLICY, ending, order
+
+FAR_OFF = "2999-01-01T00:00:00Z"
+
+
+def ids(claimed):
+    return [one.delivery.message_id for one in claimed]
+
+
+def accounts_of(claimed):
+    return Counter(one.delivery.account_id for one in claimed)
+
+
+def test_high_goes_before_normal_before_low_and_then_oldest_first(outbox):
+    low, old, new, high = (outbox.accept(priority=one)[0] for one in ("low", "normal", "normal", "high"))
+    assert ids(outbox.claim(2)) + ids(outbox.claim(2)) == [high, old, new, low]
+
+
+def test_accounts_share_a_claim_and_take_turns_when_it_is_too_small_to_share(outbox):
+    outbox.accept(100, priority="high")
+    for name in ("second", "third"):
+        outbox.accept(10, bearer=outbox.add_account(name)[1])
+
+    assert accounts_of(outbox.claim(9)) == {1: 3, 2: 3, 3: 3}
+    assert [set(accounts_of(outbox.claim(1, after_account=after))) for after in (1, 2, 3)] == [{2}, {3}, {1}]
+    assert set(accounts_of(outbox.claim(9, skipped_accounts=[1, 3]))) == {2}
+
+
+def test_a_claim_skips_rows_that_another_has_locked(outbox):
+    outbox.accept(10)
+
+    def claim_twice(connection):
+        return ids(claims.claim(connection, order(6)).claimed), ids(outbox.claim(6))
+
+    first, second = outbox.database.run(claim_twice)
+    assert (len(first), len(second), len({*first, *second})) == (6, 4, 10)
+
+
+def test_a_claim_is_bounded_in_bytes_and_small_mail_passes_mail_that_does_not_fit(outbox):
+    outbox.accept(5, text="x" * 10_000)
+    small = outbox.accept()
+    assert len(outbox.claim(most_bytes=25_000)) == 2
+    assert ids(outbox.claim(most_bytes=5_000)) == small
+
+
+def test_nothing_is_claimed_before_its_time_or_under_a_pause(outbox):
+    [scheduled] = outbox.accept(send_at=FAR_OFF)
+    assert outbox.claim() == []
+    outbox.sql("UPDATE outbox SET due_at = now()")
+    assert outbox.database.run(upkeep.survey, ["main"], 15).lanes == [claims.Lane()]
+
+    for table in ("accounts", "providers"):
+        outbox.sql(f"UPDATE {table} SET paused_at = now(), pause_reason = 'test'")
+        assert outbox.claim() == []
+        outbox.sql(f"UPDATE {table} SET paused_at = NULL, pause_reason = NULL")
+    assert ids(outbox.claim()) == [scheduled]
+
+
+def test_a_rate_limit_is_reserved_by_recipient_across_claims(outbox):
+    outbox.accept(10, to=[f"user{n}@example.org" for n in range(30)])
+
+    first, second = (outbox.database.run(claims.claim, order(rate_per_second=1)) for _ in range(2))
+
+    assert (len(first.claimed), len(second.claimed)) == (1, 0)
+    assert 15 < second.wait <= 30
+
+
+def blocks_touched(outbox, work):
+    """Index and heap blocks of our tables, as the transaction's own statistics count them."""
+    touched = text("""
+        SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relnamespace = 'outboxd'::regnamespace
+    """)
+
+    def measure(connection):
+        before = connection.scalar(touched)
+        returned = work(connection)
+        return returned, connection.scalar(touched) - before
+
+    return outbox.database.run(measure)
+
+
+@pytest.mark.parametrize("statistics", ["never gathered", "gathered when empty", "gathered at one row", "fresh"])
+def test_the_cost_of_a_claim_and_its_settling_follows_the_batch_whatever_the_planner_believes(outbox, statistics):
+    def cycle():
+        grant, claiming = blocks_touched(outbox, lambda connection: claims.claim(connection, order(5)))
+        endings = [ending(claimed, "sent") for claimed in grant.claimed]
+        _, locking = blocks_touched(outbox, lambda connection: deliveries.lock(connection, ids(grant.claimed)))
+        _, settling = blocks_touched(outbox, lambda connection: settlements.settle_held(connection, endings, POLICY))
+        _, surveying = blocks_touched(outbox, lambda connection: upkeep.survey(connection, ["main"], 15))
+        return len(grant.claimed), max(claiming, locking, settling, surveying)
+
+    for table in ("outbox", "messages", "contents", "outcomes"):
+        outbox.sql(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
+    if statistics == "gathered at one row":
+        outbox.accept()
+    if statistics.startswith("gathered"):
+        outbox.sql("VACUUM ANALYZE")
+    for _ in range(3):  # The statements are prepared, and their plans fixed, while the tables are tiny.
+        outbox.accept()
+        cycle()
+    outbox.accept(8000, send_at=FAR_OFF)
+    outbox.accept(4000, bearer=outbox.add_account("paused")[1])
+    outbox.sql("UPDATE accounts SET paused_at = now(), pause_reason = 'test' WHERE name = 'paused'")
+    outbox.accept(8000)
+    if statistics == "fresh":
+        outbox.sql("ANALYZE")
+    cycle()
+
+    claimed, blocks = cycle()
+
+    assert claimed == 5
+    assert blocks < 200  # The outbox alone has over 250.

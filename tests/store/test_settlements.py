@@ -1,0 +1,117 @@
+"""Who may write a claim's result, when leases lapse and reports come late or twice."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from outboxd.store import claims, messages, upkeep
+from tests.support.outbox import POLICY, ending
+
+
+def lapse_all(outbox):
+    outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s' WHERE status = 'leased'")
+    return outbox.database.run(upkeep.reclaim, 0, POLICY)
+
+
+def history(outbox, message_id):
+    message = outbox.database.run(messages.view, message_id)
+    return message.state, [attempt.result for attempt in message.attempts]
+
+
+def test_a_write_retried_after_its_commit_records_one_attempt(outbox):
+    sent, deferred = outbox.accept(2)
+    claimed = {one.delivery.message_id: one for one in outbox.claim()}
+    endings = ending(claimed[sent], "sent"), ending(claimed[deferred], "deferred")
+
+    outbox.settle(*endings)
+    outbox.settle(*endings)
+
+    assert (history(outbox, sent), history(outbox, deferred)) == (("sent", ["sent"]), ("retrying", ["deferred"]))
+    assert outbox.sql("SELECT deferrals FROM outbox") == [{"deferrals": 1}]
+
+
+@pytest.mark.parametrize("stale_result", ["deferred", "refused", "unknown", "unavailable"])
+def test_a_worker_that_lost_its_lease_can_change_nothing_with_a_failure(outbox, stale_result):
+    [message_id] = outbox.accept()
+    [stale] = outbox.claim()
+    lapse_all(outbox)
+    [current] = outbox.claim()
+
+    outbox.settle(ending(stale, stale_result))
+    assert history(outbox, message_id) == ("sending", ["unknown"])
+    outbox.settle(ending(current, "sent"))
+    outbox.settle(ending(stale, stale_result))
+    assert history(outbox, message_id) == ("sent", ["unknown", "sent"])
+
+
+@pytest.mark.parametrize("if_unsure", ["resend", "hold"])
+def test_a_late_sent_is_recorded_and_stops_the_retry(outbox, if_unsure):
+    [message_id] = outbox.accept(if_unsure=if_unsure)
+    [stale] = outbox.claim()
+    lapse_all(outbox)
+
+    outbox.settle(ending(stale, "sent"))
+
+    assert history(outbox, message_id) == ("sent", ["unknown", "sent"])
+    assert outbox.claim() == []
+
+
+def test_a_late_sent_for_some_survives_the_new_holders_failure(outbox):
+    [message_id] = outbox.accept(to=["a@example.org", "b@example.org"])
+    [stale] = outbox.claim()
+    lapse_all(outbox)
+    [current] = outbox.claim()
+    late = ending(stale, "sent")
+    late.report.verdicts[1] = ending(stale, "deferred").report.verdicts[1]
+
+    outbox.settle(late)
+    assert outbox.database.run(claims.renew, [ending(current, "sent").claim()], 15) == set()
+    outbox.settle(ending(current, "refused"))
+
+    message = outbox.database.run(messages.view, message_id)
+    assert (message.state, [recipient.state for recipient in message.recipients]) == ("partial", ["sent", "failed"])
+
+
+def test_only_lapsed_leases_are_reclaimed_and_not_just_after_the_server_started(outbox):
+    outbox.accept(2)
+    renewed, lapsed = outbox.claim()
+    outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s'")
+    outbox.database.run(claims.renew, [ending(renewed, "sent").claim()], 15)
+
+    assert outbox.database.run(upkeep.reclaim, 86_400, POLICY) == []
+    assert [one.message_id for one in outbox.database.run(upkeep.reclaim, 0, POLICY)] == [lapsed.delivery.message_id]
+
+
+def test_a_claim_whose_reply_was_lost_is_released_at_no_cost(outbox):
+    [message_id] = outbox.accept(if_unsure="hold")
+    [unseen] = outbox.claim()
+    outbox.database.run(claims.release_unseen, unseen.delivery.lease.token)
+    assert history(outbox, message_id) == ("queued", [])
+
+
+def test_renewing_settling_and_reclaiming_at_once_neither_deadlock_nor_lose_a_sent(outbox):
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(5):
+            outbox.accept(100, sensitive=True)
+            outbox.accept(100)
+            endings = [ending(claimed, "sent") for claimed in outbox.claim(200)]
+            outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s'")
+            racers = [
+                pool.submit(outbox.database.run, upkeep.reclaim, 0, POLICY),
+                pool.submit(outbox.database.run, claims.renew, [one.claim() for one in endings[::3]], 15),
+                pool.submit(outbox.settle, *endings[::-2]),
+                pool.submit(outbox.settle, *endings[::2]),
+            ]
+            for racer in racers:
+                racer.result()
+    assert (outbox.states(), outbox.count("outbox"), outbox.count("contents")) == ({"sent": 1000}, 0, 500)
+
+
+def test_the_schema_refuses_impossible_rows(outbox):
+    outbox.accept()
+    changes = ["outbox SET status = 'leased'", "outbox SET claim_token = gen_random_uuid()"]
+    changes += ["outbox SET status = 'parked'", "outbox SET pinned_to = 'main'", "receipts SET message_id = NULL"]
+    for change in changes:
+        with pytest.raises(psycopg.IntegrityError):
+            outbox.sql(f"UPDATE {change}")

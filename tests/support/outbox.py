@@ -1,0 +1,59 @@
+"""Drives the store directly, for tests that need a database and no process."""
+
+import pytest
+
+from outboxd import idempotency
+from outboxd.backoff import Backoff
+from outboxd.callers import hash_secret
+from outboxd.message import MessageRequest
+from outboxd.results import Result, Verdict
+from outboxd.settling import Report, RetryPolicy
+from outboxd.store import acceptance, claims, providers, settlements
+from outboxd.store.acceptance import Terms
+from outboxd.store.claims import Lane, Order
+from outboxd.store.settlements import Settlement
+from outboxd.submission import Submission
+from outboxd.validation import validate
+from tests.support.site import MESSAGE, Site, new_key
+
+POLICY = RetryPolicy(Backoff(3600, 3600), 86_400)
+
+
+def order(most_rows=10, **fields):
+    usual = Order(idempotency.new_id(), "main", None, 15, Lane(), most_rows, 2**26, None, 0, [])
+    return usual._replace(**fields)
+
+
+def ending(claimed, result):
+    delivery = claimed.delivery
+    envelope = delivery.envelope()
+    verdicts = [Verdict(Result(result), result, result)] * len(envelope.addresses)
+    return Settlement(delivery, delivery.lease, Report(delivery.lease, envelope, verdicts))
+
+
+class Outbox(Site):
+    def accept(self, count=1, bearer=None, **fields):
+        """Returns the message IDs."""
+        document, message_ids = MESSAGE | fields, []
+        request, fingerprint = validate(MessageRequest, document), idempotency.fingerprint(document)
+        for first in range(0, count, 500):
+            batch = [
+                Submission(hash_secret(bearer or self.key), new_key(), fingerprint, request, "request", 1)
+                for _ in range(min(500, count - first))
+            ]
+            message_ids += [receipt.id for receipt in self.database.run(acceptance.accept, batch, Terms(3600, 10))]
+        return message_ids
+
+    def claim(self, most_rows=10, **fields):
+        return self.database.run(claims.claim, order(most_rows, **fields)).claimed
+
+    def settle(self, *endings):
+        if overtaken := self.database.run(settlements.settle_held, endings, POLICY):
+            self.database.run(settlements.settle_overtaken, overtaken, POLICY)
+
+
+@pytest.fixture
+def outbox(database_url, tmp_path):
+    with Outbox(database_url, tmp_path) as store:
+        store.database.run(providers.register, ["main", "backup"])
+        yield store
