@@ -9,7 +9,17 @@ from fastapi.exceptions import RequestValidationError
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 
-from outboxd.errors import DatabaseTrouble, FieldError, IdempotencyExpired, InvalidFields, OutboxdError, Unauthorized
+from outboxd.errors import (
+    DatabaseTrouble,
+    FieldError,
+    IdempotencyExpired,
+    InvalidFields,
+    OutboxdError,
+    RequestTimeout,
+    TooLarge,
+    Unauthorized,
+)
+from outboxd_api.responses import HangUp
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -46,7 +56,8 @@ def problem_response(error: OutboxdError, request_id: str) -> Response:
         headers["Retry-After"] = str(math.ceil(error.retry_after))
     if isinstance(error, Unauthorized):
         headers["WWW-Authenticate"] = "Bearer"
-    return Response(msgspec.json.encode(problem_of(error, request_id)), error.status, headers, MEDIA_TYPE)
+    kind = HangUp if isinstance(error, TooLarge | RequestTimeout) else Response
+    return kind(msgspec.json.encode(problem_of(error, request_id)), error.status, headers, MEDIA_TYPE)
 
 
 def answer_with_problems(app: FastAPI) -> None:

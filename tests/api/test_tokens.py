@@ -1,0 +1,79 @@
+"""What a browser token may do, and from which pages."""
+
+from outboxd.store import credentials
+from tests.support.site import NOTIFY, new_key
+
+SHOP = "https://shop.example.com"
+
+
+def mint(site, user="customer-7", **fields):
+    return site.request("POST", "/v1/tokens", json={"user": user} | fields).raise_for_status().json()["token"]
+
+
+def test_a_tokens_mail_goes_to_the_notify_addresses_and_names_its_user(site, relay):
+    site.start_worker()
+    site.post({"subject": "Help", "text": "It broke."}, bearer=mint(site, reply_to="Ada <ada@example.org>"))
+    site.wait_until_drained()
+
+    [copy] = relay.copies
+    assert (copy.recipients, copy.message["Reply-To"]) == ([NOTIFY], "Ada <ada@example.org>")
+    assert copy.message.get_content().splitlines() == ["From user customer-7:", "", "It broke."]
+
+
+def test_a_token_can_do_nothing_but_post_text_and_read_its_receipts(site):
+    token, key = mint(site), new_key()
+    receipt = site.post({"text": "a", "to": None}, key, bearer=token).json()
+    assert site.get(f"/v1/receipts/{key}", bearer=token).json() == receipt
+
+    for field in ({"to": "x@example.org"}, {"html": "<b>a</b>"}, {"reply_to": "x@example.org"}, {"priority": "high"}):
+        assert site.post({"text": "a"} | field, bearer=token).status_code == 403
+    assert site.post({"text": "a" * 200_000}, bearer=token).status_code == 413
+    own = f"/v1/messages/{receipt['id']}"
+    calls = [("GET", own), ("DELETE", own), ("POST", f"{own}/cancel"), ("GET", "/v1/messages")]
+    calls += [("POST", "/v1/messages/batch"), ("POST", "/v1/tokens")]
+    assert {site.request(*call, bearer=token).status_code for call in calls} == {403}
+    assert site.count("messages") == 1
+
+
+def test_a_renewed_token_keeps_its_scope_and_its_rate_limit(site):
+    site.start_api(token_messages_per_minute=2)
+    key = new_key()
+    first = site.post({"text": "a"}, key, bearer=mint(site))
+    site.sql("UPDATE meters SET resets_at = now() + interval '1 hour'")  # So that the minute cannot turn meanwhile.
+
+    assert site.post({"text": "a"}, key, bearer=mint(site)).content == first.content
+    assert [site.post({"text": "b"}, bearer=mint(site)).status_code for _ in range(2)] == [201, 429]
+    assert site.post({"text": "b"}, bearer=mint(site, "another")).status_code == 201
+
+
+def test_a_token_dies_with_its_time_or_its_parent_key(site):
+    lapsed, orphaned = mint(site, "lapsed"), mint(site, "orphaned")
+    assert [site.post({"text": "a"}, bearer=token).status_code for token in (lapsed, orphaned)] == [201, 201]
+
+    site.sql(
+        "UPDATE credentials SET expires_at = now() WHERE scope_id IN (SELECT id FROM scopes WHERE user_name = 'lapsed')"
+    )
+    assert [site.post({"text": "a"}, bearer=token).status_code for token in (lapsed, orphaned)] == [401, 201]
+    site.database.run(credentials.revoke, site.key_id)
+    assert site.post({"text": "a"}, bearer=orphaned).status_code == 401
+
+
+def test_only_an_accounts_own_origins_may_post_for_it(site):
+    site.update_account(cors_origins=[SHOP])
+    site.add_account("other", cors_origins=["https://other.example.com"])
+    token = mint(site)
+
+    def preflight(origin):
+        return site.http.options(f"{site.api.url}/v1/messages", headers={"Origin": origin}).headers
+
+    def post_from(origin, bearer=token):
+        return site.post({"text": "a"}, bearer=bearer, headers={"Origin": origin})
+
+    assert preflight(SHOP)["Access-Control-Allow-Origin"] == SHOP
+    assert "Access-Control-Allow-Origin" not in preflight("https://stranger.example.com")
+    assert [post_from(origin).status_code for origin in (SHOP, site.api.url, "https://other.example.com")] == [
+        201,
+        201,
+        403,
+    ]
+    assert post_from(SHOP, "obt_expired").headers["Access-Control-Allow-Origin"] == SHOP
