@@ -1,10 +1,10 @@
 """What an attempt, a lapsed lease or the passing of time makes of a delivery. No I/O, and no clock of its own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from outboxd.backoff import Backoff
 from outboxd.delivery import (
@@ -48,6 +48,11 @@ class Report(Struct, frozen=True, gc=False):
 
     def anyone_sent(self) -> bool:
         return any(verdict.result is Result.SENT for verdict in self.verdicts)
+
+    def recast(self, result: Result, where: Callable[[Verdict], bool]) -> Self:
+        """For a worker that knows more than the provider could from one reply."""
+        verdicts = [structs.replace(one, result=result) if where(one) else one for one in self.verdicts]
+        return structs.replace(self, verdicts=verdicts)
 
     def as_attempt(self, message_id: str) -> Attempt:
         gravest = self.gravest()

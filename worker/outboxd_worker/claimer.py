@@ -17,7 +17,7 @@ from outboxd_worker.settler import Settler
 
 ANY_PROVIDER = Lane()
 RETRY_SECONDS = 0.5
-MOST_PROBE_CANDIDATES = 10
+PROBE_CANDIDATES = 10
 SOLO_SPELL_SECONDS = 0.5
 WAIT_FOR_QUIET_SECONDS = 5
 
@@ -94,7 +94,7 @@ class Claimer:
         if not (room or skipped):
             return
         if outlet.standing.trouble:
-            room = min(outlet.standing.probes + 1, MOST_PROBE_CANDIDATES)
+            room = PROBE_CANDIDATES
         # Before the claim, so that a wake-up which arrives during it is not lost.
         self._stocked.discard(lane)
         grant = await self._ask(outlet, lane, room or 1, skipped)
@@ -148,8 +148,8 @@ class Claimer:
         standing, rate, wait = outlet.standing, outlet.settings.rate_per_second, grant.wait
         probe = None
         if standing.trouble and standing.probe_is_due:
-            # Drawn by chance, so that one mail which the provider chokes on cannot keep it looking dead.
-            probe = random.choice(grant.claimed)
+            # Untried mail first, then by chance: one mail that the provider chokes on must not keep it looking dead.
+            probe = random.choice([one for one in grant.claimed if not one.delivery.cause] or grant.claimed)
             if not probe.must_park():
                 standing.probe_sent()
         for claimed in grant.claimed:

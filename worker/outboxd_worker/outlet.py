@@ -40,7 +40,7 @@ class Outlet:
         self.standing = Standing(name)
         self.rack = Rack(settings.connections, on_change)
         self._leases, self._settler, self._on_change = leases, settler, on_change
-        self._refusal_runs = RefusalRuns(settler)
+        self._refusal_runs = RefusalRuns(self._record)
         self._provider = open_provider(settings)
         self._links = [self._provider.link() for _ in self.rack.seats]
         self._attempts = {result: _ATTEMPTS.labels(name, result.value) for result in Result}
@@ -103,27 +103,39 @@ class Outlet:
                 seat.failed = False
 
     def _ended(self, mail: ClaimedMail, report: Report | None) -> None:
-        delivery = mail.delivery
-        settlement = Settlement(delivery, mail.lease, report, mail.suppressed, mail.sender_pause)
-        if report is None:
-            return self._settler.add(settlement)
+        if report and mail.seat:
+            report = self._judge_provider(mail, mail.seat, report)
+        settlement = Settlement(mail.delivery, mail.lease, report, mail.suppressed, mail.sender_pause)
+        if report:
+            self._refusal_runs.pass_on(settlement)
+        else:
+            self._settler.add(settlement)
+
+    def _judge_provider(self, mail: ClaimedMail, seat: Seat, report: Report) -> Report:
         verdict = report.gravest()
-        self._attempts[verdict.result].inc()
-        log.info(
-            "attempt",
-            message_id=delivery.message_id,
-            notification_id=delivery.notification_id,
-            provider=self.name,
-            result=verdict.result,
-            cause=None if verdict.result is Result.SENT else verdict.cause,
-            ms=report.duration_ms,
-        )
-        if mail.seat and verdict.result is Result.UNAVAILABLE:
-            mail.seat.failed = True
+        if verdict.result is not Result.UNAVAILABLE:
+            if self.standing.answered():
+                self._on_change()
+        elif self.standing.blames_the_mail(verdict, mail.delivery.cause):
+            return report.recast(Result.DEFERRED, where=lambda one: one.result is Result.UNAVAILABLE)
+        else:
+            seat.failed = True
             self.standing.failed(verdict)
             self.rack.give_all_back()
             self._on_change()
-        elif mail.seat and self.standing.trouble:
-            self.standing.answered()
-            self._on_change()
-        return self._refusal_runs.pass_on(settlement)
+        return report
+
+    def _record(self, settlement: Settlement) -> None:
+        assert settlement.report
+        verdict = settlement.report.gravest()
+        self._attempts[verdict.result].inc()
+        log.info(
+            "attempt",
+            message_id=settlement.delivery.message_id,
+            notification_id=settlement.delivery.notification_id,
+            provider=self.name,
+            result=verdict.result,
+            cause=verdict.cause,
+            ms=settlement.report.duration_ms,
+        )
+        self._settler.add(settlement)

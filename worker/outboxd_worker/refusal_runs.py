@@ -1,13 +1,11 @@
 """Tells a wrong setting from bad mail. When a provider refuses a sender again and again, the sender is paused."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
-
-from msgspec import structs
 
 from outboxd.results import Hint, Result
 from outboxd.store.settlements import Settlement
-from outboxd_worker.settler import Settler
 
 RUN_LENGTH = 5
 WAIT_FOR_A_RUN_SECONDS = 1
@@ -24,8 +22,8 @@ class _Run:
 class RefusalRuns:
     """Stands between one provider's reports and the settler."""
 
-    def __init__(self, settler: Settler) -> None:
-        self._settler = settler
+    def __init__(self, record: Callable[[Settlement], None]) -> None:
+        self._record = record
         self._runs: dict[tuple[int, str], _Run] = {}
 
     def pass_on(self, settlement: Settlement) -> None:
@@ -41,7 +39,7 @@ class RefusalRuns:
             # Mail that was parked is free again only because a probe got through, so now the fault is its own.
             if not delivery.parked_by:
                 return self._extend_run(sender, verdict.cause, settlement)
-        return self._settler.add(settlement)
+        return self._record(settlement)
 
     def _extend_run(self, sender: tuple[int, str], cause: str, settlement: Settlement) -> None:
         run = self._runs.get(sender)
@@ -60,14 +58,12 @@ class RefusalRuns:
 
     def _let_fail(self, run: _Run) -> None:
         while run.undecided:
-            self._settler.add(run.undecided.pop())
+            self._record(run.undecided.pop())
 
     def _blame_the_setting(self, settlement: Settlement) -> None:
         assert settlement.report
-        verdicts = [
-            structs.replace(verdict, result=Result.UNAVAILABLE) if verdict.hint is Hint.NOT_ABOUT_RECIPIENT else verdict
-            for verdict in settlement.report.verdicts
-        ]
-        settlement.report = structs.replace(settlement.report, verdicts=verdicts)
+        settlement.report = settlement.report.recast(
+            Result.UNAVAILABLE, where=lambda one: one.hint is Hint.NOT_ABOUT_RECIPIENT
+        )
         settlement.park = True
-        self._settler.add(settlement)
+        self._record(settlement)
