@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from outboxd.results import Result
+from outboxd.results import SET_APART, Result
 
 IfUnsure = Literal["resend", "hold"]
 Canceller = Literal["sender", "operator"]
@@ -127,7 +127,8 @@ class Delivery(Struct, kw_only=True, omit_defaults=True, gc=False):
             doubts = {recipient.address: doubt for recipient in pending if (doubt := self.pinned_doubt(recipient))}
             if doubts:
                 return Envelope(list(doubts), next(iter(doubts.values())).dedupe_key)
-        addresses = [recipient.address for recipient in pending]
+        set_apart = [recipient for recipient in pending if recipient.cause == SET_APART.cause]
+        addresses = [recipient.address for recipient in set_apart or pending]
         if len(addresses) == len(self.recipients):
             return Envelope(addresses, self.notification_id)
         # Under the key of the whole message, the provider would swallow this retry as a repeat.

@@ -31,3 +31,12 @@ class Verdict(Struct, frozen=True, gc=False):
     hint: Hint | None = None
     provider_message_id: str | None = None
     retry_after: float | None = None
+
+
+# A dedupe key must stand for its whole envelope. Had it been spent on some recipients by a worker that then died,
+# the relay would drop the retry and answer "sent" for the others too. So these go next, under a key of their own.
+SET_APART = Verdict(
+    Result.DEFERRED,
+    "The relay turned down other recipients, so this one will be sent without them.",
+    "set apart from recipients that the relay turned down",
+)

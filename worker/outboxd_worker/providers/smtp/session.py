@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from outboxd.provider_settings import SmtpSettings
-from outboxd.results import Result, Verdict
+from outboxd.results import SET_APART, Result, Verdict
 from outboxd_worker.providers.smtp.judgement import Stage, judge_acceptance, judge_refusal, reply_text
 from outboxd_worker.providers.smtp.letter import Letter, Letters, Offers
 from outboxd_worker.providers.smtp.wire import Wire
@@ -136,6 +136,9 @@ class Session(Wire):
         elif reply[:4] not in GO_AHEAD:
             if verdict := self._judge(Stage.DATA, reply):
                 self._reset(verdict)
+        elif letter.verdicts and self._settings.dedupe_header:
+            self._end_open(SET_APART)
+            self._stop()
         elif len(letter.body) <= CHUNK:
             self._write_dot(letter.stuffed(0, CHUNK))
         else:
