@@ -1,0 +1,80 @@
+"""Copies of the source, each with one safeguard taken out. A drill that passed them would prove nothing."""
+
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.drill.run import Pass
+
+PACKAGES = ("outboxd", "outboxd_api", "outboxd_worker", "outboxd_migrations", "outboxd_cli")
+
+
+class Edit(NamedTuple):
+    file: str
+    old: str
+    new: str
+
+
+class Mutant(NamedTuple):
+    name: str
+    edits: list[Edit]
+    drill: Pass
+    breaks: str  # The invariant that must notice.
+
+    def write(self, folder):
+        for package in PACKAGES:
+            origin = Path(find_spec(package).origin).parent
+            shutil.copytree(origin, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
+        for file, old, new in self.edits:
+            source = (folder / file).read_text()
+            if source.count(old) != 1:
+                raise LookupError(f"{file} has {source.count(old)} of {old!r}, not one. Update {self.name}.")
+            (folder / file).write_text(source.replace(old, new))
+
+
+def _briefly(relay, kind):
+    return Pass(relay, messages=100, faults=2, per_second=50, kinds=(kind,))
+
+
+MUTANTS = [
+    Mutant(
+        "no-claim-token-when-locking",
+        [
+            Edit("outboxd/store/claims.py", " AND claim_token = ANY(CAST(:tokens AS uuid[]))", ""),
+            Edit(
+                "outboxd/store/claims.py",
+                "return {(message_id, token) for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()}",  # noqa: E501
+                "found = set(connection.scalars(_LOCK_HELD, _keys(claims)))\n"
+                "    return {claim for claim in claims if claim[0] in found}",
+            ),
+        ],
+        _briefly("plain", "freeze_worker_then_defer"),
+        breaks="sent_is_final",
+    ),
+    Mutant(
+        "no-claim-token-when-settling",
+        [
+            Edit(
+                "outboxd/store/settlements.py",
+                "if delivery.lease is None or delivery.lease.token != settlement.lease.token:",
+                "if False:",
+            )
+        ],
+        _briefly("plain", "freeze_worker_then_defer_held_mail"),
+        breaks="held_waits_for_a_person",
+    ),
+    Mutant(
+        "no-stable-id",
+        [
+            Edit(
+                "outboxd_worker/mail.py",
+                "self.notification_id = delivery.notification_id",
+                "self.notification_id = lease.token",
+            ),
+            Edit("outboxd_worker/mail.py", "self._envelope.dedupe_key", "lease.token + delivery.message_id"),
+        ],
+        _briefly("deduping", "keep_mail_and_lose_replies"),
+        breaks="copies_are_bounded",
+    ),
+]
