@@ -116,24 +116,32 @@ class Delivery(Struct, kw_only=True, omit_defaults=True, gc=False):
     def pending(self) -> list[Recipient]:
         return [recipient for recipient in self.recipients if recipient.state is RecipientState.PENDING]
 
-    def pinned_doubt(self, recipient: Recipient) -> Doubt | None:
-        doubt = recipient.doubts.get(self.pinned_to)
-        return doubt if doubt and doubt.covered_until == self.pinned_until else None
-
     def envelope(self) -> Envelope:
         """Follows from stored state alone, so whoever finds a lapsed lease knows what its holder was sending."""
         pending = self.pending()
-        if self.pinned_to:
-            doubts = {recipient.address: doubt for recipient in pending if (doubt := self.pinned_doubt(recipient))}
-            if doubts:
-                return Envelope(list(doubts), next(iter(doubts.values())).dedupe_key)
-        set_apart = [recipient for recipient in pending if recipient.cause == SET_APART.cause]
-        addresses = [recipient.address for recipient in set_apart or pending]
+        if self.pinned_to and (doubted := self.pinned_recipients()):
+            return self.envelope_for(doubted)
+        return self.envelope_for([recipient for recipient in pending if recipient.cause == SET_APART.cause] or pending)
+
+    def envelope_for(self, recipients: list[Recipient]) -> Envelope:
+        """One key stands for one set of recipients. Used for another, it would have the provider drop their mail."""
+        addresses = [recipient.address for recipient in recipients]
         if len(addresses) == len(self.recipients):
             return Envelope(addresses, self.notification_id)
-        # Under the key of the whole message, the provider would swallow this retry as a repeat.
         digest = hashlib.sha256("\n".join(addresses).encode()).hexdigest()[:16]
         return Envelope(addresses, f"{self.notification_id}.{digest}")
+
+    def pinned_recipients(self) -> list[Recipient]:
+        return [
+            recipient
+            for recipient in self.pending()
+            if (doubt := recipient.doubts.get(self.pinned_to)) and doubt.covered_until == self.pinned_until
+        ]
+
+    def can_repeat(self, provider: str, doubt: Doubt, recipients: list[Recipient]) -> bool:
+        """Whether everyone of the attempt in doubt is among these, so that it can be made again under its key."""
+        doubted = [recipient for recipient in recipients if recipient.doubts.get(provider) == doubt]
+        return self.envelope_for(doubted).dedupe_key == doubt.dedupe_key
 
 
 class RecipientResult(Struct, omit_defaults=True, gc=False):

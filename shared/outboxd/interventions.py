@@ -61,8 +61,8 @@ def replay_risk(delivery: Delivery, now: datetime) -> tuple[Risk, datetime | Non
     if not doubts:
         return Risk.NEVER_SENT, None
     # One retry goes to one provider under one key, so it is covered only if every doubt is that same one.
-    _, doubt = doubts[0]
-    if len(set(doubts)) == 1 and doubt.is_covered(now):
+    provider, doubt = doubts[0]
+    if len(set(doubts)) == 1 and doubt.is_covered(now) and delivery.can_repeat(provider, doubt, _owed(delivery)):
         return Risk.COVERED, doubt.covered_until
     return Risk.MAY_DUPLICATE, None
 
@@ -76,8 +76,11 @@ def replay(delivery: Delivery, due_at: datetime, now: datetime) -> None:
     delivery.priority, delivery.due_at, delivery.cancelled_by = Priority.LOW, due_at, None
     delivery.deferrals, delivery.first_deferred_at, delivery.unknowns = 0, None, 0
     delivery.lapses, delivery.solo, delivery.parked = 0, False, False
-    if not delivery.pinned_to:
-        settling.pin(delivery, now)
+    # A pin whose window has passed would hold the mail again at its next review.
+    goes_at = max(due_at, now)
+    if not (delivery.pinned_until and delivery.pinned_until > goes_at):
+        delivery.pinned_to, delivery.pinned_until = "", None
+        settling.pin(delivery, goes_at)
 
 
 def why_not_resolve(delivery: Delivery) -> str | None:

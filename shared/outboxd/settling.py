@@ -88,8 +88,6 @@ def settle(delivery: Delivery, report: Report, policy: RetryPolicy, now: datetim
             _after_unknown(delivery, report, policy, now)
         elif gravest.result is Result.DEFERRED:
             _after_deferral(delivery, gravest, policy, now)
-    if delivery.pinned_to and report.anyone_sent():
-        _spend_key(delivery)
     conclude(delivery)
 
 
@@ -117,9 +115,7 @@ def review(delivery: Delivery, suppressed: Mapping[str, str], now: datetime) -> 
     if delivery.expires_at and delivery.expires_at <= now:
         close_pending(delivery, RecipientState.EXPIRED, "expired before it could be sent")
     elif delivery.pinned_until and delivery.pinned_until <= now:
-        delivery.pinned_to, delivery.pinned_until = "", None
-        if delivery.if_unsure != "resend":
-            _hold(delivery, "the provider's dedupe window has passed")
+        _lose_cover(delivery, "the provider's dedupe window has passed")
     elif barred := newly_suppressed(delivery, suppressed):
         for recipient in barred:
             recipient.state, recipient.cause = RecipientState.SUPPRESSED, f"suppressed: {suppressed[recipient.address]}"
@@ -148,7 +144,7 @@ def pin(delivery: Delivery, now: datetime) -> None:
     """Ties the next attempt to a provider that will drop it if it is a repeat, where there is one."""
     for recipient in delivery.pending():
         for provider, doubt in recipient.doubts.items():
-            if doubt.is_covered(now):
+            if doubt.is_covered(now) and delivery.can_repeat(provider, doubt, delivery.pending()):
                 delivery.pinned_to, delivery.pinned_until = provider, doubt.covered_until
                 return
 
@@ -161,8 +157,8 @@ def conclude(delivery: Delivery) -> None:
         return
     states = {recipient.state for recipient in unsent}
     if RecipientState.PENDING in states:
-        if delivery.pinned_to and not any(map(delivery.pinned_doubt, delivery.pending())):
-            delivery.pinned_to, delivery.pinned_until = "", None
+        if delivery.pinned_to:
+            _check_pin(delivery)
         return
     for ending, state in ((RecipientState.CANCELLED, State.CANCELLED), (RecipientState.EXPIRED, State.EXPIRED)):
         if ending in states:
@@ -192,13 +188,18 @@ def _record_verdicts(delivery: Delivery, report: Report, now: datetime) -> None:
             recipient.doubts[provider] = Doubt(dedupe_key, None if needs_a_person else covered_until)
 
 
-def _spend_key(delivery: Delivery) -> None:
-    """A pinned retry reached only some. For the rest, another under that key would be dropped, sent before or not."""
-    for recipient in delivery.recipients:
-        if doubt := delivery.pinned_doubt(recipient):
-            recipient.doubts[delivery.pinned_to] = Doubt(doubt.dedupe_key, None)
-            if recipient.state is RecipientState.PENDING and delivery.if_unsure != "resend":
-                _hold(delivery, "the provider took the retry for only some recipients")
+def _check_pin(delivery: Delivery) -> None:
+    doubted, provider = delivery.pinned_recipients(), delivery.pinned_to
+    if not doubted:
+        delivery.pinned_to, delivery.pinned_until = "", None
+    elif not delivery.can_repeat(provider, doubted[0].doubts[provider], doubted):
+        _lose_cover(delivery, "the attempt cannot be repeated for only some of its recipients")
+
+
+def _lose_cover(delivery: Delivery, cause: str) -> None:
+    delivery.pinned_to, delivery.pinned_until = "", None
+    if delivery.if_unsure != "resend":
+        _hold(delivery, cause)
 
 
 def _mark_sent(recipient: Recipient, report: Report, now: datetime) -> None:

@@ -1,16 +1,15 @@
 """The rules that move a delivery, with no database."""
 
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from outboxd import interventions, settling
 from outboxd.backoff import Backoff
 from outboxd.delivery import IN_OUTBOX, Delivery, Lease, Priority, Recipient, RecipientState
 from outboxd.interventions import Risk
-from outboxd.results import Hint, Result, Verdict
+from outboxd.results import SET_APART, Hint, Result, Verdict
 from outboxd.settling import Report, RetryPolicy
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -37,7 +36,7 @@ def attempt(delivery, *results, when=0, hint=None, **lease):
     """Claims and settles. One result stands for the whole envelope. Returns the envelope."""
     envelope = delivery.envelope()
     results = results * len(envelope.addresses) if len(results) == 1 else results
-    verdicts = [Verdict(Result(result), result, result, hint) for result in results]
+    verdicts = [one if one is SET_APART else Verdict(Result(one), one, one, hint) for one in results]
     settling.settle(delivery, Report(claim(delivery, when, **lease), envelope, verdicts), POLICY, at(when))
     return envelope
 
@@ -126,20 +125,23 @@ def test_when_the_window_passes_if_unsure_decides(if_unsure, state):
 
 def test_a_pinned_retry_repeats_its_envelope_and_the_others_go_afterwards():
     delivery = new_delivery("abc")
-    attempt(delivery, "deferred", "unknown", "unknown", dedupe=WINDOW)
+    attempt(delivery, "deferred", SET_APART, SET_APART, dedupe=WINDOW)
+    in_doubt = attempt(delivery, "unknown", dedupe=WINDOW)
     assert not settling.review(delivery, {"b": "complained"}, START)
 
-    pinned = attempt(delivery, "sent", dedupe=WINDOW)
+    repeated = attempt(delivery, "sent", dedupe=WINDOW)
 
-    assert (pinned.addresses, pinned.dedupe_key) == (["b", "c"], "n")
+    assert (repeated, in_doubt.addresses) == (in_doubt, ["b", "c"])
     assert (delivery.pinned_to, delivery.envelope().addresses) == ("", ["a"])
-    assert delivery.envelope().dedupe_key != "n"
+    assert delivery.envelope().dedupe_key not in ("n", in_doubt.dedupe_key)
 
 
-def test_a_key_spent_on_some_recipients_no_longer_covers_the_others():
+def test_an_attempt_that_can_no_longer_be_repeated_whole_is_not_covered():
     attempt(delivery := new_delivery("ab"), "unknown", dedupe=WINDOW)
-    attempt(delivery, "sent", "deferred", dedupe=WINDOW)
-    assert states(delivery) == ["held", "sent", "pending"]
+    attempt(delivery, "refused", SET_APART, dedupe=WINDOW)
+    assert states(delivery) == ["held", "failed", "pending"]
+
+    delivery.recipients[0].state = RecipientState.DELIVERED
     assert interventions.replay_risk(delivery, START)[0] is Risk.MAY_DUPLICATE
 
 
@@ -186,12 +188,15 @@ class World:
 
     def __init__(self, addresses):
         self.copies, self.unknowns = dict.fromkeys(addresses, 0), dict.fromkeys(addresses, 0)
-        self.keys_seen = {}
+        self.keys_seen, self.log = {}, []
 
     def send(self, delivery, when, dedupe, at_rcpt, at_dot):
         envelope = delivery.envelope()
         results = [at_rcpt[address] or at_dot.removesuffix(" but kept") for address in envelope.addresses]
         taken = [address for address in envelope.addresses if not at_rcpt[address]]
+        if dedupe and taken != envelope.addresses:
+            results, taken = [at_rcpt[address] or SET_APART for address in envelope.addresses], []
+        self.log.append((when, envelope, results, at_dot))
         repeat = dedupe and when - self.keys_seen.get(envelope.dedupe_key, -WINDOW) < WINDOW
         if taken and at_dot in ("sent", "unknown but kept") and not repeat:
             self.keys_seen[envelope.dedupe_key] = when
@@ -202,36 +207,34 @@ class World:
         attempt(delivery, *results, when=when, dedupe=dedupe)
 
 
-STEPS = st.lists(
-    st.tuples(
-        st.sampled_from([1, 400, 950]),
-        st.fixed_dictionaries({address: st.sampled_from([None, None, "deferred", "refused"]) for address in "abc"}),
-        st.sampled_from(["sent", "unknown", "unknown but kept", "deferred", "refused", "unavailable"]),
-    ),
-    max_size=8,
-)
-
-
-@given(STEPS, st.sampled_from([None, WINDOW]), st.sampled_from([None, "hold", "resend"]), st.booleans())
-@settings(max_examples=1500)
-def test_the_promise_holds_for_any_history(steps, dedupe, if_unsure, replaying):
+def live_through_a_history(chance, dedupe, if_unsure, replay_at_most):
     delivery, world, when = new_delivery("abc", if_unsure=if_unsure), World("abc"), 0
-    for pause, at_rcpt, at_dot in steps:
-        when += pause
+    for _ in range(8):
+        when += chance.choice([1, 1, 1, 460, 950])
         if delivery.state in IN_OUTBOX:
             settling.review(delivery, {}, at(when))
-        safe = interventions.replay_risk(delivery, at(when))[0] is not Risk.MAY_DUPLICATE
-        if replaying and safe and delivery.state not in IN_OUTBOX and delivery.state != "sent":
-            interventions.replay(delivery, at(when))
+        if delivery.state not in {*IN_OUTBOX, "sent"}:
+            risk, _ = interventions.replay_risk(delivery, at(when))
+            if risk is not Risk.MAY_DUPLICATE or replay_at_most is Risk.MAY_DUPLICATE:
+                interventions.replay(delivery, at(when), at(when))
         if delivery.state in IN_OUTBOX:
+            at_rcpt = {address: chance.choice([None] * 4 + ["deferred", "refused"]) for address in "abc"}
+            at_dot = chance.choice(["sent", "unknown", "unknown but kept", "deferred", "refused", "unavailable"])
             world.send(delivery, when, dedupe, at_rcpt, at_dot)
+        yield delivery, world
 
-    for recipient in delivery.recipients:
-        copies = world.copies[recipient.address]
-        assert copies <= 1 + world.unknowns[recipient.address]
-        if if_unsure == "hold" or (dedupe and if_unsure is None):
-            assert copies <= 1
-        if recipient.state == "sent":
-            assert copies >= 1
-        elif not recipient.doubts:
-            assert copies == 0
+
+@pytest.mark.parametrize("replay_at_most", [Risk.COVERED, Risk.MAY_DUPLICATE])
+@pytest.mark.parametrize("if_unsure", [None, "hold", "resend"])
+@pytest.mark.parametrize("dedupe", [None, WINDOW])
+def test_the_promise_holds_at_every_step_of_any_history(dedupe, if_unsure, replay_at_most):
+    never_twice = replay_at_most is Risk.COVERED and (if_unsure == "hold" or (dedupe and if_unsure is None))
+    for seed in range(1500):
+        for delivery, world in live_through_a_history(random.Random(seed), dedupe, if_unsure, replay_at_most):
+            for recipient in delivery.recipients:
+                copies = world.copies[recipient.address]
+                assert copies <= (1 if never_twice else 1 + world.unknowns[recipient.address]), world.log
+                if recipient.state == "sent":
+                    assert copies >= 1, world.log
+                elif not recipient.doubts:
+                    assert copies == 0, world.log
