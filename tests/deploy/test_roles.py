@@ -1,0 +1,153 @@
+"""deploy/roles.sql: each process works under its role, and can do no more than it must."""
+
+import json
+import re
+import uuid
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import psycopg
+import pytest
+from typer.testing import CliRunner
+
+from outboxd_cli.main import build
+from outboxd_migrations.migrate import migrate
+from tests.support.relay import STORE_THEN_DROP
+from tests.support.services import new_database
+from tests.support.site import Site, as_environment, new_key
+from tests.support.waiting import wait_until
+
+SCRIPT = (Path(__file__).parents[2] / "deploy/roles.sql").read_text()
+ROLES = ("owner", "api", "worker", "admin")
+NOBODY_MAY = [
+    "UPDATE receipts SET message_id = gen_random_uuid()",
+    "UPDATE receipts SET expires_at = now()",
+    "DELETE FROM receipts",
+    "UPDATE audit SET actor = 'someone else'",
+    "TRUNCATE audit",
+    "UPDATE contents SET document = ''",
+    "UPDATE messages SET addresses = '{}'",
+    "UPDATE attempts SET result = 'sent'",
+    "UPDATE credentials SET scope_id = 1",
+    "DROP TABLE outbox",
+    "CREATE TABLE mine ()",
+]
+FORBIDDEN = {
+    "api": [
+        "UPDATE receipts SET fingerprint = NULL",
+        "DELETE FROM audit",
+        "UPDATE credentials SET revoked_at = NULL",
+        "UPDATE accounts SET allowed_senders = '{}'",
+        "SELECT document FROM contents",
+        "SELECT secret FROM webhook_endpoints",
+        "SELECT * FROM operators",
+    ],
+    "worker": [
+        "INSERT INTO credentials DEFAULT VALUES",
+        "INSERT INTO messages DEFAULT VALUES",
+        "UPDATE providers SET paused_at = NULL",
+        "SELECT * FROM operators",
+    ],
+    "admin": ["UPDATE receipts SET fingerprint = NULL", "DELETE FROM audit", "DELETE FROM attempts"],
+}
+
+
+@pytest.fixture
+def roles(postgres_url):
+    """A URL for each role. The owner is no superuser. Roles span a server, so these have a prefix of their own."""
+    prefix = f"test_{uuid.uuid4().hex}"
+    script = re.sub(r"outboxd_(?=api|worker|admin)", f"{prefix}_", SCRIPT)
+    with psycopg.connect(postgres_url, autocommit=True) as superuser:
+        try:
+            with new_database(postgres_url) as url:
+                parts = urlsplit(url)
+                host = parts.netloc.rpartition("@")[2]
+                urls = {role: parts._replace(netloc=f"{prefix}_{role}:secret@{host}").geturl() for role in ROLES}
+                superuser.execute(f"CREATE ROLE {prefix}_owner LOGIN CREATEROLE PASSWORD 'secret'")
+                superuser.execute(f"ALTER DATABASE {parts.path[1:]} OWNER TO {prefix}_owner")
+                migrate(urls["owner"])
+                execute(urls["owner"], script)
+                for role in ROLES[1:]:
+                    superuser.execute(f"ALTER ROLE {prefix}_{role} PASSWORD 'secret'")
+                yield SimpleNamespace(script=script, **urls)
+        finally:
+            for role in reversed(ROLES):
+                superuser.execute(f"DROP ROLE IF EXISTS {prefix}_{role}")
+
+
+def execute(url, statement):
+    with psycopg.connect(url, options="-c search_path=outboxd") as connection:
+        connection.execute(statement)
+
+
+def command(url, *arguments, **settings):
+    """In this process, to spare the start of one."""
+    environment = as_environment({"database_url": url} | settings)
+    done = CliRunner().invoke(build([arguments[0]]), arguments, env=environment, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout) if "--json" in arguments else done.stdout
+
+
+def test_every_table_has_a_decision_and_a_new_one_without_stops_the_script(roles):
+    execute(roles.owner, roles.script)
+    execute(roles.owner, "CREATE TABLE forgotten ()")
+    with pytest.raises(psycopg.errors.RaiseException, match="no decision for: forgotten"):
+        execute(roles.owner, roles.script)
+
+
+def test_no_role_can_rewrite_the_record_or_do_anothers_work(roles):
+    allowed = []
+    for role, statements in FORBIDDEN.items():
+        for statement in NOBODY_MAY + statements:
+            try:
+                execute(getattr(roles, role), statement)
+            except psycopg.errors.InsufficientPrivilege:
+                continue
+            allowed.append((role, statement))
+    assert allowed == []
+
+
+def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_path):
+    providers = {"main": relay.settings(rate_per_second=1000)}
+    with Site(roles.owner, tmp_path, redis_url=redis_url, providers=providers) as site:
+        worker = site.start_worker(database_url=roles.worker, wait=False)
+        api = site.start_api(database_url=roles.api)
+        admin = site.start_server("admin", database_url=roles.admin)
+
+        command(roles.admin, "accounts", "create", "shop", "--from", "desk@example.com", "--notify", "us@example.com")
+        site.update_account("shop", daily_quota=100)
+        key = command(roles.admin, "keys", "create", "shop", "--json")
+        site.key = key["key"]
+        command(roles.admin, "webhooks", "add", "shop", f"{api.url}/no-such-page")
+        operator = command(roles.admin, "operators", "create", "ada", "--role", "operator", "--json")["key"]
+
+        relay.answer("rcpt", "550 5.1.1 No such user", to="gone@example.org")
+        relay.answer("dot", STORE_THEN_DROP, to="unsure@example.org", times=1)
+        site.wait_for_state(sent := site.send(sensitive=True), "sent")
+        site.wait_for_state(site.send(to="gone@example.org"), "failed")
+        site.wait_for_state(held := site.send(to="unsure@example.org", if_unsure="hold"), "held")
+        later = site.send(send_at="2100-01-01T00:00:00Z")
+        token = site.request("POST", "/v1/tokens", json={"user": "bob"}).raise_for_status().json()["token"]
+        for _ in range(2):
+            site.post({"text": "Help"}, key=new_key(), bearer=token).raise_for_status()
+        site.request("POST", f"/v1/messages/{later['id']}/cancel").raise_for_status()
+        site.request("DELETE", f"/v1/messages/{later['id']}").raise_for_status()
+        site.request("DELETE", "/v1/suppressions/gone@example.org").raise_for_status()
+        site.get("/v1/messages").raise_for_status()
+        wait_until(lambda: site.count("webhook_events WHERE attempts > 0"))
+
+        command(roles.admin, "pause", "main", "--reason", "A test")
+        command(roles.admin, "replay", held["id"], "--allow-duplicates", "--reason", "A test", "--yes")
+        command(roles.admin, "resume", "main")
+        site.wait_for_state(held, "sent")
+        for path in ("status", "messages", f"messages/{sent['id']}", "audit", "runs"):
+            site.get(f"/v1/{path}", url=admin.url, bearer=operator).raise_for_status()
+        command(roles.admin, "keys", "revoke", key["id"])
+
+        site.wait_until_drained()
+        assert [process.stop() for process in (worker, api, admin)] == [0, 0, 0]
+        site.sql("UPDATE receipts SET expires_at = now()")
+        pruned = command(roles.worker, "prune", "--json", content_seconds=0.001, history_seconds=0.001)
+        assert (pruned["receipts"], pruned["histories"]) == (6, 6)
+        assert [event for process in site.processes for event in process.events() if event["level"] == "error"] == []
