@@ -68,6 +68,7 @@ def report(name, drill, options, source=None):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     print(f"{name}: seed {options.seed}, at least {drill.messages:,} messages, {drill.faults} faults")
+    print(f"  events and logs: {folder}")
     began = time.monotonic()
     history = run(drill, options.seed, folder, source)
     figures, violations = checker.figures(history), checker.violations(history)
@@ -82,7 +83,6 @@ def report(name, drill, options, source=None):
     print(f"  correctness: {'VIOLATED' if violations else 'every invariant holds'}")
     for invariant, cases in violations.items():
         print(f"    {invariant}: {len(cases):,}", *cases[:MOST_CASES_SHOWN], sep="\n      ")
-    print(f"  events and logs: {folder}")
     return violations
 
 

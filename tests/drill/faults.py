@@ -137,7 +137,7 @@ async def lease_lapses(traffic, bait):
 
 @fault("worker", SCRIPTED)
 async def kill_worker_after_the_dot(stage, traffic, chance):
-    """The relay keeps the mail for all but its last recipient, and the worker dies before it can write that down."""
+    """The relay keeps the mail for all but its last recipient, and the worker dies before it can record that."""
     bait = traffic.bait(chance.randint(2, 3), chance.choice([None, "resend", "hold"]))
     with stage.relay.rule("rcpt", MAILBOX_BUSY, to=bait.recipients[-1]):
         async with caught_sending(stage, traffic, bait, Hold(), stored=True) as worker:
@@ -178,7 +178,7 @@ async def freeze_worker_then_accept(stage, traffic, chance):
     return await answer_after_the_lease(stage, traffic, traffic.bait(2, chance.choice(["resend", "hold"])), None)
 
 
-@fault("worker", ("postfix",))
+@fault("worker")
 async def kill_worker(stage, traffic, chance):
     worker = chance.choice(stage.workers)
     killed = worker.kill()

@@ -41,12 +41,16 @@ MUTANTS = [
     Mutant(
         "no-claim-token-when-locking",
         [
-            Edit("outboxd/store/claims.py", " AND claim_token = ANY(CAST(:tokens AS uuid[]))", ""),
             Edit(
                 "outboxd/store/claims.py",
-                "return {(message_id, token) for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()}",  # noqa: E501
-                "found = set(connection.scalars(_LOCK_HELD, _keys(claims)))\n"
-                "    return {claim for claim in claims if claim[0] in found}",
+                "SELECT message_id, claim_token FROM ({_HELD}) held WHERE NOT overtaken",
+                "SELECT message_id FROM outbox WHERE message_id = ANY(CAST(:ids AS uuid[])) ORDER BY 1 FOR UPDATE",
+            ),
+            Edit(
+                "outboxd/store/claims.py",
+                "for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()",
+                "for found in connection.scalars(_LOCK_HELD, _keys(claims)) for message_id, token in claims"
+                " if message_id == found",
             ),
         ],
         _briefly("plain", "freeze_worker_then_defer"),
