@@ -33,6 +33,7 @@ def main():
     for name in [name for name in os.environ if name.upper().startswith("OUTBOXD_")]:
         del os.environ[name]
     os.environ["OUTBOXD_CONFIG"] = os.devnull
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     sys.stdout.reconfigure(line_buffering=True)
 

@@ -76,6 +76,8 @@ class SiteFromSource(Site):
         return super().environment(**settings) | ({"PYTHONPATH": str(self.source)} if self.source else {})
 
     def __exit__(self, *error):
+        for process in self.processes:  # All of them, before anything that could fail.
+            process.kill()
         with contextlib.redirect_stdout(io.StringIO()):  # The logs stay in the drill's folder.
             super().__exit__(*error)
 
