@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -91,3 +92,12 @@ def test_a_signal_that_comes_while_the_application_loads_is_not_lost(site):
     api = site.spawn("api", "--port", 0)
     api.wait_for(lambda: api.events("listening"))
     assert api.stop() == 0
+
+
+def test_it_fails_if_its_processes_cannot_start(site):
+    script = (
+        "from outboxd.settings import load_settings; from outboxd_api.serving import serve;"
+        "serve('no_such_module:create_app', load_settings(), '127.0.0.1', 0, None, processes=2)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], env=site.environment(), capture_output=True, timeout=60)
+    assert (done.returncode, b"could not start" in done.stderr) == (1, True)
