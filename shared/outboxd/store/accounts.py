@@ -27,6 +27,12 @@ class Account(Struct):
 _COLUMNS = ", ".join(Account.__struct_fields__)
 _SETTABLE = ("sender", "allowed_senders", "notify", "cors_origins", "if_unsure", "daily_quota")
 
+_SET_PAUSE = text("""
+    UPDATE accounts SET pause_reason = :reason,
+        paused_at = CASE WHEN CAST(:reason AS text) IS NOT NULL THEN coalesce(paused_at, now()) END
+    WHERE name = :name AND pause_reason IS DISTINCT FROM :reason
+""")
+
 
 def create(connection: Connection, name: str, settings: Mapping[str, object]) -> Account:
     statement = text("INSERT INTO accounts (name, sender) VALUES (:name, :sender) ON CONFLICT DO NOTHING RETURNING id")
@@ -56,3 +62,8 @@ def every(connection: Connection) -> list[Account]:
 def cors_origins(connection: Connection) -> frozenset[str]:
     """Of all accounts together: a preflight carries no credential."""
     return frozenset(connection.scalars(text("SELECT DISTINCT unnest(cors_origins) FROM accounts")))
+
+
+def set_pause(connection: Connection, name: str, reason: str | None) -> bool:
+    """With no reason, it resumes. Returns whether anything changed."""
+    return bool(connection.execute(_SET_PAUSE, {"name": name, "reason": reason}).rowcount)

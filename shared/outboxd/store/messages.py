@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
+from outboxd.content import Content
 from outboxd.delivery import Priority, RecipientResult, RecipientState, State
 from outboxd.errors import NotFound
 from outboxd.results import Result
@@ -26,6 +27,8 @@ class Selection(Struct, frozen=True, omit_defaults=True):
     recipient: str | None = None
     provider: str | None = None
     cause: str | None = None  # A part of it.
+    exact_cause: str | None = None
+    run: int | None = None  # The replay that last touched it.
     metadata: dict[str, str] | None = None
     since: datetime | None = None  # Of acceptance.
     until: datetime | None = None
@@ -87,6 +90,8 @@ _CONDITIONS = {
     " AND EXISTS (SELECT FROM unnest(m.addresses) address WHERE lower(address) = lower(:recipient))",
     "provider": "coalesce(o.provider, oc.provider) = :provider",
     "cause": "oc.state <> 'sent' AND position(lower(:cause) IN lower(oc.cause)) > 0",
+    "exact_cause": "oc.state <> 'sent' AND oc.cause = :exact_cause",
+    "run": "m.id IN (SELECT message_id FROM replayed WHERE run_id = :run)",
     "metadata": "m.metadata @> CAST(:metadata AS jsonb)",
     "since": "m.accepted_at >= :since",
     "until": "m.accepted_at < :until",
@@ -120,6 +125,10 @@ _VIEW = text(f"""
     ) message
 """)
 
+_CONTENT = text("""
+    SELECT document FROM contents JOIN messages m ON m.id = message_id WHERE id = CAST(:id AS uuid) AND NOT sensitive
+""")
+
 
 def view(connection: Connection, message_id: str, scope_id: int | None = None) -> MessageView:
     """With a scope, another scope's message is as absent as one that never was."""
@@ -127,6 +136,12 @@ def view(connection: Connection, message_id: str, scope_id: int | None = None) -
     if document is None:
         raise NotFound("No such message.")
     return msgspec.json.decode(document, type=MessageView)
+
+
+def content(connection: Connection, message_id: str) -> Content | None:
+    """Never that of sensitive mail."""
+    document = connection.scalar(_CONTENT, {"id": message_id})
+    return msgspec.json.decode(document, type=Content) if document else None
 
 
 def search(connection: Connection, selection: Selection, limit: int) -> list[MessageSummary]:

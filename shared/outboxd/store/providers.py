@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import Connection, text
 
 
@@ -12,6 +13,35 @@ class Gate(NamedTuple):
     closed: bool
     next_slot_in: float  # Seconds until the rate limit has room.
 
+
+class Shared(NamedTuple):
+    name: str
+    paused_at: datetime | None = None
+    pause_reason: str | None = None
+    throttled_until: datetime | None = None
+    throttle_cause: str | None = None
+
+
+class PausedSender(Struct):
+    id: int
+    provider: str
+    account: str
+    sender: str
+    cause: str
+    paused_at: datetime
+    parked: int = 0
+
+
+_PAUSED_SENDERS = text("""
+    SELECT p.id, provider, a.name, p.sender, cause, p.paused_at
+    FROM sender_pauses p JOIN accounts a ON a.id = p.account_id WHERE lifted_at IS NULL ORDER BY p.id
+""")
+
+_SET_PAUSE = text("""
+    UPDATE providers SET pause_reason = :reason,
+        paused_at = CASE WHEN CAST(:reason AS text) IS NOT NULL THEN coalesce(paused_at, now()) END
+    WHERE name = :name AND pause_reason IS DISTINCT FROM :reason
+""")
 
 CLOSED = "(paused_at IS NOT NULL OR coalesce(throttled_until > now(), false))"
 
@@ -51,3 +81,16 @@ def reserve(connection: Connection, name: str, seconds: float) -> float:
 
 def throttle(connection: Connection, name: str, seconds: float, cause: str) -> None:
     connection.execute(_THROTTLE, {"name": name, "seconds": seconds, "cause": cause})
+
+
+def every(connection: Connection) -> list[Shared]:
+    return [Shared(*row) for row in connection.execute(text(f"SELECT {', '.join(Shared._fields)} FROM providers"))]
+
+
+def paused_senders(connection: Connection) -> list[PausedSender]:
+    return [PausedSender(*row) for row in connection.execute(_PAUSED_SENDERS)]
+
+
+def set_pause(connection: Connection, name: str, reason: str | None) -> bool:
+    """With no reason, it resumes. Returns whether anything changed."""
+    return bool(connection.execute(_SET_PAUSE, {"name": name, "reason": reason}).rowcount)

@@ -1,11 +1,15 @@
 """Workers' heartbeats. They are for people and monitors: no lease depends on them."""
 
+from datetime import datetime
+
+import msgspec
 from msgspec import Struct, structs
 from sqlalchemy import Connection, text
 
 from outboxd.store.codec import to_json
 
 HEARTBEAT_SECONDS = 5
+SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
 
 
 class ProviderHealth(Struct):
@@ -25,6 +29,17 @@ class Heartbeat(Struct):
     leased: int
     providers: dict[str, ProviderHealth]
 
+
+class Worker(Heartbeat):
+    started_at: datetime
+    seen_at: datetime
+    live: bool
+
+
+_EVERY = text(f"""
+    SELECT CAST(coalesce(json_agg(worker ORDER BY live DESC, name), '[]') AS text)
+    FROM (SELECT *, seen_at > now() - interval '{SILENT_SECONDS} seconds' AS live FROM workers) worker
+""")
 
 _BEAT = text("""
     WITH forgotten AS (
@@ -46,3 +61,8 @@ def beat(connection: Connection, heartbeat: Heartbeat) -> None:
 
 def sign_off(connection: Connection, worker_id: str) -> None:
     connection.execute(text("DELETE FROM workers WHERE id = CAST(:id AS uuid)"), {"id": worker_id})
+
+
+def every(connection: Connection) -> list[Worker]:
+    """The live ones, then those that fell silent without signing off."""
+    return msgspec.json.decode(connection.execute(_EVERY).scalar_one(), type=list[Worker])

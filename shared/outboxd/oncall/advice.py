@@ -1,0 +1,47 @@
+"""What to do next, and the advice that `status` and `explain` both give."""
+
+import shlex
+from typing import Literal
+
+from msgspec import Struct
+
+from outboxd.oncall.filters import Filters
+from outboxd.oncall.fleet import PausedAccount, Provider
+from outboxd.store.providers import PausedSender
+
+
+class Advice(Struct, omit_defaults=True):
+    text: str
+    command: str | None = None
+    # The same step, for a face that is not a shell.
+    action: Literal["list", "replay", "resolve"] | None = None
+    filters: Filters | None = None
+
+
+START_A_WORKER = Advice("Start one, or read the logs of those that stopped.", "outboxd worker")
+
+
+def to(action: Literal["list", "replay", "resolve"], filters: Filters, text: str, options: str = "") -> Advice:
+    return Advice(text, f"outboxd {action} {filters.arguments()} {options}".strip(), action, filters)
+
+
+def about_provider(provider: Provider) -> Advice:
+    if provider.state == "paused":
+        return Advice("Resume it once the reason is gone.", f"outboxd resume {provider.name}")
+    if provider.throttled_until:
+        return Advice("Sending resumes by itself. If it recurs, lower rate_per_second or raise the provider's limit.")
+    return Advice(
+        "Check its settings where a worker runs. The mail is safe, and goes without a replay once this is fixed.",
+        "outboxd doctor",
+    )
+
+
+def about_account(account: PausedAccount) -> Advice:
+    return Advice("Resume it once the reason is gone.", f"outboxd resume --account {shlex.quote(account.name)}")
+
+
+def about_sender(pause: PausedSender) -> Advice:
+    return Advice(
+        f"Get {pause.provider} to accept this sender. A probe goes at least once a minute, and the first that passes "
+        "frees the rest without a replay."
+    )

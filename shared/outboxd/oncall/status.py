@@ -1,0 +1,151 @@
+"""The state of the whole installation, what is wrong with it, and the next command to run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct, structs
+from sqlalchemy import Connection
+
+from outboxd.delivery import State
+from outboxd.oncall import advice, fleet
+from outboxd.oncall.advice import Advice
+from outboxd.oncall.desk import Desk
+from outboxd.oncall.filters import Filters
+from outboxd.oncall.fleet import Fleet
+from outboxd.oncall.wording import counted, duration
+from outboxd.store import overview
+from outboxd.store.database import SEARCHING
+from outboxd.store.overview import FailureGroup, Flow
+
+MAX_AGE_SECONDS = 300
+GROUPS_OF_A_STATE = 20
+# Some mail always bounces. One cause is a problem once it fails this many in an hour, and one in so many accepted.
+MANY_FAILURES, ONE_IN = 10, 20
+
+Level = Literal["ok", "warning", "critical"]
+
+
+class Backlog(Struct):
+    """`total` is `due`, `sending` and `later` together. Paused and parked mail is due like any other."""
+
+    total: int
+    due: int
+    sending: int
+    later: int
+    oldest_due_seconds: float
+
+
+class Problem(Struct):
+    level: Level
+    text: str
+    advice: Advice
+
+
+class Status(Fleet):
+    level: Level
+    problems: list[Problem]
+    next_command: str | None
+    backlog: Backlog
+    last_minute: Flow
+    unsent: dict[State, int]
+    failures: list[FailureGroup]
+
+
+def read(desk: Desk, max_age_seconds: float = MAX_AGE_SECONDS) -> Status:
+    return desk.database.run(_read, desk, max_age_seconds, mode=SEARCHING)
+
+
+def failure_groups(desk: Desk) -> list[FailureGroup]:
+    return desk.database.run(overview.failures, 5 * GROUPS_OF_A_STATE, mode=SEARCHING)[0]
+
+
+def backlog_of(queues: list[overview.Queue]) -> Backlog:
+    total, due, sending = (sum(getattr(queue, count) for queue in queues) for count in ("size", "due", "sending"))
+    oldest = max((queue.oldest_due_seconds or 0 for queue in queues), default=0)
+    return Backlog(total, due, sending, total - due - sending, oldest)
+
+
+def filters_of(group: FailureGroup) -> Filters:
+    return Filters(state=[group.state], exact_cause=group.cause or None)
+
+
+def _read(connection: Connection, desk: Desk, max_age_seconds: float) -> Status:
+    senders, queues = fleet.read(connection, desk), overview.queues(connection)
+    by_account: Counter[int] = Counter()
+    by_pause: Counter[int | None] = Counter()
+    for queue in queues:
+        by_account[queue.account_id] += queue.size
+        by_pause[queue.sender_pause] += queue.size
+    for account in senders.paused_accounts:
+        account.waiting = by_account[account.id]
+    for pause in senders.paused_senders:
+        pause.parked = by_pause[pause.id]
+
+    backlog = backlog_of(queues)
+    groups, unsent = overview.failures(connection, GROUPS_OF_A_STATE)
+    failed = [group for group in groups if group.state in (State.FAILED, State.PARTIAL, State.RETRYING)]
+    problems = [*_stoppages(senders, backlog), *_delay(senders, backlog, max_age_seconds)]
+    problems += [_surge(group) for group in failed[:3] if _is_surge(connection, group)]
+    problems += _doubts(unsent.get(State.HELD, 0))
+    problems.sort(key=lambda problem: problem.level != "critical")
+
+    steps = [problem.advice for problem in problems]
+    steps += [_surge(group).advice for group in failed if group.state is not State.RETRYING][:1]
+    return Status(
+        **structs.asdict(senders),
+        level=problems[0].level if problems else "ok",
+        problems=problems,
+        next_command=next((step.command for step in steps if step.command), None),
+        backlog=backlog,
+        last_minute=overview.last_minute(connection),
+        unsent=dict.fromkeys((State.RETRYING, State.HELD, State.FAILED, State.PARTIAL, State.EXPIRED), 0) | unsent,
+        failures=groups,
+    )
+
+
+def _stoppages(senders: Fleet, backlog: Backlog) -> Iterator[Problem]:
+    if not senders.workers:
+        yield Problem("critical", "No worker is running.", advice.START_A_WORKER)
+    level: Level = "critical" if backlog.due and not senders.can_send() else "warning"
+    for provider in senders.troubled_providers():
+        yield Problem(level, provider.describe(), advice.about_provider(provider))
+    for pause in senders.paused_senders:
+        text = f"{pause.provider} keeps refusing the sender {pause.sender} of {pause.account}"
+        yield Problem("warning", f"{text} ({counted(pause.parked)} parked): {pause.cause}", advice.about_sender(pause))
+    for account in senders.paused_accounts:
+        text = f"Account {account.name} is paused ({counted(account.waiting)} waiting): {account.reason}"
+        yield Problem("warning", text, advice.about_account(account))
+
+
+def _delay(senders: Fleet, backlog: Backlog, max_age_seconds: float) -> Iterator[Problem]:
+    if backlog.oldest_due_seconds <= max_age_seconds:
+        return
+    text = f"The oldest due mail has waited {duration(backlog.oldest_due_seconds)}."
+    if any(_stoppages(senders, backlog)):
+        step = Advice("It will go once the other problems here are solved.")
+    else:
+        why = "Nothing is paused or down. Explain one of these; if it only waits its turn, add workers or connections."
+        step = advice.to("list", Filters(state=[State.QUEUED, State.RETRYING]), why)
+    yield Problem("critical", text, step)
+
+
+def _doubts(held: int) -> Iterator[Problem]:
+    if held:
+        step = "Look each up in the provider's log. Resolve those that it took, and replay the rest."
+        text = f"{counted(held)} held: the provider may or may not have taken {'it' if held == 1 else 'them'}."
+        yield Problem("warning", text, advice.to("list", Filters(state=[State.HELD]), step))
+
+
+def _is_surge(connection: Connection, group: FailureGroup) -> bool:
+    usual = group.last_hour * ONE_IN
+    return group.last_hour >= MANY_FAILURES and overview.accepted_last_hour(connection, usual + 1) <= usual
+
+
+def _surge(group: FailureGroup) -> Problem:
+    if group.state is State.RETRYING:
+        verb, step = "put off", "They are retried by themselves. Once the cause is gone, a replay skips the wait."
+    else:
+        verb, step = "failed", "Fix the cause, then replay them. You see the risk before anything is sent."
+    text = f"{counted(group.last_hour)} {verb} in the last hour: {group.cause}"
+    return Problem("warning", text, advice.to("replay", filters_of(group), step))

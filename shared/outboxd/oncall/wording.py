@@ -1,0 +1,51 @@
+"""Numbers and times as a tired person reads them."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SPAN = re.compile(
+    r"(\d{1,9}(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?) *"
+)
+
+
+def counted(count: int, noun: str = "message") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    whole = max(0, round(seconds))
+    for unit, size, small_unit, small_size in (("d", 86_400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
+        if whole >= size:
+            rest = whole % size // small_size
+            return f"{whole // size}{unit} {rest}{small_unit}" if rest else f"{whole // size}{unit}"
+    return f"{whole}s"
+
+
+def parse_span(given: str) -> float | None:
+    """The seconds in "90s", "2h", "1h30m" or "2 days"."""
+    spans = given.strip().lower().removesuffix("ago")
+    if not spans or _SPAN.sub("", spans):
+        return None
+    return sum(float(amount) * _UNITS[unit[0]] for amount, unit in _SPAN.findall(spans))
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    seconds = (now - moment).total_seconds()
+    return f"{duration(seconds)} ago" if seconds >= 0 else f"in {duration(-seconds)}"
+
+
+def timestamp(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}Z"
+
+
+def pairs(detail: Mapping[str, object] | None) -> str:
+    return ", ".join(f"{name}={value}" for name, value in (detail or {}).items() if value not in (None, False, ""))
+
+
+def visible(text: str) -> str:
+    """Control characters are spelled out, so that no text can move a cursor or turn a line around."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
