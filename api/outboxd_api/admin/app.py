@@ -1,0 +1,47 @@
+"""Assembles the console and the admin API."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.middleware import Middleware
+from fastapi.staticfiles import StaticFiles
+
+from outboxd.oncall.desk import Desk
+from outboxd.settings import load_settings
+from outboxd.store.database import AsyncDatabase, Database
+from outboxd_api import health
+from outboxd_api.admin import acting, json_api, pages, sessions
+from outboxd_api.admin.sampler import sample_forever
+from outboxd_api.problems import answer_with_problems
+from outboxd_api.serving import in_background
+from outboxd_api.tracing import Tracing
+
+
+def create_app() -> FastAPI:
+    settings = load_settings()
+    background = AsyncDatabase(settings.database_url, prepared_statements=False)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        with Database(settings.database_url, prepared_statements=False) as database:
+            async with in_background(sample_forever(background)):
+                yield {"desk": Desk(database, settings.providers, "admin")}
+        await background.close()
+
+    app = FastAPI(
+        title="outboxd admin",
+        version=version("outboxd"),
+        lifespan=lifespan,
+        middleware=[Middleware(Tracing)],
+        redirect_slashes=False,
+        openapi_url=None,
+    )
+    for router in (json_api.router, sessions.router, pages.router, acting.router, health.router(background)):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    answer_with_problems(app)
+    return app

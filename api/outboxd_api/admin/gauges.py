@@ -1,0 +1,53 @@
+"""The installation's gauges, read afresh at each scrape. No label holds an account, an address or a cause."""
+
+from collections.abc import Iterator, Mapping
+from typing import get_args
+
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.registry import Collector
+
+from outboxd.errors import DatabaseTrouble
+from outboxd.oncall import status
+from outboxd.oncall.desk import Desk
+from outboxd.oncall.fleet import ProviderState
+
+
+class FleetGauges(Collector):
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+
+    def describe(self) -> list[Gauge]:
+        """Without this, registering would run a scrape."""
+        return []
+
+    def collect(self) -> Iterator[Gauge]:
+        try:
+            found = status.read(self._desk)
+        except DatabaseTrouble:
+            found = None
+        yield Gauge("outboxd_database_up", "Whether the database answered this scrape.", found is not None)
+        if found is None:
+            return
+        backlog = found.backlog
+        stages = {"due": backlog.due, "sending": backlog.sending, "later": backlog.later}
+        yield _labelled("outboxd_backlog_messages", "Unfinished messages.", "stage", stages)
+        yield Gauge(
+            "outboxd_oldest_due_seconds", "How long the oldest due mail has waited.", backlog.oldest_due_seconds
+        )
+        unsent = {state.value: count for state, count in found.unsent.items()}
+        yield _labelled("outboxd_unsent_messages", "Stored messages that have met trouble.", "state", unsent)
+        yield Gauge("outboxd_workers", "Workers with a recent heartbeat.", len(found.workers))
+        yield Gauge("outboxd_paused_accounts", "Accounts that an operator has paused.", len(found.paused_accounts))
+        yield Gauge("outboxd_paused_senders", "Senders that a provider keeps refusing.", len(found.paused_senders))
+        states = Gauge("outboxd_provider_state", "1 for the state that a provider is in.", labels=["provider", "state"])
+        for provider in found.providers:
+            for state in get_args(ProviderState):
+                states.add_metric([provider.name, state], provider.state == state)
+        yield states
+
+
+def _labelled(name: str, description: str, label: str, values: Mapping[str, float]) -> Gauge:
+    gauge = Gauge(name, description, labels=[label])
+    for label_value, value in values.items():
+        gauge.add_metric([label_value], value)
+    return gauge

@@ -1,0 +1,35 @@
+"""Filters and orders, to and from query strings and forms."""
+
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+from starlette.datastructures import QueryParams
+
+from outboxd.oncall.filters import Filters, invalid
+
+Shape = TypeVar("Shape")
+
+_LISTS = ("ids", "state", "metadata")
+_NOT_FILTERS = ("csrf", "seen_at", "shown", "previewed", "update", "cursor", "limit", "find")
+
+
+def read(parameters: QueryParams, kind: type[Shape]) -> Shape:
+    """A field left blank in a form is not given. An unknown one is an error: ignoring it would widen the selection."""
+    given: dict[str, Any] = {}
+    for name, value in parameters.multi_items():
+        if value.strip() and name not in _NOT_FILTERS:
+            given[name] = [*given.get(name, []), value] if name in _LISTS else value
+    return convert(given, kind)
+
+
+def convert(given: dict[str, Any], kind: type[Shape]) -> Shape:
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid("query", str(error)) from None
+
+
+def link(path: str, filters: Filters | None = None, **more: object) -> str:
+    pairs = [*(filters.given() if filters else ()), *((name, str(value)) for name, value in more.items() if value)]
+    return f"{path}?{urlencode(pairs)}" if pairs else path

@@ -1,0 +1,30 @@
+"""Keeps the samples behind the console's charts."""
+
+import asyncio
+from typing import NoReturn
+
+from sqlalchemy import Connection
+
+from outboxd.errors import DatabaseTrouble
+from outboxd.logs import describe_error, log
+from outboxd.oncall.status import backlog_of
+from outboxd.store import overview, runs, samples
+from outboxd.store.database import SEARCHING, AsyncDatabase
+
+SAMPLE_SECONDS = 15
+MARKS_TRIMMED_A_STEP = 5000
+
+
+async def sample_forever(database: AsyncDatabase) -> NoReturn:
+    while True:
+        try:
+            caught_up = await database.run(sample, mode=SEARCHING)
+        except DatabaseTrouble as error:
+            log.warning("sample.missed", **describe_error(error))
+            caught_up = True
+        await asyncio.sleep(SAMPLE_SECONDS if caught_up else 0)
+
+
+def sample(connection: Connection) -> bool:
+    runs.trim(connection, MARKS_TRIMMED_A_STEP)
+    return samples.record(connection, backlog_of(overview.queues(connection)).oldest_due_seconds)
