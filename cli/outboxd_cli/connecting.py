@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Iterator
 
+from outboxd.oncall.desk import Desk
 from outboxd.settings import load_settings
 from outboxd.store import schema
 from outboxd.store.database import Database
@@ -13,9 +14,16 @@ from outboxd.store.database import Database
 
 @contextlib.contextmanager
 def open_database() -> Iterator[Database]:
-    with Database(load_settings().database_url, prepared_statements=False) as database:
+    with open_desk() as desk:
+        yield desk.database
+
+
+@contextlib.contextmanager
+def open_desk() -> Iterator[Desk]:
+    settings = load_settings()
+    with Database(settings.database_url, prepared_statements=False) as database:
         database.run(schema.require_current)
-        yield database
+        yield Desk(database, settings.providers, actor())
 
 
 def actor() -> str:

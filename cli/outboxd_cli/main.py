@@ -1,11 +1,13 @@
 """The table of commands. Each is imported only when it is called, so none pays for another's libraries."""
 
+import gc
 import importlib
 import sys
 
 import typer
 
 from outboxd.errors import DatabaseTrouble, OutboxdError
+from outboxd.oncall.wording import visible
 
 # Name: (module, attribute), where the attribute is a function or a group of commands.
 COMMANDS = {
@@ -14,6 +16,19 @@ COMMANDS = {
     "api": ("processes", "api"),
     "worker": ("processes", "worker"),
     "jobs": ("processes", "jobs"),
+    "admin": ("admin", "admin"),
+    "status": ("status", "status"),
+    "list": ("messages", "list_messages"),
+    "explain": ("messages", "explain"),
+    "replay": ("actions", "replay"),
+    "cancel": ("actions", "cancel"),
+    "resolve": ("actions", "resolve"),
+    "runs": ("history", "list_runs"),
+    "pause": ("pauses", "pause"),
+    "resume": ("pauses", "resume"),
+    "audit": ("history", "audit"),
+    "doctor": ("doctor", "doctor"),
+    "operators": ("operators", "app"),
     "accounts": ("accounts", "app"),
     "keys": ("keys", "app"),
     "webhooks": ("webhooks", "app"),
@@ -41,9 +56,14 @@ def build(names: list[str]) -> typer.Typer:
 
 def main() -> None:
     called = [name for name in sys.argv[1:2] if name in COMMANDS]
+    # Imports make no garbage, and walking their objects, now and again at exit, is a third of a short command's time.
+    gc.disable()
+    app = build(called or list(COMMANDS))
+    gc.freeze()
+    gc.enable()
     try:
-        build(called or list(COMMANDS))(prog_name="outboxd")
+        app(prog_name="outboxd")
     except DatabaseTrouble as error:
-        sys.exit(f"{error} Check database_url and the server: {error.cause}")
+        sys.exit(f"{error} Check database_url and the server: {visible(error.cause)}")
     except OutboxdError as error:
-        sys.exit(str(error))
+        sys.exit("\n".join(map(visible, str(error).split("\n"))))

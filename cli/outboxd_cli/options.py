@@ -6,6 +6,8 @@ from typing import TypeVar
 
 import typer
 
+from outboxd.oncall.wording import parse_span
+
 Parsed = TypeVar("Parsed")
 
 
@@ -25,3 +27,11 @@ def plain_name(given: str) -> str:
     if not re.fullmatch(r"\w[\w.@+-]{0,63}", given.strip()):
         raise typer.BadParameter("use up to 64 letters, digits and . _ - + @")
     return given.strip()
+
+
+def span(given: str) -> float:
+    """Seconds."""
+    seconds = float(given) if re.fullmatch(r"\d{1,9}(\.\d+)?", str(given)) else parse_span(given)
+    if seconds is None:
+        raise typer.BadParameter("use seconds, or a span such as 90s, 5m or 2h")
+    return seconds

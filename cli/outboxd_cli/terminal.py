@@ -9,9 +9,17 @@ from typing import Annotated
 import msgspec
 import typer
 from rich.console import Console
-from rich.table import Table
+from rich.text import Text
+
+from outboxd.oncall.wording import timestamp, visible
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+
+_COLOURS = {
+    "green": ("ok", "healthy", "sent", "delivered", "finished"),
+    "yellow": ("warning", "paused", "retrying", "deferred", "held", "unknown", "partial", "interrupted"),
+    "red": ("critical", "error", "backing_off", "failed", "refused", "unavailable", "bounced", "complained"),
+}
 
 # Piped output is never folded, so that grep and cut see whole values.
 console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
@@ -22,12 +30,41 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*map(printable, row))
-    console.print(table)
+    """No value is folded, so each can be copied. A last column that does not fit a terminal gets its own line."""
+    lines = [[styled(heading, "dim") for heading in headings], *([_as_text(value) for value in row] for row in rows)]
+    widths = [max(cell.cell_len for cell in column) + 2 for column in zip(*lines, strict=True)][:-1]
+    room = console.width - sum(widths) if console.is_terminal else sys.maxsize
+    table = Text()
+    for *cells, last in lines:
+        for cell, width in zip(cells, widths, strict=True):
+            table.append_text(cell).append(" " * (width - cell.cell_len))
+        if last.cell_len <= room:
+            table.append_text(last)
+        elif last.plain != "-":
+            table.append("\n    ").append_text(last)
+        table.append("\n")
+    if console.is_terminal:
+        console.print(table, end="", soft_wrap=True)
+    else:
+        print(table.plain, end="")
+
+
+def say(*parts: object) -> None:
+    """One line, never folded by us, so that a command in it can be pasted."""
+    console.print(Text.assemble(*map(_as_text, parts)), soft_wrap=True)
+
+
+def styled(value: object, style: str = "") -> Text:
+    return Text(printable(value), style)
+
+
+def badge(word: str) -> Text:
+    """A state, a result or a level, in its colour."""
+    return styled(word.replace("_", " "), next((colour for colour, words in _COLOURS.items() if word in words), ""))
+
+
+def _as_text(value: object) -> Text:
+    return value if isinstance(value, Text) else styled(value)
 
 
 def printable(value: object) -> str:
@@ -36,7 +73,7 @@ def printable(value: object) -> str:
         case None:
             return "-"
         case datetime():
-            return f"{value:%Y-%m-%d %H:%M:%S}Z"
+            return timestamp(value)
         case list():
             return ", ".join(map(printable, value)) or "-"
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in str(value))
+    return visible(str(value))

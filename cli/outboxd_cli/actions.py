@@ -1,0 +1,183 @@
+"""`outboxd replay`, `cancel` and `resolve`: a preview, a question, and a run."""
+
+import contextlib
+import sys
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from msgspec import structs
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from outboxd.interventions import Risk
+from outboxd.oncall import planning, running
+from outboxd.oncall.desk import Desk
+from outboxd.oncall.filters import Filters, require_text
+from outboxd.oncall.orders import Order
+from outboxd.oncall.planning import Plan, Preview
+from outboxd.oncall.wording import counted, duration, relative, timestamp
+from outboxd.store.runs import Run
+from outboxd_cli import STARTED
+from outboxd_cli.connecting import open_desk
+from outboxd_cli.selecting import read_ids, with_filters
+from outboxd_cli.terminal import AsJson, badge, print_json, say, styled
+
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail. A terminal is asked.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the preview, and change nothing.")]
+
+PAST = {"replay": "Replayed", "cancel": "Cancelled", "resolve": "Resolved"}
+
+
+class Finding(StrEnum):
+    SENT = "sent"
+    FAILED = "failed"
+
+
+@with_filters
+def replay(
+    filters: Filters,
+    reason: Reason = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    allow_duplicates: Annotated[
+        bool, typer.Option("--allow-duplicates", help="Also replay mail that may have gone already.")
+    ] = False,
+    rate: Annotated[float | None, typer.Option(metavar="N", help="Make N messages due each second.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Also take mail that an earlier run has replayed.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Queue mail again for the recipients still owed it, behind new mail. It shows the risk of a second copy first."""
+    terms = {"action": "replay", "allow_duplicates": allow_duplicates, "rate": rate, "again": again}
+    _act(filters, terms, reason, yes, dry_run, as_json)
+
+
+@with_filters
+def cancel(
+    filters: Filters, reason: Reason = None, yes: Yes = False, dry_run: DryRun = False, as_json: AsJson = False
+) -> None:
+    """Cancel mail that is queued, retrying or held; with --run, what is left of a replay. A replay undoes it."""
+    _act(filters, {"action": "cancel"}, reason, yes, dry_run, as_json)
+
+
+@with_filters
+def resolve(
+    filters: Filters,
+    finding: Annotated[Finding, typer.Option("--as", help="What the provider's log shows.")],
+    reason: Reason = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Mark held mail as sent or failed, once you know which. Nothing is sent."""
+    _act(filters, {"action": "resolve", "finding": finding.value}, reason, yes, dry_run, as_json)
+
+
+def _act(filters: Filters, terms: dict[str, Any], reason: str | None, yes: bool, dry_run: bool, as_json: bool) -> None:
+    if filters.ids is None and not any(filters.given()) and not sys.stdin.isatty():
+        filters = structs.replace(filters, ids=read_ids() or None)
+    if filters.ids == []:
+        raise typer.BadParameter("standard input holds no ID")
+    order = Order(**structs.asdict(filters), **terms, reason="" if reason is None else require_text("reason", reason))
+    order.check()
+    if yes and not (reason or dry_run):
+        raise typer.BadParameter("--yes needs a reason for the audit trail", param_hint="--reason")
+
+    with open_desk() as desk:
+        plan = planning.plan(desk, order, asked_seconds_ago=time.monotonic() - STARTED)
+        if not as_json:
+            _print_preview(plan)
+        wanted = (plan.preview.count or order.stops_a_run) and not dry_run
+        if wanted and not yes:
+            reason = None if as_json else _ask(plan, reason)
+        run = _run(desk, plan, reason) if wanted and reason else None
+
+    if as_json:
+        print_json({"preview": plan.preview, "run": run})
+    elif run:
+        _print_run(run, plan.preview)
+    elif not wanted:
+        say("Nothing was changed.")
+    if wanted and not run:
+        sys.exit("Nothing was changed. To go ahead without being asked, add --yes and --reason.")
+    if not dry_run and _fell_short(plan, run):
+        raise typer.Exit(1)
+
+
+def _fell_short(plan: Plan, run: Run | None) -> bool:
+    """A filter is expected to catch some mail that cannot be changed. An ID is not."""
+    unmet = plan.preview.withheld or any(not refusal.harmless for refusal in plan.preview.refused)
+    stopped = run is not None and run.state == "cancelled"
+    return stopped or bool(unmet and (plan.order.ids is not None or run is None))
+
+
+def _ask(plan: Plan, reason: str | None) -> str | None:
+    """Returns the reason if a person says yes. Standard input may have brought the IDs, so it is not relied on."""
+    if not sys.stdout.isatty():
+        return None
+    with contextlib.suppress(OSError), contextlib.ExitStack() as files:
+        keyboard = sys.stdin if sys.stdin.isatty() else files.enter_context(Path("/dev/tty").open())
+
+        def ask(question: str) -> str:
+            print(question, end=" ", flush=True)
+            return keyboard.readline().strip()
+
+        if ask(f"{plan.order.action.capitalize()} {counted(plan.preview.count)}? [y/N]").lower() in ("y", "yes"):
+            return reason or ask("Reason:")
+    return None
+
+
+def _run(desk: Desk, plan: Plan, reason: str) -> Run:
+    started = running.start(desk, plan, reason)
+    terminal = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    try:
+        with Progress(*columns, console=terminal, disable=not terminal.is_terminal, transient=True) as progress:
+            bar = progress.add_task(f"Run {started.run_id}", total=started.plan.preview.count)
+            return running.carry_out(desk, started, lambda handled: progress.advance(bar, handled))
+    except BaseException:
+        print(f"Run {started.run_id} was interrupted. Repeat the command to do the rest.", file=sys.stderr)
+        raise
+
+
+def _print_preview(plan: Plan) -> None:
+    order, preview = plan.order, plan.preview
+
+    def line(count: int, text: str, style: str = "") -> None:
+        say(styled(f"{count:>9,}  {text}", style if count else "dim"))
+
+    if order.action == "replay":
+        until = preview.covered_until
+        deadline = f" until {timestamp(until)} ({relative(until, preview.as_of)})" if until else ""
+        fate = ": left out, unless you add --allow-duplicates" if preview.withheld else ""
+        line(preview.risks[Risk.NEVER_SENT], "never sent", "green")
+        line(preview.risks[Risk.COVERED], f"covered by the provider's dedupe{deadline}", "green")
+        line(preview.risks[Risk.MAY_DUPLICATE], f"may duplicate{fate}", "yellow")
+    else:
+        line(preview.count, f"to be marked {order.finding}" if order.finding else "to be cancelled")
+    for refusal in preview.refused:
+        more = ", ..." if refusal.count > len(refusal.examples) else ""
+        examples = f" ({', '.join(refusal.examples)}{more})" if refusal.examples else ""
+        line(refusal.count, f"{'skipped' if refusal.harmless else 'refused'}: {refusal.reason}{examples}")
+    if preview.replayed_before:
+        say("To replay those of an earlier run once more, add --again.")
+    for warning in preview.warnings:
+        say(badge("warning"), ": ", warning)
+    if preview.count and preview.estimate_seconds is not None:
+        say(f"Sending should take about {duration(max(1, preview.estimate_seconds))}.")
+
+
+def _print_run(run: Run, preview: Preview) -> None:
+    say(f"{PAST[run.action]} {counted(run.changed_count)} as run {run.id}.")
+    if run.action == "replay" and (risky := run.changed.get(Risk.MAY_DUPLICATE, 0)) > preview.risks[Risk.MAY_DUPLICATE]:
+        say(badge("warning"), f": {risky:,} of them may duplicate, which is more than the preview showed.")
+    for reason, count in run.passed_over.items():
+        say(badge("warning"), f": {count:,} from the preview passed over: {reason}.")
+    if run.state == "cancelled":
+        say(badge("warning"), ": Someone cancelled this run before it had finished.")
+    elif run.action == "replay" and run.changed_count:
+        say("Follow it:        ", styled(f"outboxd list --run {run.id}", "bold cyan"))
+        say("Cancel the rest:  ", styled(f"outboxd cancel --run {run.id}", "bold cyan"))

@@ -1,0 +1,20 @@
+"""`outboxd admin`."""
+
+from outboxd.logs import configure_logs
+from outboxd.settings import load_settings
+from outboxd_cli.connecting import open_desk
+from outboxd_cli.processes import Host, MetricsPort, Port
+
+
+def admin(host: Host = "127.0.0.1", port: Port = 8001, metrics_port: MetricsPort = None) -> None:
+    """Serve the console and the admin API and, on the metrics port, the gauges of the whole installation."""
+    from prometheus_client import REGISTRY
+
+    from outboxd_api.admin.gauges import FleetGauges
+    from outboxd_api.serving import serve
+
+    settings = load_settings()
+    configure_logs(settings.log_level)
+    with open_desk() as desk:
+        REGISTRY.register(FleetGauges(desk))
+        serve("outboxd_api.admin.app:create_app", settings, host, port, metrics_port)

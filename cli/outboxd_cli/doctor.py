@@ -1,0 +1,109 @@
+"""`outboxd doctor`. The checks that need Redis or a provider's code are here; the rest are the domain's."""
+
+import asyncio
+
+import typer
+
+from outboxd.errors import BadSettings, OutboxdError
+from outboxd.oncall import checkup
+from outboxd.oncall.checkup import Finding
+from outboxd.provider_settings import ProviderSettings, SmtpSettings
+from outboxd.results import Hint, Verdict
+from outboxd.settings import Settings, load_settings
+from outboxd.store.database import Database
+from outboxd_cli.terminal import AsJson, badge, print_json, say, styled
+from outboxd_worker.providers.registry import open_provider
+
+REDIS_SECONDS = 3
+
+_FIXES = {
+    ("certificate",): "Check host against the certificate's name. For a private authority, set ca_file.",
+    ("tls",): "Match tls to the port: usually starttls on 587, and implicit on 465.",
+    ("cannot connect", "timed out", "look up"): "Check the host and port, and that this machine may reach them.",
+    (
+        "535",
+        "534",
+        "530",
+        "401",
+        "403",
+        "auth",
+        "log in",
+        "login",
+        "token",
+    ): "Check the credentials, then restart the workers.",
+}
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Check the database, Redis and each provider, sending no mail. Exits 1 if it finds an error."""
+    try:
+        findings = _examine(load_settings())
+    except BadSettings as error:
+        findings = [Finding("settings", "error", str(error), "Correct it in outboxd.toml or in the environment.")]
+    if as_json:
+        print_json(findings)
+    else:
+        width = max(len(finding.check) for finding in findings) + 2
+        for finding in findings:
+            say(badge(finding.level), " " * (9 - len(finding.level)), finding.check.ljust(width), finding.text)
+            if finding.fix:
+                say(" " * (9 + width), styled(f"Fix: {finding.fix}", "bold"))
+    raise typer.Exit(any(finding.level == "error" for finding in findings))
+
+
+def _examine(settings: Settings) -> list[Finding]:
+    with Database(settings.database_url, prepared_statements=False) as database:
+        findings = [*checkup.examine_database(database), _examine_redis(settings.redis_url)]
+    if not settings.providers:
+        fix = "Run this where a worker runs, or add [providers.main] to outboxd.toml."
+        return [*findings, Finding("providers", "warning", "These settings name none, so none was checked.", fix)]
+
+    async def reach_all() -> list[Finding]:
+        return await asyncio.gather(*(_reach(name, provider) for name, provider in settings.providers.items()))
+
+    for (name, provider), reached in zip(settings.providers.items(), asyncio.run(reach_all()), strict=True):
+        findings += [reached, *checkup.judge_dedupe(name, provider, settings)]
+    return findings
+
+
+def _examine_redis(url: str | None) -> Finding:
+    from redis import Redis, RedisError
+    from redis.backoff import NoBackoff
+    from redis.retry import Retry
+
+    without = "Mail still goes, as workers poll, but webhooks and pruning wait."
+    if not url:
+        return Finding("redis", "warning", f"These settings name none. {without}", "Set redis_url.")
+    try:
+        timeouts = {"socket_timeout": REDIS_SECONDS, "socket_connect_timeout": REDIS_SECONDS}
+        with Redis.from_url(url, retry=Retry(NoBackoff(), 0), **timeouts) as redis:
+            redis.ping()
+    except (RedisError, OSError, ValueError) as error:  # Its text may quote the URL.
+        text = f"It does not answer ({type(error).__name__}). {without}"
+        return Finding("redis", "error", text, "Check redis_url, and that the server is up.")
+    return Finding("redis", "ok", "It answers.")
+
+
+async def _reach(name: str, settings: ProviderSettings) -> Finding:
+    check = f"provider {name}"
+    try:
+        provider = open_provider(settings)
+    except OutboxdError as error:
+        return Finding(check, "error", str(error), f"Correct [providers.{name}].")
+    try:
+        fault = await provider.link().check()
+    finally:
+        await provider.close()
+    if fault:
+        return Finding(check, "error", fault.reply, _fix(name, fault))
+    if not isinstance(settings, SmtpSettings):
+        return Finding(check, "ok", "It answers, and accepts the API key.")
+    tls = "without TLS" if settings.tls == "none" else "with verified TLS"
+    return Finding(check, "ok", f"Connected {tls}{', and logged in' if settings.username else '; no login is set'}.")
+
+
+def _fix(name: str, fault: Verdict) -> str:
+    if fault.hint is Hint.THROTTLED:
+        return "Wait, lower connections and rate_per_second, or raise the provider's limit."
+    fixes = (fix for signs, fix in _FIXES.items() if any(sign in fault.reply.lower() for sign in signs))
+    return f"In [providers.{name}]: {next(fixes, 'Compare the settings with what the provider asks for.')}"

@@ -1,0 +1,95 @@
+"""`outboxd list` and `outboxd explain`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from outboxd.oncall import browsing, explanation
+from outboxd.oncall.filters import Filters
+from outboxd.oncall.wording import pairs
+from outboxd.store.messages import MessageSummary
+from outboxd_cli.connecting import open_desk
+from outboxd_cli.selecting import with_filters
+from outboxd_cli.status import print_advice
+from outboxd_cli.terminal import AsJson, badge, print_json, print_table, say, styled
+
+USUAL_LIMIT = 50
+PAGE = 5000
+
+
+@with_filters
+def list_messages(
+    filters: Filters,
+    limit: Annotated[int | None, typer.Option(min=0, help="0 for all. Default: 50, or all with --ids.")] = None,
+    only_ids: Annotated[bool, typer.Option("--ids", help="Print only IDs, to pipe into `replay -`.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List messages, newest first."""
+    most = (USUAL_LIMIT * (not only_ids) if limit is None else limit) or sys.maxsize
+    found: list[MessageSummary] = []
+    count, cursor = 0, None
+    with open_desk() as desk:
+        while count < most:
+            page = browsing.search(desk, filters, min(PAGE, most - count), cursor)
+            count, cursor = count + len(page.messages), page.next_cursor
+            if only_ids and not as_json:
+                sys.stdout.writelines(f"{message.id}\n" for message in page.messages)
+            else:
+                found += page.messages
+            if not cursor:
+                break
+    if as_json:
+        print_json([message.id for message in found] if only_ids else found)
+    elif found:
+        rows = [[m.id, badge(m.state), m.accepted_at, m.account, _recipients(m), m.cause] for m in found]
+        print_table(["ID", "State", "Accepted", "Account", "To", "Cause"], rows)
+    if cursor or not count:
+        print("There are more. Use --limit 0 for all." if cursor else "No message matches.", file=sys.stderr)
+
+
+def explain(
+    reference: Annotated[
+        str,
+        typer.Argument(
+            metavar="ID_OR_KEY", help="A message ID, notification ID, Message-ID, provider's ID or idempotency key."
+        ),
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Show what has happened to a message, why it waits, and the next safe step."""
+    with open_desk() as desk:
+        message = explanation.explain(desk, reference)
+    if as_json:
+        return print_json(message)
+    say(badge(message.state), ": ", message.why)
+    say()
+    facts = {
+        "Message": message.id,
+        "Notification": message.notification_id,
+        "Key": message.idempotency_key,
+        "Account": message.account,
+        "From": message.sender,
+        "Priority": message.priority,
+        "Expires": message.expires_at,
+        "Metadata": pairs(message.metadata),
+    }
+    for name, value in facts.items():
+        if value:
+            say(styled(f"{name:<14}", "dim"), value)
+    say()
+    recipients = [[r.address, badge(r.state), "yes" if r.in_doubt else None, r.cause] for r in message.recipients]
+    print_table(["Recipient", "State", "In doubt", "Cause"], recipients)
+    say()
+    events = [[e.at, badge(e.what), e.who, "; ".join(filter(None, [e.text, *e.notes]))] for e in message.timeline]
+    print_table(["Time", "Event", "By", "Detail"], [*events, [message.at, badge(message.state), None, "now"]])
+    say()
+    say("Next:")
+    for step in message.next_steps:
+        print_advice(step, "  ")
+    return None
+
+
+def _recipients(message: MessageSummary) -> str:
+    first, *others = message.recipients
+    return f"{first.address} +{len(others)}" if others else first.address

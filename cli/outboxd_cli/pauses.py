@@ -1,0 +1,53 @@
+"""`outboxd pause` and `outboxd resume`."""
+
+from typing import Annotated
+
+import typer
+
+from outboxd.oncall import pausing
+from outboxd.oncall.pausing import Switched, Target
+from outboxd_cli.connecting import open_desk
+from outboxd_cli.terminal import AsJson, print_json, say
+
+Provider = Annotated[str | None, typer.Argument(metavar="PROVIDER")]
+Account = Annotated[str | None, typer.Option(metavar="NAME", help="An account, in place of a provider.")]
+_REASON = typer.Option(metavar="TEXT", help="Why, for the audit trail.")
+
+
+def pause(
+    reason: Annotated[str, _REASON], provider: Provider = None, account: Account = None, as_json: AsJson = False
+) -> None:
+    """Stop sending through a provider, or for an account. Mail is still accepted, and fails over or waits."""
+    with open_desk() as desk:
+        _report(pausing.pause(desk, *_target(provider, account), reason), as_json)
+
+
+def resume(
+    provider: Provider = None,
+    account: Account = None,
+    reason: Annotated[str | None, _REASON] = None,
+    as_json: AsJson = False,
+) -> None:
+    """End a pause."""
+    with open_desk() as desk:
+        _report(pausing.resume(desk, *_target(provider, account), reason), as_json)
+
+
+def _target(provider: str | None, account: str | None) -> tuple[Target, str]:
+    if provider and account is None:
+        return "provider", provider
+    if account and provider is None:
+        return "account", account
+    raise typer.BadParameter("name either a provider or, with --account, an account")
+
+
+def _report(switched: Switched, as_json: bool) -> None:
+    if as_json:
+        return print_json(switched)
+    if switched.paused:
+        outcome = (
+            "is paused. Mail that workers have already claimed still goes" if switched.changed else "was paused already"
+        )
+    else:
+        outcome = "is resumed" if switched.changed else "was not paused"
+    return say(f"{switched.target.capitalize()} {switched.name} {outcome}.")
