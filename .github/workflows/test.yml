@@ -27,7 +27,7 @@ jobs:
         run: |
           echo "postfix postfix/main_mailer_type select Local only" | sudo debconf-set-selections
           sudo apt-get update --quiet
-          sudo DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends faketime pgbouncer postfix
+          sudo DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends faketime pgbouncer postfix prometheus
       - name: Test
         # As root, because Postfix starts in no other way.
         run: sudo env "PATH=$PATH" CI=true ./run test --containers
