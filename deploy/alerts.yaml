@@ -1,0 +1,70 @@
+# Prometheus alert rules for one installation. Scrape the metrics port of admin, api and every worker.
+# Put the address at which your team reads docs/ in front of each runbook_url.
+groups:
+  - name: outboxd
+    rules:
+      - alert: OutboxdOldestDueMail
+        expr: max(outboxd_oldest_due_seconds) > 300
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Mail has been due for {{ $value | humanizeDuration }}."
+          runbook_url: docs/runbook.md#oldest-due-mail
+
+      - alert: OutboxdHeldMail
+        expr: max(outboxd_unsent_messages{state="held"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} messages may or may not have gone, and wait for a person."
+          runbook_url: docs/runbook.md#held-mail
+
+      - alert: OutboxdProviderDown
+        expr: max by (provider) (outboxd_provider_state{state="backing_off"}) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Workers are backing off from {{ $labels.provider }}."
+          runbook_url: docs/runbook.md#provider-down
+
+      - alert: OutboxdNoWorker
+        expr: max(outboxd_workers) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No worker is running."
+          runbook_url: docs/runbook.md#no-worker
+
+      - alert: OutboxdSenderPaused
+        expr: max(outboxd_paused_senders) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A provider keeps refusing a sender, whose mail is parked."
+          runbook_url: docs/runbook.md#sender-paused
+
+      - alert: OutboxdMailRefused
+        expr: >-
+          sum by (provider) (increase(outboxd_attempts_total{result="refused"}[10m])) > 20
+          and sum by (provider) (rate(outboxd_attempts_total{result="refused"}[10m]))
+            / sum by (provider) (rate(outboxd_attempts_total[10m])) > 0.2
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.provider }} refuses more than a fifth of the mail."
+          runbook_url: docs/runbook.md#mail-refused
+
+      - alert: OutboxdNoMetrics
+        expr: absent(outboxd_database_up == 1)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No admin process can read the database, so the other alerts are blind."
+          runbook_url: docs/runbook.md#no-metrics

@@ -1,0 +1,116 @@
+"""Brings mail into each kind of trouble through the store, and runs commands on it without starting a process."""
+
+import io
+import json
+import sys
+import time
+from types import SimpleNamespace
+from unittest import mock
+
+from outboxd import idempotency
+from outboxd.oncall import planning, running
+from outboxd.oncall.desk import Desk
+from outboxd.oncall.orders import Order
+from outboxd.results import Result, Verdict
+from outboxd.settling import Report
+from outboxd.store import messages, operators, workers
+from outboxd.store.settlements import Settlement
+from outboxd.store.workers import Heartbeat, ProviderHealth
+from outboxd_cli import actions, main
+from tests.support.outbox import Outbox
+
+REJECTED = "554 5.7.1 Rejected by policy"
+LOST = "The reply was lost"
+
+
+class Night(Outbox):
+    @property
+    def desk(self):
+        return Desk(self.database, {}, "ada")
+
+    def attempt(self, result, cause=REJECTED, provider_id=None, most=10_000, park=False, **claim):
+        """One attempt at everything that is due. `result` may be a list, with one for each recipient."""
+        endings = []
+        for claimed in self.claim(most, **claim):
+            delivery, envelope = claimed.delivery, claimed.delivery.envelope()
+            results = result if isinstance(result, list) else [result] * len(envelope.addresses)
+            verdicts = [Verdict(Result(one), cause, cause, provider_message_id=provider_id) for one in results]
+            endings.append(
+                Settlement(delivery, delivery.lease, Report(delivery.lease, envelope, verdicts, 5), park=park)
+            )
+        self.settle(*endings)
+
+    def mail(self, result, count=1, cause=REJECTED, dedupe_seconds=None, **fields):
+        message_ids = self.accept(count, **fields)
+        self.attempt(result, cause, dedupe_seconds=dedupe_seconds)
+        return message_ids
+
+    def failed(self, count=1, cause=REJECTED, **fields):
+        return self.mail("refused", count, cause, **fields)
+
+    def held(self, count=1, **fields):
+        return self.mail("unknown", count, LOST, if_unsure="hold", **fields)
+
+    def covered(self, count=1, seconds=86_400, **fields):
+        """Their replies were lost at a provider that dedupes, and they wait for a retry."""
+        message_ids = self.mail("unknown", count, LOST, seconds, **fields)
+        self.postpone(message_ids)
+        return message_ids
+
+    def retrying(self, count=1, **fields):
+        message_ids = self.mail("deferred", count, "451 4.7.1 Greylisted", **fields)
+        self.postpone(message_ids)
+        return message_ids
+
+    def postpone(self, message_ids):
+        """Backoff is random, and could be next to nothing."""
+        statement = "UPDATE outbox SET status = 'waiting', due_at = now() + '30 min' WHERE message_id = ANY(%s)"
+        self.sql(statement, message_ids)
+
+    def heartbeat(self, trouble=None, name="box:1"):
+        health = {"main": ProviderHealth(trouble, trouble and 90, 10, None)}
+        self.database.run(workers.beat, Heartbeat(idempotency.new_id(), name, "1.2.3", False, 7, health))
+
+    def view(self, message_id):
+        return self.database.run(messages.view, message_id)
+
+    def state(self, message_id):
+        return self.view(message_id).state
+
+    def operator(self, name="ada", role="operator"):
+        return self.database.run(operators.create, name, operators.Role(role), "test").key
+
+    def plan(self, action="replay", **order):
+        return planning.plan(self.desk, Order(action=action, **order))
+
+    def run(self, plan, reason=None, **options):
+        started = running.start(self.desk, plan, reason or plan.order.reason or idempotency.new_id())
+        return running.carry_out(self.desk, started, **options)
+
+    def act(self, action="replay", **order):
+        return self.run(self.plan(action, **order))
+
+    def command(self, *arguments, input="", code=0):
+        """`code` is the exit code expected."""
+        out, err = io.StringIO(), io.StringIO()
+        stdin = io.TextIOWrapper(io.BytesIO(input.encode()))
+        with (
+            mock.patch.multiple(sys, argv=["outboxd", *map(str, arguments)], stdin=stdin, stdout=out, stderr=err),
+            mock.patch.object(actions, "STARTED", time.monotonic()),
+            mock.patch.object(main, "gc"),
+        ):
+            try:
+                main.main()
+            except SystemExit as ending:
+                status = ending.code
+        if isinstance(status, str):
+            status, _ = 1, err.write(status)
+        assert (status or 0) == code, out.getvalue() + err.getvalue()
+        return SimpleNamespace(out=out.getvalue(), err=err.getvalue())
+
+    def json(self, *arguments, **options):
+        return json.loads(self.command(*arguments, "--json", **options).out)
+
+
+def refusals(plan):
+    return {refusal.reason: refusal.count for refusal in plan.preview.refused}

@@ -1,0 +1,90 @@
+import shlex
+
+import pytest
+
+from outboxd.store import providers
+from outboxd_cli.local.ports import HOST, free_port
+from tests.oncall.night import REJECTED
+
+
+def test_a_healthy_installation_exits_zero_and_shows_its_workers(night):
+    night.heartbeat(), night.mail("sent", 3), night.failed(1)
+    status = night.json("status")
+    assert (status["level"], status["problems"]) == ("ok", [])
+    assert (status["last_minute"]["accepted"], status["last_minute"]["sent"]) == (4, 3)
+    assert {p["name"]: p["state"] for p in status["providers"]} == {"main": "healthy", "backup": "unused"}
+    assert ["box:1", "1.2.3", "7", "10"] in [line.split()[:4] for line in night.command("status").out.splitlines()]
+
+
+def test_a_worker_that_has_fallen_silent_is_no_worker(night):
+    night.heartbeat()
+    night.sql("UPDATE workers SET seen_at = now() - interval '1 minute'")
+    status = night.json("status", code=2)
+    assert (status["workers"], len(status["silent_workers"]), status["next_command"]) == ([], 1, "outboxd worker")
+
+
+def test_old_due_mail_is_critical_but_mail_for_later_is_not(night):
+    night.heartbeat(), night.retrying(2), night.accept(1)
+    night.sql("UPDATE outbox SET due_at = now() - interval '10 minutes' WHERE status = 'ready'")
+    backlog = night.json("status", code=2)["backlog"]
+    assert (backlog["due"], backlog["later"], backlog["oldest_due_seconds"] // 60) == (1, 2, 10)
+    night.command("status", "--max-age", "1h")
+
+
+def test_a_lapsed_lease_counts_as_due(night):
+    night.accept(2), night.claim(1, lease_seconds=-1), night.claim(1)
+    backlog = night.json("status", code=2)["backlog"]
+    assert (backlog["due"], backlog["sending"], backlog["later"]) == (1, 1, 0)
+
+
+def test_parked_and_paused_mail_is_backlog_and_is_explained(night):
+    night.heartbeat()
+    [parked, _] = night.accept(2)
+    night.attempt("unavailable", "550 5.7.1 Sender not verified", park=True)
+    [paused] = night.accept(bearer=night.add_account("shop")[1])
+    night.command("pause", "--account", "shop", "--reason", "abuse report")
+
+    status = night.json("status", code=1)
+
+    assert status["backlog"]["due"] == 3
+    sender, account = (problem["text"] for problem in status["problems"])
+    assert "desk@example.com of acme (2 messages parked): 550 5.7.1 Sender not verified" in sender
+    assert account == "Account shop is paused (1 message waiting): abuse report"
+    assert "parked, because main keeps refusing" in night.json("explain", parked)["why"]
+    assert night.json("explain", paused)["next_steps"][0]["command"] == "outboxd resume --account shop"
+
+
+def test_throttling_shows_as_backing_off(night):
+    night.heartbeat()
+    night.database.run(providers.throttle, "main", 60, "429 Too many requests")
+    main = night.json("status", code=1)["providers"][1]
+    assert (main["state"], main["why"]) == ("backing_off", "429 Too many requests")
+
+
+@pytest.mark.parametrize("cause", [REJECTED, '550 it\'s $(no) `way` "out"'])
+def test_the_next_command_selects_exactly_the_largest_group(night, cause):
+    night.heartbeat(), night.failed(12, cause), night.failed(3, f"{cause} too"), night.retrying(2)
+    status = night.json("status", code=1)
+    assert [(group["state"], group["count"]) for group in status["failures"]] == [
+        ("failed", 12),
+        ("failed", 3),
+        ("retrying", 2),
+    ]
+    assert night.json(*shlex.split(status["next_command"])[1:], "--dry-run")["preview"]["count"] == 12
+
+
+def test_the_usual_share_of_bounces_is_not_a_warning(night):
+    night.heartbeat(), night.mail("sent", 200), night.failed(10)
+    assert night.json("status")["failures"][0]["count"] == 10
+
+
+def test_a_database_that_is_away_is_critical(night, monkeypatch):
+    monkeypatch.setenv("OUTBOXD_DATABASE_URL", f"postgresql://{HOST}:{free_port()}/none")
+    assert night.json("status", code=2)["next_command"] == "outboxd doctor"
+
+
+def test_watching_reports_each_change(night):
+    watcher = night.spawn("status", "--watch", "--json")
+    watcher.wait_for(lambda: '"level":"critical"' in watcher.output)
+    night.heartbeat()
+    watcher.wait_for(lambda: '"level":"ok"' in watcher.output)
