@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from tests.support.relay import server_tls
 from tests.support.resend import Answer
 from tests.support.scripted import DROP, ScriptedServer, Step
 
@@ -28,18 +29,19 @@ class Received:
 
 
 class Receiver(ScriptedServer):
-    def __init__(self):
+    def __init__(self, tls=False):
         super().__init__(None)
+        self.tls = tls
         self.requests = []  # Every one, whatever was answered.
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.port}/hooks"
+        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}/hooks"
 
     async def _listen(self):
         self._runner = web.ServerRunner(web.Server(self._handle, access_log=None), shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=server_tls() if self.tls else None).start()
         self.port = self._runner.addresses[0][1]
 
     async def _close(self):

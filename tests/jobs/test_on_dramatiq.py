@@ -6,7 +6,8 @@ from standardwebhooks import Webhook
 
 from outboxd_worker.jobs.actors import Actors
 from tests.jobs.receiver import Receiver
-from tests.jobs.steps import finish, subscribe, webhook_tickets
+from tests.jobs.steps import deliver, end_backoff, finish, subscribe, webhook_tickets
+from tests.support.relay import ca_file
 from tests.support.scripted import Hold
 from tests.support.waiting import wait_until
 
@@ -71,6 +72,21 @@ def test_a_flushall_that_wipes_the_ticket_loses_nothing(outbox, redis_url, broke
 
     wait_until_delivered(outbox, 15)
     assert len(receiver.requests) == 15
+
+
+def test_https_needs_a_certificate_that_is_trusted(outbox, monkeypatch):
+    with Receiver(tls=True) as private:
+        subscribe(outbox, private.url)
+        finish(outbox)
+        deliver(outbox)
+        assert outbox.count("webhook_events WHERE last_reply LIKE 'The certificate is not trusted%'") == 1
+
+        monkeypatch.setenv("SSL_CERT_FILE", ca_file())
+        end_backoff(outbox)
+        jobs = start_jobs(outbox)
+
+        wait_until_delivered(outbox, 1)
+        assert jobs.stop() == 0
 
 
 def test_copies_of_a_ticket_deliver_once(outbox, redis_url, broker, receiver):

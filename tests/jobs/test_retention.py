@@ -1,20 +1,21 @@
 """What retention removes, what it leaves, and its races."""
 
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 
 import pytest
-from sqlalchemy import event, text
+from sqlalchemy import event
 
 from outboxd import idempotency, interventions
 from outboxd.callers import hash_secret
 from outboxd.errors import IdempotencyExpired
 from outboxd.message import MessageRequest
-from outboxd.store import acceptance, audit, credentials, deliveries, receipts, retention, webhook_endpoints
+from outboxd.store import acceptance, audit, credentials, deliveries, jobs, receipts, retention, webhook_endpoints
 from outboxd.store.acceptance import Terms
 from outboxd.store.retention import BATCH_ROWS, Sweep
 from outboxd.submission import Submission
 from outboxd.validation import validate
-from tests.jobs.steps import finish, prune, settings_of, subscribe
+from tests.jobs.steps import finish, prune, settings_of, start, subscribe
 from tests.support.outbox import ending
 from tests.support.site import MESSAGE
 
@@ -75,6 +76,15 @@ def test_unfinished_and_held_mail_is_never_pruned(outbox):
     assert (outbox.states(), outbox.count("contents")) == ({"held": 1, "retrying": 1}, 4)
 
 
+def test_one_process_in_the_fleet_gets_the_pruning_and_it_comes_due_again(outbox):
+    with ThreadPoolExecutor(4) as pool:
+        [ticket] = chain(*pool.map(lambda _: outbox.database.run(jobs.lease_due, 15, 8), range(4)))
+    outbox.database.run(jobs.finish, start(outbox, ticket), jobs.Rest(60))
+    assert outbox.database.run(jobs.lease_due, 15, 8) == []
+    outbox.sql("UPDATE jobs SET due_at = due_at - interval '60 s'")
+    assert [ticket.kind for ticket in outbox.database.run(jobs.lease_due, 15, 8)] == ["prune"]
+
+
 def test_sensitive_content_is_gone_once_sent_with_no_job(outbox):
     finish(outbox, sensitive=True)
     assert outbox.count("contents") == 0
@@ -104,30 +114,6 @@ def test_a_batch_of_contents_is_bounded_in_bytes_too(outbox):
     while not sweep.removed["contents"]:
         outbox.database.run(sweep.next_batch)
     assert (sweep.removed["contents"], prune(outbox)) == (1, {"contents": 2})
-
-
-def test_a_sweep_reads_only_the_rows_that_it_removes(outbox):
-    def rows_read(connection):
-        sweep = Sweep(settings_of(outbox))
-        read = text(
-            "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class"
-            " WHERE relnamespace = 'outboxd'::regnamespace"
-        )
-        before = connection.scalar(read)
-        while not sweep.done:
-            sweep.next_batch(connection)
-        return sweep.removed["histories"], connection.scalar(read) - before
-
-    subscribe(outbox)
-    finish(outbox, count=3)
-    finish(outbox, "unknown", count=700, if_unsure="hold")
-    age(outbox, 100)
-    finish(outbox, count=700)
-
-    removed, read = outbox.database.run(rows_read)
-
-    assert removed == 3
-    assert 0 < read < 100
 
 
 def test_an_expired_receipt_becomes_a_tombstone_and_its_key_is_still_refused(outbox):

@@ -46,10 +46,12 @@ _LEASE = text(f"""
         {_DUE} AND failures > 0 ORDER BY due_at
         LIMIT greatest(0, :most_failing - (SELECT count(*) FROM jobs WHERE failures > 0 AND lease_until >= now()))
         FOR UPDATE SKIP LOCKED
+    ), leased AS (
+        UPDATE jobs SET claim_token = gen_random_uuid(), lease_until = now() + make_interval(secs => :lease_seconds)
+        WHERE id = ANY(ARRAY(SELECT id FROM healthy UNION ALL SELECT id FROM failing))
+        RETURNING *
     )
-    UPDATE jobs SET claim_token = gen_random_uuid(), lease_until = now() + make_interval(secs => :lease_seconds)
-    WHERE id = ANY(ARRAY(SELECT id FROM healthy UNION ALL SELECT id FROM failing))
-    RETURNING id, kind, claim_token
+    SELECT id, kind, claim_token FROM leased ORDER BY due_at
 """)
 
 _HELD = "id = :id AND claim_token = CAST(:token AS uuid)"

@@ -28,6 +28,7 @@ class Actors:
         for kind in kinds:
             declare = dramatiq.actor(broker=self._broker, actor_name=kind, queue_name=QUEUE, max_retries=0)
             declare(lambda *ticket: perform(Ticket(*ticket)))
+        self._broker.delay_queues.clear()  # No message is ever delayed, and polling for one would double the idle cost.
         self._worker = dramatiq.Worker(self._broker, worker_threads=THREADS, worker_timeout=LONGEST_POLL_MS)
 
     def start(self) -> None:

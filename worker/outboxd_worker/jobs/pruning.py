@@ -7,15 +7,17 @@ from outboxd.settings import Settings
 from outboxd.store.database import AsyncDatabase
 from outboxd.store.jobs import Rest
 from outboxd.store.retention import Sweep
+from outboxd_worker.jobs.courtesy import Courtesy
 from outboxd_worker.jobs.tenure import Tenure
 
 _PRUNED = Counter("outboxd_pruned", "What retention has removed.", ["what"])
 
 
 async def run(database: AsyncDatabase, settings: Settings, tenure: Tenure) -> Rest:
-    sweep = Sweep(settings)
+    sweep, courtesy = Sweep(settings), Courtesy()
     while not sweep.done and tenure.may_go_on():
         await database.run(sweep.next_batch)
+        await courtesy.give_way()
     for what, count in sweep.removed.items():
         _PRUNED.labels(what).inc(count)
     if any(sweep.removed.values()):

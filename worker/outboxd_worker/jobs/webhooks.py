@@ -16,6 +16,7 @@ from outboxd.store.database import AsyncDatabase
 from outboxd.store.jobs import Rest
 from outboxd.store.webhook_endpoints import Target
 from outboxd.store.webhook_events import DueEvent, Try
+from outboxd_worker.jobs.courtesy import Courtesy
 from outboxd_worker.jobs.posting import Reply, post
 from outboxd_worker.jobs.tenure import Tenure
 from outboxd_worker.providers.http import open_client
@@ -45,6 +46,7 @@ class _Turn:
         self._ends_at = time.monotonic() + TURN_SECONDS
 
     async def run(self) -> Rest:
+        courtesy = Courtesy()
         while self._may_go_on():
             target, events = await self._database.run(self._read)
             if not (target and events):
@@ -59,6 +61,7 @@ class _Turn:
                     await self._database.run(self._record, tried)
             if rest := self._rest_after([reply for _, reply in tried]):
                 return rest
+            await courtesy.give_way()
         return Rest()
 
     def _may_go_on(self) -> bool:
