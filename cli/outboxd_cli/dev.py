@@ -5,7 +5,7 @@ import signal
 
 
 def dev() -> None:
-    """Run everything on this machine: Postgres, Valkey, an inbox, the API and a worker.
+    """Run everything on this machine: Postgres, Valkey, an inbox, the API, a worker and the console.
 
     A database, Redis or provider that the settings name is used instead. Data is kept in .outboxd/.
     """

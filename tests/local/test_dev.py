@@ -12,13 +12,13 @@ import psycopg
 import pytest
 
 from outboxd_cli.local import packages
-from outboxd_cli.local.development import API_PORT, INBOX_PORT, POSTGRES_PORT, SMTP_PORT, VALKEY_PORT
+from outboxd_cli.local.development import ADMIN_PORT, API_PORT, INBOX_PORT, POSTGRES_PORT, SMTP_PORT, VALKEY_PORT
 from outboxd_cli.local.errors import LocalStackError
 from outboxd_cli.local.ports import HOST
 from tests.support.waiting import wait_until
 
 COMMAND = [sys.executable, "-m", "outboxd_cli", "dev"]
-USUAL_PORTS = [API_PORT, INBOX_PORT, SMTP_PORT, POSTGRES_PORT, VALKEY_PORT]
+USUAL_PORTS = [API_PORT, ADMIN_PORT, INBOX_PORT, SMTP_PORT, POSTGRES_PORT, VALKEY_PORT]
 
 pytestmark = pytest.mark.needs("ps")
 
@@ -94,7 +94,7 @@ def paste(line):
 def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data(start_dev, busy_ports, tmp_path):
     dev = start_dev()
     ports = {int(port) for port in re.findall(rf"{HOST}:(\d+)", dev.output)}
-    assert len(ports) == 4
+    assert len(ports) == 5
     assert ports.isdisjoint(USUAL_PORTS)
     assert "The first message arrived" in dev.output
     assert dev.subjects() == ["outboxd is running"]
@@ -102,6 +102,15 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data(start_dev, busy
     curl, first_api = f"curl {dev.line('curl')}", dev.line("API")
     assert "idempotency-replayed: false" in paste(curl)
     wait_until(lambda: "Hello" in dev.subjects())
+
+    console, *_, console_key = dev.line("Console").split()
+    with httpx.Client(follow_redirects=True) as browser:
+        assert "Sent last minute" in browser.post(f"{console}/sign-in", data={"key": console_key}).text
+    form, token = dev.line("Form").split("#token=")
+    assert httpx.get(form).status_code == 200
+    headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": "from-the-support-form"}
+    httpx.post(f"{first_api}/v1/messages", json={"subject": "Help", "text": "?"}, headers=headers).raise_for_status()
+    wait_until(lambda: "Help" in dev.subjects())
 
     second = subprocess.run(COMMAND, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert second.returncode != 0
@@ -113,7 +122,8 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data(start_dev, busy
 
     dev = start_dev()
     assert "idempotency-replayed: true" in paste(curl.replace(first_api, dev.line("API")))
-    assert dev.subjects() == ["outboxd is running", "Hello", "outboxd is running"]
+    assert dev.subjects() == ["outboxd is running", "Help", "Hello", "outboxd is running"]
+    assert dev.line("Console").endswith(console_key)
 
     processes = dev.descendants()
     assert dev.stop(signal.SIGTERM) == 0
@@ -139,7 +149,7 @@ def test_dev_uses_the_services_that_settings_name(
     assert httpx.get(f"{mailpit.url}/api/v1/messages").json()["total"] == 1
     with psycopg.connect(empty_database_url) as connection:
         assert connection.execute("SELECT count(*) FROM outboxd.messages").fetchone() == (1,)
-    assert {log.stem for log in tmp_path.glob(".outboxd/*.log")} == {"api", "worker"}
+    assert {log.stem for log in tmp_path.glob(".outboxd/*.log")} == {"api", "worker", "admin"}
 
 
 def test_without_the_local_extra_the_fix_is_named(monkeypatch, tmp_path):

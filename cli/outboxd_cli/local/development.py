@@ -7,7 +7,7 @@ import time
 import uuid
 from pathlib import Path
 
-from outboxd.settings import Settings, load_settings
+from outboxd.settings import DAY, Settings, load_settings
 from outboxd.store.database import Database
 from outboxd_cli.local import keys
 from outboxd_cli.local.deployment import Deployment, call_api
@@ -22,7 +22,7 @@ from outboxd_migrations.migrate import migrate
 ACCOUNT = "dev"
 
 # Wishes: a busy port is stepped around. Postgres and Valkey leave their usual ports to your own servers.
-API_PORT, INBOX_PORT, SMTP_PORT, POSTGRES_PORT, VALKEY_PORT = 8000, 8025, 1025, 15432, 16379
+API_PORT, ADMIN_PORT, INBOX_PORT, SMTP_PORT, POSTGRES_PORT, VALKEY_PORT = 8000, 8001, 8025, 1025, 15432, 16379
 
 NO_DATABASE = "postgresql://"
 FROM_SETTINGS = "as your settings name it"
@@ -39,9 +39,12 @@ def develop() -> None:
         migrate(database_url)
         with Database(database_url, prepared_statements=settings.prepared_statements) as database:
             key = _provide_key(database, folder / "api-key")
+            console_key = _provide_console_key(database, folder / "console-key")
         deployment.start("worker")
         api_port = deployment.serve("api", API_PORT)
         _show("API", f"http://{HOST}:{api_port}")
+        _show("Form", f"http://{HOST}:{api_port}/static/support.html#token={_mint_token(api_port, key)}")
+        _show("Console", f"http://{HOST}:{deployment.serve('admin', ADMIN_PORT)}  Sign in with: {console_key}")
         _show("Logs", str(folder))
         _send_first_message(deployment, api_port, key)
         _say(f"\nSend another. Repeat it, and you get the same receipt and no second mail:\n\n{_curl(api_port, key)}")
@@ -87,6 +90,19 @@ def _provide_key(database: Database, key_file: Path) -> str:
     if not key_file.exists() or not database.run(keys.is_valid, key_file.read_text()):
         save_secret(key_file, database.run(keys.new_key, ACCOUNT))
     return key_file.read_text()
+
+
+def _provide_console_key(database: Database, key_file: Path) -> str:
+    if not key_file.exists() or not database.run(keys.opens_console, key_file.read_text()):
+        save_secret(key_file, database.run(keys.new_console_key))
+    return key_file.read_text()
+
+
+def _mint_token(api_port: int, key: str) -> str:
+    status, answer = call_api(api_port, key, "/v1/tokens", {"user": "you", "expires_in": DAY})
+    if status != 201:
+        raise LocalStackError(f"The API answered the request for a token with {status}: {answer.get('detail')}")
+    return str(answer["token"])
 
 
 def _send_first_message(deployment: Deployment, api_port: int, key: str) -> None:

@@ -1,10 +1,12 @@
-"""An account and a key to try things with."""
+"""An account and keys to try things with."""
+
+import secrets
 
 from sqlalchemy import Connection
 
 from outboxd.callers import hash_secret
 from outboxd.errors import NotFound, Unauthorized
-from outboxd.store import accounts, credentials
+from outboxd.store import accounts, credentials, operators
 
 SENDER, RECIPIENT = "outboxd@example.com", "you@example.com"
 
@@ -21,6 +23,19 @@ def new_key(connection: Connection, account_name: str) -> str:
 def is_valid(connection: Connection, key: str) -> bool:
     try:
         credentials.authenticate(connection, hash_secret(key))
+    except Unauthorized:
+        return False
+    return True
+
+
+def new_console_key(connection: Connection) -> str:
+    """Under a name of its own, so that on a shared database it displaces nobody."""
+    return operators.create(connection, f"dev-{secrets.token_hex(2)}", operators.Role.OPERATOR, "outboxd dev").key
+
+
+def opens_console(connection: Connection, key: str) -> bool:
+    try:
+        operators.authenticate(connection, key)
     except Unauthorized:
         return False
     return True
