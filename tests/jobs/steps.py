@@ -4,8 +4,9 @@ import asyncio
 import json
 import time
 
+from outboxd import interventions
 from outboxd.settings import Settings
-from outboxd.store import accounts, jobs, webhook_endpoints
+from outboxd.store import accounts, deliveries, jobs, webhook_endpoints
 from outboxd.store.database import AsyncDatabase
 from outboxd.store.retention import Sweep
 from outboxd.webhooks import EventType
@@ -28,6 +29,15 @@ def finish(outbox, result="sent", count=1, **fields):
     while claimed := outbox.claim(1000):
         outbox.settle(*(ending(one, result) for one in claimed))
     return message_ids
+
+
+def replay(connection, message_ids):
+    """Returns why it was refused, if it was."""
+    [delivery], now = deliveries.lock(connection, message_ids), deliveries.now(connection)
+    if not (refusal := interventions.why_not_replay(delivery, now)):
+        interventions.replay(delivery, now, now)
+        deliveries.save(connection, [delivery])
+    return refusal
 
 
 def queued_events(site):

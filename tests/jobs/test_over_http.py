@@ -85,6 +85,8 @@ def test_ses_events_need_the_secret_and_the_confirmation_link_is_shown_and_never
         seen.append(recipients(outbox.message(receipt))[0][0])
 
     assert seen == ["delivered", "bounced", "complained"]
+    timeline = outbox.cli_json("explain", receipt["id"])["timeline"]
+    assert [entry["who"] for entry in timeline[-3:]] == ["provider:ses"] * 3
     [entry] = outbox.get("/v1/suppressions").json()["suppressions"]
     assert (entry["cause"], entry["message_id"]) == ("no such mailbox: Permanent General 5.1.1", receipt["id"])
     assert (api.stop(), len(api.events("events.unconfirmed"))) == (0, 1)

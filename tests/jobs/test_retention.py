@@ -6,16 +6,16 @@ from itertools import chain, pairwise
 import pytest
 from sqlalchemy import event
 
-from outboxd import idempotency, interventions
+from outboxd import idempotency
 from outboxd.callers import hash_secret
 from outboxd.errors import IdempotencyExpired
 from outboxd.message import MessageRequest
-from outboxd.store import acceptance, audit, credentials, deliveries, jobs, receipts, retention, webhook_endpoints
+from outboxd.store import acceptance, audit, credentials, jobs, receipts, retention, webhook_endpoints
 from outboxd.store.acceptance import Terms
 from outboxd.store.retention import BATCH_ROWS, Sweep
 from outboxd.submission import Submission
 from outboxd.validation import validate
-from tests.jobs.steps import finish, prune, settings_of, start, subscribe
+from tests.jobs.steps import finish, prune, replay, settings_of, start, subscribe
 from tests.support.outbox import ending
 from tests.support.site import MESSAGE
 
@@ -32,15 +32,6 @@ def retry(connection, outbox):
     request, fingerprint = validate(MessageRequest, MESSAGE), idempotency.fingerprint(MESSAGE)
     submission = Submission(hash_secret(outbox.key), key, fingerprint, request, "request", 1)
     return acceptance.accept(connection, [submission], Terms(3600, 10))[0]
-
-
-def replay(connection, message_ids):
-    """Returns why it was refused, if it was."""
-    [delivery], now = deliveries.lock(connection, message_ids), deliveries.now(connection)
-    if not (refusal := interventions.why_not_replay(delivery, now)):
-        interventions.replay(delivery, now)
-        deliveries.save(connection, [delivery])
-    return refusal
 
 
 def test_content_goes_after_30_days_and_history_after_90(outbox):

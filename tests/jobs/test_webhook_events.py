@@ -3,10 +3,9 @@
 import pytest
 from sqlalchemy import event
 
-from outboxd import interventions
 from outboxd.store import deliveries, settlements, suppressions, upkeep, webhook_endpoints
 from outboxd.store.settlements import Settlement
-from tests.jobs.steps import finish, queued_events, subscribe
+from tests.jobs.steps import finish, queued_events, replay, subscribe
 from tests.support.outbox import POLICY, ending
 
 
@@ -77,14 +76,9 @@ def test_a_settle_that_is_repeated_or_a_save_that_changes_nothing_adds_no_event(
 
 
 def test_failing_again_after_a_replay_is_a_new_event(outbox):
-    def replay(connection):
-        [delivery], now = deliveries.lock(connection, message_ids), deliveries.now(connection)
-        interventions.replay(delivery, now)
-        deliveries.save(connection, [delivery])
-
     subscribe(outbox)
     message_ids = finish(outbox, "refused")
-    outbox.database.run(replay)
+    outbox.database.run(replay, message_ids)
     outbox.settle(ending(outbox.claim()[0], "refused"))
     assert kinds(outbox) == [("email.failed", "ada@example.org")] * 2
 
