@@ -70,7 +70,8 @@ def replay_risk(delivery: Delivery, now: datetime) -> tuple[Risk, datetime | Non
 def replay(delivery: Delivery, due_at: datetime, now: datetime) -> None:
     """Queues the recipients still owed, behind new mail, with a fresh retry budget."""
     for recipient in _owed(delivery):
-        recipient.state = RecipientState.PENDING
+        if recipient.state is not RecipientState.PENDING:
+            recipient.state, recipient.cause = RecipientState.PENDING, None
     if delivery.state not in IN_OUTBOX:
         delivery.state, delivery.cause = State.QUEUED, None
     delivery.priority, delivery.due_at, delivery.cancelled_by = Priority.LOW, due_at, None

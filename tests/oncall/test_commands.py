@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.oncall.night import REJECTED
+from tests.support.pgbouncer import PgBouncer
 
 GO = ("--reason", "fixed", "--yes")
 HOSTILE = "550 \x1b[2J\x1b]0;owned\x07 [bold red]x[/] \u202egnp.exe"
@@ -198,3 +199,13 @@ def test_an_operators_name_is_free_again_once_revoked(night):
         ("operator", False),
     ]
     assert key not in str(night.sql("SELECT * FROM operators, audit"))
+
+
+@pytest.mark.needs("pgbouncer")
+def test_the_commands_work_through_pgbouncer(night, monkeypatch):
+    [message_id] = night.failed()
+    with PgBouncer(night.database_url) as bouncer:
+        monkeypatch.setenv("OUTBOXD_DATABASE_URL", bouncer.url)
+        night.command("replay", "--state", "failed", *GO), night.command("doctor")
+        assert night.json("explain", message_id)["state"] == "queued"
+        assert night.json("status", code=2)["backlog"]["due"] == 1

@@ -52,7 +52,7 @@ def test_a_replay_keeps_identity_and_history_and_covers_only_those_still_owed(ni
     first, second = (claimed.delivery for claimed in night.claim(1) + night.claim(1))
     assert (first.message_id, second.message_id) == (fresh, partial)
     assert (second.notification_id, second.envelope().addresses) == (notification_id, ["owed@example.org"])
-    assert len(night.view(partial).attempts) == 1
+    assert (len(night.view(partial).attempts), second.recipients[1].cause) == (1, None)
     entry = night.sql("SELECT * FROM audit WHERE message_id = %s AND action = 'replay'", partial)[0]
     assert (entry["actor"], entry["reason"]) == ("ada", "mailbox made")
 

@@ -121,8 +121,9 @@ def _sift(
     if selection.ids is not None:
         unmatched = len(selection.ids) - sum(kind.size for kind in kinds.values())
         preview.refuse(Obstacle("it does not match the filters, or has been pruned"), unmatched, [])
-    scheduled = candidates.scheduled(connection, list(kinds))
-    for delivery in deliveries.load(connection, list(kinds)):
+    examples = deliveries.load(connection, list(kinds))
+    scheduled = candidates.scheduled(connection, examples)
+    for delivery in examples:
         kind = kinds[delivery.message_id]
         circumstances = Circumstances(preview.as_of, kind.taken_by, scheduled.get(kind.example))
         obstacle = orders.obstacle(order, delivery, circumstances)

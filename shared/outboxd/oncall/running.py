@@ -23,7 +23,7 @@ from outboxd.store.database import SEARCHING
 from outboxd.store.runs import Run
 
 CHUNK = 1000
-CHUNKS_AT_ONCE = 2  # One is in Python's hands while the other is in the database's.
+CHUNKS_AT_ONCE = 3  # One is in Python's hands while the others are in the database's.
 TRIES = 4
 DROPPED = "it has changed since, or an earlier run with this reason has replayed it"
 
@@ -90,7 +90,7 @@ def _do_chunk(connection: Connection, actor: str, started: Started, first: int) 
     locked = {delivery.message_id: delivery for delivery in deliveries.lock(connection, message_ids)}
     now = deliveries.now(connection)
     taken = runs.taken(connection, message_ids, runs.Newcomer(started.plan.asked_at, order.reason, order.again))
-    scheduled = candidates.scheduled(connection, message_ids)
+    scheduled = candidates.scheduled(connection, locked.values())
 
     by_risk: dict[Risk, list[Delivery]] = defaultdict(list)
     passed_over: Counter[str] = Counter()
@@ -119,7 +119,7 @@ def _do_chunk(connection: Connection, actor: str, started: Started, first: int) 
     if order.action == "replay" and changed:
         runs.mark(connection, started.run_id, changed)
         last_slot = max(now, order.slot(started.first_slot, first + len(message_ids) - 1))
-    # Last, because it locks the run's row, on which the other chunk and a cancel both wait.
+    # Last, because it locks the run's row, on which the other chunks and a cancel all wait.
     counts = {risk.value: len(alike) for risk, alike in by_risk.items()}
     if not runs.advance(connection, started.run_id, counts, passed_over, last_slot):
         raise _RunCancelled

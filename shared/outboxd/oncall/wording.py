@@ -41,7 +41,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def pairs(detail: Mapping[str, object] | None) -> str:
-    return ", ".join(f"{name}={value}" for name, value in (detail or {}).items() if value not in (None, False, ""))
+    return ", ".join(f"{name}={value}" for name, value in (detail or {}).items() if value not in (None, ""))
 
 
 def visible(text: str) -> str:

@@ -1,10 +1,12 @@
 """Sorts a selection into kinds that an action treats alike, so that a preview judges one message of each."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
+from outboxd.delivery import Delivery, State
 from outboxd.store import messages, runs
 from outboxd.store.messages import Selection
 
@@ -61,6 +63,7 @@ def survey(
     return [Kind(example, size, (listed or "").split(), *rest) for example, size, listed, *rest in rows]
 
 
-def scheduled(connection: Connection, message_ids: list[str]) -> dict[str, datetime]:
+def scheduled(connection: Connection, deliveries: Iterable[Delivery]) -> dict[str, datetime]:
     """Those whose `send_at` is still to come."""
+    message_ids = [one.message_id for one in deliveries if one.state in (State.QUEUED, State.CANCELLED)]
     return dict(connection.execute(_SEND_AT, {"ids": message_ids}).all())
