@@ -30,6 +30,7 @@ class Wakeups:
     async def publish_forever(self) -> NoReturn:
         async with await self._client() as redis:
             while True:
+                _heed_cancel()
                 await self._pending.wait()
                 self._pending.clear()
                 try:
@@ -49,6 +50,7 @@ class Wakeups:
                         # A ping is answered with a message, so two silences in a row mean a dead link.
                         silences = 0
                         while silences < 2:
+                            _heed_cancel()
                             if message := await subscription.get_message(timeout=PING_SECONDS):
                                 silences = 0
                                 self._reached()
@@ -74,7 +76,14 @@ class Wakeups:
         self._reachable = True
 
     async def _lost(self, error: Exception) -> None:
+        _heed_cancel()
         if self._reachable:
             log.warning("redis.away", error=type(error).__name__)
         self._reachable = False
         await asyncio.sleep(RECONNECT_SECONDS)
+
+
+def _heed_cancel() -> None:
+    """redis-py writes under `asyncio.wait_for`, which on Python 3.11 can swallow a cancel. A drain would never end."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
