@@ -77,10 +77,10 @@ def test_mail_that_waits_for_its_slot_is_not_replayed_again_unless_asked(night):
     assert len(night.claim()) == 3
 
 
-def test_a_finished_run_is_repeated_only_with_a_new_reason_or_on_request(night):
+def test_mail_that_fails_again_after_a_finished_run_can_be_replayed_by_the_same_command(night):
     night.failed()
-    for order, replayed in [({}, 1), ({}, 0), ({"again": True}, 1), ({"reason": "really fixed"}, 1)]:
-        assert night.act(**{"state": ["failed"], "reason": "fixed"} | order).changed_count == replayed
+    for _ in range(2):
+        assert night.act(state=["failed"], reason="fixed").changed_count == 1
         night.attempt("refused")
 
 

@@ -82,12 +82,12 @@ def plan(desk: Desk, order: Order, *, asked_seconds_ago: float = 0, seen_at: dat
 def _plan(connection: Connection, desk: Desk, order: Order, asked_seconds_ago: float, seen_at: datetime | None) -> Plan:
     now = deliveries.now(connection)
     preview = Preview(action=order.action, as_of=now, risks=dict.fromkeys(Risk, 0))
-    newcomer = runs.Newcomer(seen_at or now - timedelta(seconds=asked_seconds_ago), order.reason.strip(), order.again)
+    newcomer = runs.Newcomer(seen_at or now - timedelta(seconds=asked_seconds_ago), order.again)
     selection = select(connection, desk, order, seen_at or now)
     if order.ids is not None:
         selection = structs.replace(selection, ids=_identify(connection, order.ids, preview))
     eligible = list(_sift(connection, order, selection, newcomer, seen_at if order.ids is None else None, preview))
-    start = runs.first_free_slot(connection, newcomer.reason) if order.rate else now
+    start = runs.first_free_slot(connection, order.reason.strip()) if order.rate else now
     kinds, message_ids = _line_up(order, eligible, start, preview)
 
     preview.count = len(message_ids)

@@ -25,7 +25,7 @@ from outboxd.store.runs import Run
 CHUNK = 1000
 CHUNKS_AT_ONCE = 3  # One is in Python's hands while the others are in the database's.
 TRIES = 4
-DROPPED = "it has changed since, or an earlier run with this reason has replayed it"
+DROPPED = "it has changed since, or another run has replayed it"
 
 
 class Started(NamedTuple):
@@ -89,7 +89,7 @@ def _do_chunk(connection: Connection, actor: str, started: Started, first: int) 
     order, message_ids = started.plan.order, started.plan.message_ids[first : first + CHUNK]
     locked = {delivery.message_id: delivery for delivery in deliveries.lock(connection, message_ids)}
     now = deliveries.now(connection)
-    taken = runs.taken(connection, message_ids, runs.Newcomer(started.plan.asked_at, order.reason, order.again))
+    taken = runs.taken(connection, message_ids, runs.Newcomer(started.plan.asked_at, order.again))
     scheduled = candidates.scheduled(connection, locked.values())
 
     by_risk: dict[Risk, list[Delivery]] = defaultdict(list)

@@ -43,18 +43,17 @@ class Newcomer(NamedTuple):
     """A replay, as far as it decides which earlier ones stand in its way."""
 
     asked_at: datetime
-    reason: str
     again: bool
 
 
 _REPEATED = "action = 'replay' AND cancelled_at IS NULL AND active_at > now() - interval '1 day'"
 
 # Expects the aliases outbox o and replayed r, and a Newcomer's fields. Gives the run that a message belongs to:
-# one that overlaps the newcomer, was interrupted or gave the same reason, or whose slot for it is still unused.
+# one that overlaps the newcomer, one that was interrupted, or one whose slot for it is still unused.
 TAKEN_BY = f"""
     CASE WHEN r.run_id IN (
         SELECT id FROM runs WHERE {_REPEATED}
-            AND (active_at >= :asked_at OR (NOT :again AND (finished_at IS NULL OR reason = :reason)))
+            AND (active_at >= :asked_at OR (NOT :again AND finished_at IS NULL))
     ) OR (NOT :again AND o.due_at = r.due_at AND o.status <> 'parked') THEN r.run_id END
 """
 
