@@ -60,13 +60,15 @@ def problem_response(error: OutboxdError, request_id: str) -> Response:
     return kind(msgspec.json.encode(problem_of(error, request_id)), error.status, headers, MEDIA_TYPE)
 
 
+async def answer_error(request: Request, error: OutboxdError) -> Response:
+    request.scope["log"]["code"] = error.code
+    if isinstance(error, DatabaseTrouble):
+        request.scope["log"]["cause"] = error.cause
+    return problem_response(error, request.scope["request_id"])
+
+
 def answer_with_problems(app: FastAPI) -> None:
-    @app.exception_handler(OutboxdError)
-    async def known(request: Request, error: OutboxdError) -> Response:
-        request.scope["log"]["code"] = error.code
-        if isinstance(error, DatabaseTrouble):
-            request.scope["log"]["cause"] = error.cause
-        return problem_response(error, request.scope["request_id"])
+    app.exception_handler(OutboxdError)(answer_error)
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
@@ -74,7 +76,7 @@ def answer_with_problems(app: FastAPI) -> None:
             FieldError(".".join(map(str, found["loc"][1:]))[:100], found["msg"].removeprefix("Value error, "))
             for found in error.errors()[:20]
         ]
-        return await known(request, InvalidFields(fields))
+        return await answer_error(request, InvalidFields(fields))
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:

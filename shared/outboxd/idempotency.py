@@ -1,7 +1,7 @@
 """Keys, fingerprints and the IDs that follow from them."""
 
 import hashlib
-import os
+import random
 import re
 import time
 
@@ -40,9 +40,9 @@ def notification_id(scope: bytes, key: str) -> str:
 
 
 def new_id() -> str:
-    """A version 7 UUID. It sorts by time, so new rows land together in every index."""
+    """A version 7 UUID. It sorts by time, so new rows land together in every index. It is no secret."""
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
-    return _uuid(f"{milliseconds:012x}{nanoseconds * 4096 // 1_000_000:04x}{os.urandom(8).hex()}", version="7")
+    return _uuid(f"{milliseconds:012x}{nanoseconds * 4096 // 1_000_000:04x}{random.getrandbits(64):016x}", version="7")
 
 
 def _uuid(digits: str, version: str) -> str:

@@ -23,6 +23,7 @@ from outboxd_api.public.acceptor import Acceptor
 from outboxd_api.public.cors import Cors
 from outboxd_api.public.gatekeeper import Gatekeeper
 from outboxd_api.public.services import Services
+from outboxd_api.public.shortcut import Shortcut
 from outboxd_api.serving import in_background
 from outboxd_api.tracing import Tracing
 
@@ -51,7 +52,7 @@ def create_app() -> FastAPI:
         version=version("outboxd"),
         description=DESCRIPTION,
         lifespan=lifespan,
-        middleware=[Middleware(Tracing), Middleware(Cors, database)],
+        middleware=[Middleware(Tracing), Middleware(Cors, database), Middleware(Shortcut, posting.SINGLE_POST)],
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         docs_url=None,  # Both viewers load their scripts from a CDN.

@@ -1,5 +1,6 @@
 """A first look at a request's credential, before its body is read. The transaction that acts checks it again."""
 
+import asyncio
 import time
 
 from starlette.requests import Request
@@ -15,17 +16,23 @@ REMEMBER_SECONDS = 2
 class Gatekeeper:
     def __init__(self, database: AsyncDatabase) -> None:
         self._database = database
-        self._seen: dict[str, Caller] = {}
+        self._seen: dict[str, asyncio.Task[Caller]] = {}
         self._forget_at = 0.0
 
     async def caller(self, request: Request) -> Caller:
         if (now := time.monotonic()) > self._forget_at:
             self._seen, self._forget_at = {}, now + REMEMBER_SECONDS
         authorization = request.headers.get("authorization", "")
-        caller = self._seen.get(authorization)
-        if caller is None:
-            caller = await self._database.run(credentials.authenticate, hash_secret(bearer_secret(authorization)))
-            self._seen[authorization] = caller
+        # Requests that come together share one look-up.
+        if (look_up := self._seen.get(authorization)) is None:
+            secret_hash = hash_secret(bearer_secret(authorization))
+            look_up = asyncio.create_task(self._database.run(credentials.authenticate, secret_hash))
+            self._seen[authorization] = look_up
+        try:
+            caller = await look_up
+        except Exception:
+            self._seen.pop(authorization, None)
+            raise
         request.scope["log"]["account"] = caller.account
         origin = request.headers.get("origin")
         if origin and origin not in caller.cors_origins and origin.partition("://")[2] != request.headers.get("host"):

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
 from msgspec import Struct
 from prometheus_client import Counter
 from pydantic import Field, SkipValidation, WithJsonSchema
@@ -99,6 +100,9 @@ async def post_batch(request: Request) -> Response:
         answers = iter(await acceptor.accept([item for item in items if isinstance(item, Submission)]))
     results = [_result(item, next(answers) if isinstance(item, Submission) else item, request_id) for item in items]
     return json_response(BatchResults(results))
+
+
+[SINGLE_POST] = [route for route in router.routes if isinstance(route, APIRoute) and route.endpoint is post_message]
 
 
 def _submission(caller: Caller, key: str, document: Any, request_id: str, size: int) -> Submission:
