@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from enum import Enum, auto
 
+from outboxd.bounces import proves_no_mailbox
 from outboxd.results import Hint, Result, Verdict
 from outboxd_worker.providers.wording import failure, one_line, without_addresses
 
@@ -41,15 +42,8 @@ ABOUT_US = _any_of(
     r"\bsender\b|\bfrom address|\bmail from\b|client host|\bhelo\b|\behlo\b|\bspf\b|authenticat",
     r"relay(ing)? (access )?(is )?(denied|not (permitted|allowed)|prohibited)|(unable|not permitted) to relay|no relay",
 )
-NO_MAILBOX_CODES = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10"}
-NO_MAILBOX_WORDS = _any_of(
-    r"user unknown|unknown (user|recipient)|no such (user|mailbox|recipient)",
-    r"(user|mailbox|recipient|account) (does not exist|not found)",
-)
-POLICY = _any_of(r"policy|spam|block|black ?list|denied|reputation|not (allowed|authori[sz]ed|permitted)")
 TOO_BIG = _any_of(r"^\d{3} 5\.(3\.4|2\.3)\b", r"^552 (?!\d\.\d)", r"too (big|large|long)|size (limit|exceeds)")
 TOO_MANY_RECIPIENTS = _any_of(r"^552 [45]\.5\.3\b", r"^5.*too many recipients")
-ENHANCED_CODE = re.compile(r"\d{3} #?([245]\.\d{1,3}\.\d{1,3})\b")
 LINE_PREFIX = re.compile(r"\n\d{3}[ -]?(?:[245]\.\d{1,3}\.\d{1,3} )?")
 MESSAGE_ID = re.compile(
     r"(?:queued as |\bid=|^250 Ok (?=[0-9a-f-]{20,}$)|^250 2\.0\.0 OK <|^250 (?=[0-9a-f-]{36}$))([^\s<>,;]+)"
@@ -91,12 +85,4 @@ def _meaning(stage: Stage, text: str) -> tuple[Result, Hint | None]:
         return Result.DEFERRED, None
     if ABOUT_US.search(text):
         return Result.REFUSED, Hint.NOT_ABOUT_RECIPIENT
-    return Result.REFUSED, Hint.NO_SUCH_MAILBOX if _proves_no_mailbox(text) else None
-
-
-def _proves_no_mailbox(text: str) -> bool:
-    if POLICY.search(text):
-        return False
-    if enhanced := ENHANCED_CODE.match(text):
-        return enhanced[1] in NO_MAILBOX_CODES
-    return text.startswith(("550", "551", "553")) and bool(NO_MAILBOX_WORDS.search(text))
+    return Result.REFUSED, Hint.NO_SUCH_MAILBOX if proves_no_mailbox(text) else None
