@@ -15,21 +15,22 @@ from rich.console import Console
 
 from bench import report
 from bench.lab import POSTGRES_SETTINGS, Lab
-from bench.scenarios import NEED_LINUX, NEED_WRK, SCENARIOS, USUAL
+from bench.scenarios import GROUPS, NEED_LINUX, NEED_WRK, SCENARIOS
 from outboxd.errors import OutboxdError
 from outboxd_cli.local.postgres import Postgres
 from outboxd_cli.local.valkey import Valkey
 
 
 def bench(
-    scenarios: Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join(SCENARIOS)}.")] = None,
+    scenarios: Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join(SCENARIOS | GROUPS)}.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Run every scenario.")] = False,
     repeat: Annotated[int, typer.Option(min=1, help="Run this many rounds, and report medians.")] = 1,
     scale: Annotated[float, typer.Option(min=0.001, help="Multiply sizes and durations by this.")] = 1,
     save: Annotated[Path | None, typer.Option("--json", dir_okay=False, help="Save every round here.")] = None,
 ) -> None:
     """Measure outboxd and the baseline in turn. With no scenario named, run those that compare the two."""
-    names = list(SCENARIOS) if everything else scenarios or USUAL
+    asked = GROUPS if everything else scenarios or ["baseline"]
+    names = [name for one in asked for name in GROUPS.get(one, [one])]
     _refuse_what_cannot_run(set(names), save)
     tempfile.tempdir = os.environ.get("TMPDIR", "/var/tmp")  # /tmp is often memory, where fsync costs nothing.
     try:
@@ -40,7 +41,7 @@ def bench(
 
     rows = report.medians(rounds)
     machine = f"{os.cpu_count()} cores, {platform.machine()} {platform.system()}, Python {platform.python_version()}"
-    Console(width=120).print(report.table(rows))
+    Console(width=140).print(report.table(rows))
     print(f"Every message arrived once. {machine}. Rounds: {repeat}. Scale: {scale:g}.")
     if save:
         results = {"machine": machine, "scale": scale, "medians": rows, "rounds": rounds}
@@ -49,9 +50,9 @@ def bench(
 
 def _refuse_what_cannot_run(names: set[str], save: Path | None) -> None:
     if unknown := names - SCENARIOS.keys():
-        sys.exit(f"No such scenario: {', '.join(sorted(unknown))}. Choose from: {', '.join(SCENARIOS)}.")
+        sys.exit(f"No such scenario: {', '.join(sorted(unknown))}. Choose from: {', '.join(SCENARIOS | GROUPS)}.")
     if names & NEED_WRK and not shutil.which("wrk"):
-        sys.exit("The accept scenarios need wrk. Install it with `apt-get install wrk` or `brew install wrk`.")
+        sys.exit("These scenarios need wrk. Install it with `apt-get install wrk` or `brew install wrk`.")
     if names & NEED_LINUX and platform.system() != "Linux":
         sys.exit(f"These scenarios read /proc, so they need Linux: {', '.join(sorted(names & NEED_LINUX))}.")
     if save and not save.parent.is_dir():

@@ -1,6 +1,7 @@
-"""Ways to post 1 kB messages. Each has a new key and recipient, as in post.lua."""
+"""Ways to post messages. Unless a body is given, each is 1 kB with a new key and recipient, as in post.lua."""
 
 import asyncio
+import io
 import itertools
 import json
 import os
@@ -28,6 +29,10 @@ class Api:
     url: str
     keys: Sequence[str] = ("none",)
 
+    @property
+    def port(self) -> int:
+        return int(self.url.rpartition(":")[2])
+
 
 def flood(api: Api, seconds: int) -> tuple[int, float]:
     """Returns how many posts succeeded, and in how many seconds."""
@@ -42,6 +47,16 @@ def post_singly(api: Api, mails: int) -> None:
         await _post(session, "/v1/messages", api.keys[0], _message(number))
 
     uvloop.run(_in_parallel(api, CONNECTIONS, post, iter(range(mails))))
+
+
+def post_bodies(api: Api, body: bytes, idempotency_keys: Sequence[str]) -> None:
+    """Posts one body under each key. The larger it is, the fewer are under way at once."""
+
+    async def post(session: aiohttp.ClientSession, number: int) -> None:
+        await _post(session, "/v1/messages", api.keys[0], body, idempotency_keys[number])
+
+    connections = max(2, min(CONNECTIONS, 4_000_000 // len(body)))
+    uvloop.run(_in_parallel(api, connections, post, iter(range(len(idempotency_keys)))))
 
 
 def post_in_batches(api: Api, mails: int) -> None:
@@ -86,13 +101,14 @@ async def _in_parallel(
         await asyncio.gather(*(take_turns() for _ in range(connections)))
 
 
-async def _post(session: aiohttp.ClientSession, path: str, key: str, body: object) -> Any:
+async def _post(session: aiohttp.ClientSession, path: str, key: str, body: object, idempotency_key: str = "") -> Any:
     headers = {
         "Authorization": f"Bearer {key}",
         "Content-Type": "application/json",
-        "Idempotency-Key": uuid.uuid4().hex,
+        "Idempotency-Key": idempotency_key or uuid.uuid4().hex,
     }
-    async with session.post(path, data=msgspec.json.encode(body), headers=headers) as response:
+    data = body if isinstance(body, bytes) else msgspec.json.encode(body)
+    async with session.post(path, data=io.BytesIO(data) if len(data) > 2**20 else data, headers=headers) as response:
         if not response.ok:
             raise InvalidRun(f"POST {path} answered {response.status}: {await response.text()}")
         return msgspec.json.decode(await response.read())

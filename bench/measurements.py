@@ -7,8 +7,9 @@ import contextlib
 import functools
 import os
 import re
+import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psycopg
@@ -34,7 +35,7 @@ def drain_rate(
 ) -> float:
     with kind.running(lab, accounts) as side, Relay(round_trip_ms, pipelining) as relay:
         side.fill(mails)
-        return _drain(side, relay, mails, workers)
+        return drain(side, relay, mails, workers)
 
 
 def drain_rate_under_old_snapshot(lab: Lab, mails: int) -> float:
@@ -42,7 +43,7 @@ def drain_rate_under_old_snapshot(lab: Lab, mails: int) -> float:
         reader.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         reader.execute("SELECT 1")
         side.fill(mails)
-        return _drain(side, relay, mails)
+        return drain(side, relay, mails)
 
 
 def drain_rates_at_size(lab: Lab, backlog: int, mails_afterwards: int) -> tuple[float, float, float]:
@@ -51,11 +52,11 @@ def drain_rates_at_size(lab: Lab, backlog: int, mails_afterwards: int) -> tuple[
         side.fill(backlog)
         with side.start_worker(relay) as worker:
             relay.wait_for(backlog, worker.check)
-            peak = _peak_megabytes(worker)
+            peak = peak_megabytes(worker)
         backlog_rate = relay.verified_tally(backlog)["per_second"]
         relay.forget()
         side.fill(mails_afterwards)
-        return backlog_rate, peak, _drain(side, relay, mails_afterwards)
+        return backlog_rate, peak, drain(side, relay, mails_afterwards)
 
 
 @functools.cache
@@ -67,7 +68,7 @@ def accept_rate(lab: Lab, kind: type[Side]) -> float:
         stored = side.count_messages()
         if not 0 < warm_up + successes <= stored:
             raise InvalidRun(f"{warm_up + successes:,} posts succeeded, and {stored:,} were committed.")
-        _drain(side, relay, stored)
+        drain(side, relay, stored)
         return successes / seconds
 
 
@@ -78,7 +79,7 @@ def batch_accept_rate(lab: Lab, mails: int) -> float:
         start = time.perf_counter()
         load.post_in_batches(side.api, mails)
         seconds = time.perf_counter() - start
-        _drain(side, relay, warm_up + mails)
+        drain(side, relay, warm_up + mails)
         return mails / seconds
 
 
@@ -86,7 +87,7 @@ def latency_ms(lab: Lab, kind: type[Side]) -> tuple[float, float]:
     """The median and the 99th percentile, from POST to the relay."""
     mails = STEADY_RATE * lab.seconds(15)
     with kind.running(lab) as side, Relay() as relay:
-        with _warm_worker(side, relay) as worker:
+        with warm_worker(side, relay) as worker:
             load.post_steadily(side.api, mails, STEADY_RATE)
             relay.wait_for(mails, worker.check)
         tally = relay.verified_tally(mails)
@@ -95,14 +96,14 @@ def latency_ms(lab: Lab, kind: type[Side]) -> tuple[float, float]:
 
 def idle_percent_of_a_core(lab: Lab) -> float:
     seconds = lab.seconds(60)
-    with Outboxd.running(lab) as side, Relay() as relay, _warm_worker(side, relay) as worker:
-        before = _cpu_seconds(worker)
+    with Outboxd.running(lab) as side, Relay() as relay, warm_worker(side, relay) as worker:
+        before = cpu_seconds(worker)
         time.sleep(seconds)
         worker.check()
-        return 100 * (_cpu_seconds(worker) - before) / seconds
+        return 100 * (cpu_seconds(worker) - before) / seconds
 
 
-def _drain(side: Side, relay: Relay, mails: int, workers: int = 1) -> float:
+def drain(side: Side, relay: Relay, mails: int, workers: int = 1) -> float:
     with contextlib.ExitStack() as stack:
         started = [stack.enter_context(side.start_worker(relay)) for _ in range(workers)]
 
@@ -115,7 +116,7 @@ def _drain(side: Side, relay: Relay, mails: int, workers: int = 1) -> float:
 
 
 @contextlib.contextmanager
-def _warm_worker(side: Side, relay: Relay) -> Iterator[Child]:
+def warm_worker(side: Side, relay: Relay) -> Iterator[Child]:
     with side.start_worker(relay) as worker:
         load.post_steadily(side.api, 2 * STEADY_RATE, STEADY_RATE)
         relay.wait_for(2 * STEADY_RATE, worker.check)
@@ -124,11 +125,20 @@ def _warm_worker(side: Side, relay: Relay) -> Iterator[Child]:
         yield worker
 
 
-def _peak_megabytes(child: Child) -> float:
+def peak_megabytes(child: Child) -> float:
     [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.process.pid}/status").read_text())
     return int(kibibytes) * 1024 / 1e6
 
 
-def _cpu_seconds(child: Child) -> float:
+def cpu_seconds(child: Child) -> float:
     user, system = Path(f"/proc/{child.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def median_seconds(action: Callable[[], object], times: int = 3) -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        action()
+        return time.perf_counter() - began
+
+    return statistics.median(once() for _ in range(times))

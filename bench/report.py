@@ -40,6 +40,8 @@ class Row:
 
     def _target(self, unit: str) -> str:
         verdict = "met" if self.meets_target else "MISSED"
+        if self.at_least and self.at_most:
+            return f"{self.at_least:g} to {self.at_most:g}{unit} {verdict}"
         if self.at_least:
             return f">= {self.at_least:g}{unit} {verdict}"
         return f"<= {self.at_most:g}{unit} {verdict}" if self.at_most else ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from bench import client, jobs, limits, oncall, wide
 from bench import measurements as measure
 from bench.lab import Lab
 from bench.report import Row
@@ -83,11 +84,17 @@ def _far_rate(lab: Lab, workers: int) -> float:
     return measure.drain_rate(lab, Outboxd, workers * lab.mails(OUR_FAR_BACKLOG), round_trip_ms=20, workers=workers)
 
 
-_AGAINST_BASELINE = [drain, drain_far, drain_lock_step, accept, accept_batch, latency]
-SCENARIOS: dict[str, Callable[[Lab], Iterator[Row]]] = {
-    scenario.__name__.replace("_", "-"): scenario
-    for scenario in [*_AGAINST_BASELINE, million, accounts, snapshot, workers, idle]
+Scenario = Callable[[Lab], Iterator[Row]]
+
+_GROUPS: dict[str, list[Scenario]] = {
+    "baseline": [drain, drain_far, drain_lock_step, accept, accept_batch, latency],
+    "scale": [million, accounts, snapshot, workers, idle],
+    "wide": [wide.shapes, wide.beside_large, wide.providers, wide.reads, client.client, limits.start_up],
+    "limits": [limits.memory, limits.turns, limits.rate_limit, limits.revoke, limits.recovery, limits.outage],
+    "jobs": [jobs.webhooks, jobs.retention, jobs.steady],
+    "oncall": [oncall.oncall],
 }
-USUAL = [name for name, scenario in SCENARIOS.items() if scenario in _AGAINST_BASELINE]
-NEED_WRK = {"accept", "accept-batch"}
-NEED_LINUX = {"million", "idle"}
+SCENARIOS = {scenario.__name__.replace("_", "-"): scenario for group in _GROUPS.values() for scenario in group}
+GROUPS = {group: [name for name in SCENARIOS if SCENARIOS[name] in members] for group, members in _GROUPS.items()}
+NEED_WRK = {"accept", "accept-batch", "revoke"}
+NEED_LINUX = {"million", "idle", "memory"}

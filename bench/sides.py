@@ -2,17 +2,19 @@
 
 import contextlib
 import os
+import subprocess
 import sys
 import tempfile
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import psycopg
 
 from bench import load
-from bench.lab import HERE, Lab, Relay
+from bench.lab import HERE, STALL_SECONDS, InvalidRun, Lab, Relay
 from outboxd.store.database import Database
 from outboxd_cli.local.child import Child
 from outboxd_cli.local.deployment import Deployment
@@ -64,6 +66,26 @@ class Outboxd(Side):
     def start_worker(self, relay: Relay) -> Child:
         self.deployment.send_through("relay", relay.port)
         return self.deployment.start("worker")
+
+    def run(self, *arguments: str) -> str:
+        """Runs a command to its end, and returns its output."""
+        command = [sys.executable, "-m", "outboxd_cli", *arguments]
+        done = subprocess.run(command, env=self.deployment.environment, capture_output=True, text=True, input="")
+        if done.returncode and done.stderr:  # The exit code of `status` is its verdict.
+            raise InvalidRun(f"outboxd {' '.join(arguments)} failed: {done.stderr}")
+        return done.stdout
+
+    def sql(self, statement: str) -> tuple[Any, ...]:
+        with psycopg.connect(self.database_url, options="-c search_path=outboxd", autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return next(cursor) if cursor.description else ()
+
+    def sql_until(self, condition: str) -> None:
+        deadline = time.monotonic() + STALL_SECONDS
+        while not self.sql(condition)[0]:
+            if time.monotonic() > deadline:
+                raise InvalidRun(f"Still false after {STALL_SECONDS} s: {condition}")
+            time.sleep(0.1)
 
     def _start_api(self) -> load.Api:
         self.deployment.environment["OUTBOXD_DATABASE_URL"] = self.database_url
