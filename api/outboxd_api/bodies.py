@@ -39,19 +39,25 @@ class Body:
 
     async def read(self) -> bytes:
         self._check_size(int(self._request.headers.get("content-length") or 0))
-        chunks = []
-        try:
-            async with asyncio.timeout(READ_SECONDS):
-                while True:
-                    message = await self._request.receive()
-                    if message["type"] == "http.disconnect":
-                        raise ClientDisconnect
-                    chunks.append(message["body"])
-                    self._hold(len(message["body"]))
-                    if not message.get("more_body"):
-                        return b"".join(chunks)
-        except TimeoutError:
-            raise RequestTimeout(f"The body did not arrive within {READ_SECONDS} seconds.") from None
+        chunks: list[bytes] = []
+        # Most bodies come whole, and need no timer.
+        if await self._read_into(chunks):
+            try:
+                async with asyncio.timeout(READ_SECONDS):
+                    while await self._read_into(chunks):
+                        pass
+            except TimeoutError:
+                raise RequestTimeout(f"The body did not arrive within {READ_SECONDS} seconds.") from None
+        return b"".join(chunks)
+
+    async def _read_into(self, chunks: list[bytes]) -> bool:
+        """Returns whether more is to come."""
+        message = await self._request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message["body"])
+        self._hold(len(message["body"]))
+        return bool(message.get("more_body"))
 
     def _hold(self, size: int) -> None:
         self.size += size

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import http.client
 import multiprocessing
 import os
@@ -16,10 +15,12 @@ import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from outboxd.collector import calm_the_collector
 from outboxd.errors import OutboxdError
 from outboxd.logs import describe_error, log
 from outboxd.monitoring import serve_monitoring
 from outboxd.settings import Settings
+from outboxd_api.one_write import OneWriteProtocol
 
 # Longer than a load balancer's usual 60 s, so that it is never we who close a connection it is about to use.
 KEEP_ALIVE_SECONDS = 75
@@ -38,7 +39,7 @@ def serve(factory: str, settings: Settings, host: str, port: int, metrics_port: 
             factory=True,
             workers=processes,
             loop="uvloop",
-            http="httptools",
+            http=OneWriteProtocol,
             ws="none",
             log_config=None,
             access_log=False,
@@ -91,7 +92,7 @@ async def in_background(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[No
     for task in tasks:
         task.add_done_callback(_exit_if_failed)
     _drain_when_orphaned()
-    gc.freeze()  # Start-up's objects live for ever, so the collector need not walk them again.
+    calm_the_collector()
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from outboxd.addresses import parse_mailbox
 from outboxd.headers import check_one_line
 from outboxd.store import accounts, suppressions
-from outboxd.store.database import SEARCHING
+from outboxd.store.modes import SEARCHING
 from outboxd.store.suppressions import Suppression
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import checked

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from outboxd.errors import NotFound
 from outboxd.store import accounts, audit, provider_events, webhook_endpoints, webhook_events
-from outboxd.store.database import SEARCHING
+from outboxd.store.modes import SEARCHING
 from outboxd.store.webhook_endpoints import EndpointSecret
 from outboxd.store.webhook_events import EventSelection
 from outboxd.webhooks import EventType

@@ -7,7 +7,8 @@ from alembic.config import Config
 from sqlalchemy import Connection
 
 from outboxd.store import schema
-from outboxd.store.database import MIGRATING, Database
+from outboxd.store.database import Database
+from outboxd.store.modes import MIGRATING
 
 
 def migrate(database_url: str, revision: str = schema.REVISION) -> None:

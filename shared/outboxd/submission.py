@@ -45,6 +45,9 @@ class Receipt(Struct, frozen=True, gc=False):
 class NewMessage(Struct, omit_defaults=True, gc=False):
     """The row of an admitted submission."""
 
+    scope_id: int
+    key: str
+    fingerprint: str
     id: str
     notification_id: str
     account_id: int
@@ -59,6 +62,7 @@ class NewMessage(Struct, omit_defaults=True, gc=False):
     send_at: datetime | None = None
     expires_at: datetime | None = None
     metadata: dict[str, str] | None = None
+    content_at: int = 0  # Where its content begins among those of its batch.
 
 
 def admit(submission: Submission, caller: Caller, now: datetime) -> tuple[NewMessage, bytes]:
@@ -79,6 +83,9 @@ def admit(submission: Submission, caller: Caller, now: datetime) -> tuple[NewMes
         raise InvalidFields([FieldError("to", "name a recipient: this account has no notify addresses")])
     document = _encode(content)
     message = NewMessage(
+        caller.scope_id,
+        submission.key,
+        submission.fingerprint.hex(),
         submission.message_id,
         idempotency.notification_id(caller.scope, submission.key),
         caller.account_id,

@@ -4,7 +4,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from outboxd.store import jobs, webhook_endpoints, webhook_events
-from outboxd.store.database import SEARCHING
+from outboxd.store.modes import SEARCHING
 from outboxd.store.webhook_events import EventSelection
 from outboxd_client import webhooks as client_webhooks
 from outboxd_worker.jobs.webhooks import CONNECTIONS

@@ -4,7 +4,7 @@ import pytest
 
 from outboxd.oncall import checkup
 from outboxd.store import vitals
-from outboxd.store.database import SEARCHING
+from outboxd.store.modes import SEARCHING
 from outboxd_cli.local.ports import HOST, free_port
 from tests.support.relay import Relay
 

@@ -10,7 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from outboxd.oncall.desk import Desk
 from outboxd.store import samples
-from outboxd.store.database import SEARCHING, Database
+from outboxd.store.database import Database
+from outboxd.store.modes import SEARCHING
 from outboxd_api.admin import charts, sampler
 from outboxd_api.admin.gauges import FleetGauges
 from outboxd_cli.local.ports import HOST, free_port

@@ -8,7 +8,7 @@ from outboxd.oncall import planning
 from outboxd.oncall.orders import Order
 from outboxd.store import runs, suppressions
 from outboxd.store.claims import Lane
-from outboxd.store.database import SEARCHING
+from outboxd.store.modes import SEARCHING
 from tests.oncall.night import refusals
 
 TOMORROW = (datetime.now(UTC) + timedelta(days=1)).isoformat()

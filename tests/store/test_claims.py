@@ -34,6 +34,13 @@ def test_accounts_share_a_claim_and_take_turns_when_it_is_too_small_to_share(out
     assert set(accounts_of(outbox.claim(9, skipped_accounts=[1, 3]))) == {2}
 
 
+def test_a_claim_says_whether_another_is_worth_making(outbox):
+    outbox.accept(5)
+    outbox.accept(bearer=outbox.add_account("second")[1])
+    grants = [outbox.database.run(claims.claim, order(4)) for _ in range(2)]
+    assert [(len(grant.claimed), grant.more) for grant in grants] == [(3, True), (3, False)]
+
+
 def test_a_claim_skips_rows_that_another_has_locked(outbox):
     outbox.accept(10)
 
@@ -67,7 +74,7 @@ def test_nothing_is_claimed_before_its_time_or_under_a_pause(outbox):
 def test_a_rate_limit_is_reserved_by_recipient_across_claims(outbox):
     outbox.accept(10, to=[f"user{n}@example.org" for n in range(30)])
 
-    first, second = (outbox.database.run(claims.claim, order(rate_per_second=1)) for _ in range(2))
+    first, second = (outbox.database.run(claims.claim_at_rate, order(), 1) for _ in range(2))
 
     assert (len(first.claimed), len(second.claimed)) == (1, 0)
     assert 15 < second.wait <= 30

@@ -20,7 +20,7 @@ POLICY = RetryPolicy(Backoff(3600, 3600), 86_400)
 
 
 def order(most_rows=10, **fields):
-    usual = Order(idempotency.new_id(), "main", None, 15, Lane(), most_rows, 2**26, None, 0, [])
+    usual = Order(idempotency.new_id(), "main", None, 15, Lane(), most_rows, 2**26, 0, [])
     return usual._replace(**fields)
 
 

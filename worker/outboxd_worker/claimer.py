@@ -11,6 +11,8 @@ from outboxd.logs import describe_error, log
 from outboxd.store import claims, providers
 from outboxd.store.claims import RESERVE_AHEAD_SECONDS, Grant, Lane, Order
 from outboxd.store.database import AsyncDatabase
+from outboxd.store.modes import ONE_STATEMENT
+from outboxd.store.settlements import Settlement
 from outboxd_worker.leases import Leases
 from outboxd_worker.outlet import Outlet
 from outboxd_worker.settler import Settler
@@ -39,6 +41,11 @@ class Claimer:
 
     def look_again(self) -> None:
         self._wanted.set()
+
+    def note_settled(self, settlements: Iterable[Settlement]) -> None:
+        """What was not sent may be ready again, for the next provider."""
+        all_sent = all(one.report and one.report.anyone_sent() for one in settlements)
+        self.stock([] if all_sent else [ANY_PROVIDER])
 
     def close_providers(self, names: Collection[str]) -> None:
         for outlet in self.outlets:
@@ -98,9 +105,9 @@ class Claimer:
         # Before the claim, so that a wake-up which arrives during it is not lost.
         self._stocked.discard(lane)
         grant = await self._ask(outlet, lane, room or 1, skipped)
-        if grant.claimed:
+        if grant.claimed and grant.more:
             self.stock([lane])
-        elif skipped or grant.provider_closed or grant.wait > RESERVE_AHEAD_SECONDS or self._leases.short_of_bytes():
+        elif grant.more or skipped or self._leases.short_of_bytes():
             self._stocked.add(lane)  # Finding nothing does not show that the lane is empty.
 
     async def _claim_solo(self, outlet: Outlet, lane: Lane) -> None:
@@ -123,18 +130,17 @@ class Claimer:
             lane=lane,
             most_rows=most_rows,
             most_bytes=self._leases.spare_bytes(),
-            rate_per_second=outlet.settings.rate_per_second,
             after_account=self._last_account,
             skipped_accounts=skipped,
         )
         asked_at, self._unseen_token = time.monotonic(), order.token
-        grant = await self._database.run(claims.claim, order)
+        if rate := outlet.settings.rate_per_second:
+            grant = await self._database.run(claims.claim_at_rate, order, rate)
+        else:
+            grant = await self._database.run(claims.claim, order, mode=ONE_STATEMENT)
         self._unseen_token = None
 
-        if grant.provider_closed:
-            outlet.standing.closed = True
-            self.look_again()
-        elif grant.claimed:
+        if grant.claimed:
             accounts = {claimed.delivery.account_id for claimed in grant.claimed}
             self._last_account = max({account for account in accounts if account <= order.after_account} or accounts)
             self._hand_over(outlet, grant, asked_at)

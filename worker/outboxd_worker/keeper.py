@@ -13,6 +13,7 @@ from outboxd.logs import describe_error, log
 from outboxd.settling import RetryPolicy
 from outboxd.store import sender_pauses, upkeep, workers
 from outboxd.store.database import AsyncDatabase
+from outboxd.store.modes import ONE_STATEMENT
 from outboxd.store.workers import HEARTBEAT_SECONDS, Heartbeat
 from outboxd_worker.claimer import Claimer
 
@@ -67,7 +68,7 @@ class Keeper:
     async def step(self) -> float:
         """Returns how long to wait before the next."""
         names = [outlet.name for outlet in self._claimer.outlets]
-        survey = await self._database.run(upkeep.survey, names, self._lease_seconds)
+        survey = await self._database.run(upkeep.survey, names, self._lease_seconds, mode=ONE_STATEMENT)
         self._note_contact()
         self._claimer.close_providers(survey.closed_providers)
         self._claimer.stock(survey.lanes)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -10,6 +9,7 @@ from collections.abc import Awaitable, Callable
 import uvloop
 from prometheus_client import Gauge
 
+from outboxd.collector import calm_the_collector
 from outboxd.errors import BadSettings, OutboxdError
 from outboxd.logs import describe_error, log
 from outboxd.monitoring import serve_monitoring
@@ -62,7 +62,7 @@ async def _work(settings: Settings, host: str, metrics_port: int | None, jobs: b
         _LEASED.set_function(lambda: len(worker.leases))
         if metrics_port is not None:
             serve_monitoring(host, metrics_port, {"/healthz": worker.keeper.fault, "/livez": worker.keeper.stall})
-        gc.freeze()  # Start-up's objects live for ever, so the collector need not walk them again.
+        calm_the_collector()
         async with run_beside_mail(settings, stop) if jobs else contextlib.nullcontext():
             await worker.run(stop)
     finally:

@@ -1,7 +1,7 @@
 """Writes the ends of claims to the database, in batches and with no timer. It retries the write, never the send."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from outboxd.errors import DatabaseAway
@@ -33,14 +33,14 @@ class Settler:
         self._unwritten += 1
         self._queue(settlement)
 
-    async def settle_forever(self, on_progress: Callable[[], None]) -> NoReturn:
+    async def settle_forever(self, on_progress: Callable[[Sequence[Settlement]], None]) -> NoReturn:
         while True:
             await self._wanted.wait()
             batch, self._waiting = self._waiting[:MOST_A_BATCH], self._waiting[MOST_A_BATCH:]
             if not self._waiting:
                 self._wanted.clear()
             await self._settle(batch)
-            on_progress()
+            on_progress(batch)
 
     def _queue(self, settlement: Settlement) -> None:
         self._waiting.append(settlement)

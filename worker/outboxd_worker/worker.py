@@ -51,7 +51,7 @@ class Worker:
             claiming = tasks.create_task(self._claimer.claim_until_stopped())
             sending = [tasks.create_task(loop) for outlet in self._outlets for loop in outlet.connections()]
             keeping = [
-                tasks.create_task(self._settler.settle_forever(on_progress=self._claimer.look_again)),
+                tasks.create_task(self._settler.settle_forever(on_progress=self._claimer.note_settled)),
                 tasks.create_task(self.leases.renew_forever()),
                 tasks.create_task(self.keeper.keep_forever()),
                 tasks.create_task(Wakeups(self._settings.redis_url).listen_forever(self._claimer.stock)),

@@ -10,7 +10,7 @@ from outboxd.errors import InvalidFields, NotFound
 from outboxd.oncall import browsing, explanation, fleet, status
 from outboxd.oncall.filters import Filters
 from outboxd.store import accounts, deliveries, runs, samples
-from outboxd.store.database import SEARCHING
+from outboxd.store.modes import SEARCHING
 from outboxd_api.admin import charts, parameters
 from outboxd_api.admin.access import SignedIn
 from outboxd_api.admin.rendering import PageRoute, redirect, render

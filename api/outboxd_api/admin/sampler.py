@@ -9,7 +9,8 @@ from outboxd.errors import DatabaseTrouble
 from outboxd.logs import describe_error, log
 from outboxd.oncall.status import backlog_of
 from outboxd.store import overview, runs, samples
-from outboxd.store.database import SEARCHING, AsyncDatabase
+from outboxd.store.database import AsyncDatabase
+from outboxd.store.modes import SEARCHING
 
 SAMPLE_SECONDS = 15
 MARKS_TRIMMED_A_STEP = 5000

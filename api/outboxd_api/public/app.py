@@ -10,6 +10,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.middleware import Middleware
 from fastapi.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
 from outboxd.logs import configure_logs
 from outboxd.settings import load_settings
@@ -33,7 +34,7 @@ message and return the same receipt. Email itself is at-least-once: the message'
 """
 
 
-def create_app() -> FastAPI:
+def create_app() -> ASGIApp:
     settings = load_settings()
     configure_logs(settings.log_level)
     database = AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements)
@@ -52,7 +53,7 @@ def create_app() -> FastAPI:
         version=version("outboxd"),
         description=DESCRIPTION,
         lifespan=lifespan,
-        middleware=[Middleware(Tracing), Middleware(Cors, database), Middleware(Shortcut, posting.SINGLE_POST)],
+        middleware=[Middleware(Tracing), Middleware(Cors, database)],
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         docs_url=None,  # Both viewers load their scripts from a CDN.
@@ -64,4 +65,4 @@ def create_app() -> FastAPI:
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     answer_with_problems(app)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
-    return app
+    return Shortcut(app, posting.SINGLE_POST)

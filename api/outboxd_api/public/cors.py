@@ -3,7 +3,6 @@
 import contextlib
 import time
 
-from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -28,7 +27,7 @@ class Cors:
         self._forget_at = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        origin = Headers(scope=scope).get("origin") if scope["type"] == "http" else None
+        origin = dict(scope.get("headers", ())).get(b"origin", b"").decode("latin-1")
         if origin and scope["path"].startswith("/static/"):
             allowed = "*"
         elif origin and origin in await self._known_origins():

@@ -12,8 +12,8 @@ from outboxd import idempotency
 from outboxd.delivery import State
 from outboxd.errors import NotFound
 from outboxd.store import credentials, messages, receipts, withdrawals
-from outboxd.store.database import SEARCHING
 from outboxd.store.messages import MessageSummary, MessageView, Selection
+from outboxd.store.modes import SEARCHING
 from outboxd.submission import Receipt
 from outboxd.validation import MailboxField
 from outboxd_api.public import openapi

@@ -1,6 +1,6 @@
-"""Takes one hot route past FastAPI's router and dependency solver. The route stays in the OpenAPI document."""
+"""Takes one hot route past FastAPI's middleware, router and dependency solver. It stays in the OpenAPI document."""
 
-from fastapi import Request
+from fastapi import FastAPI, Request
 from fastapi.routing import APIRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -9,12 +9,17 @@ from outboxd_api.problems import answer_error
 
 
 class Shortcut:
-    def __init__(self, app: ASGIApp, route: APIRoute) -> None:
+    def __init__(self, app: FastAPI, route: APIRoute) -> None:
         self._app, self._route, self._methods = app, route, route.methods or ()
+        self._direct: ASGIApp = self._answer
+        for middleware, arguments, options in reversed(app.user_middleware):
+            self._direct = middleware(self._direct, *arguments, **options)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("path") != self._route.path or scope["method"] not in self._methods:
-            return await self._app(scope, receive, send)
+        is_hot = scope.get("path") == self._route.path and scope["method"] in self._methods
+        await (self._direct if is_hot else self._app)(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["route"] = self._route
         request = Request(scope, receive)
         try:
@@ -22,4 +27,3 @@ class Shortcut:
         except OutboxdError as error:
             response = await answer_error(request, error)
         await response(scope, receive, send)
-        return None

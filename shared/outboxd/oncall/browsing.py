@@ -10,8 +10,8 @@ from outboxd.errors import Forbidden, NotFound, WrongState
 from outboxd.oncall.desk import Desk
 from outboxd.oncall.filters import Filters, invalid, parse_time, require_text, select
 from outboxd.store import audit, deliveries, messages, references
-from outboxd.store.database import SEARCHING
 from outboxd.store.messages import MessageSummary
+from outboxd.store.modes import SEARCHING
 
 MOST_MATCHES_NAMED = 10
 

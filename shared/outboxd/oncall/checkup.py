@@ -10,7 +10,8 @@ from outboxd.oncall.wording import counted, duration
 from outboxd.provider_settings import ProviderSettings
 from outboxd.settings import Settings
 from outboxd.store import schema, vitals, workers
-from outboxd.store.database import SEARCHING, Database
+from outboxd.store.database import Database
+from outboxd.store.modes import SEARCHING
 from outboxd.store.vitals import Vitals
 
 OLDEST_POSTGRES = 15

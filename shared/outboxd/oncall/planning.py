@@ -19,8 +19,8 @@ from outboxd.oncall.orders import Circumstances, Obstacle, Order
 from outboxd.oncall.wording import counted, relative
 from outboxd.store import candidates, deliveries, overview, references, runs
 from outboxd.store.candidates import Kind
-from outboxd.store.database import SEARCHING
 from outboxd.store.messages import Selection
+from outboxd.store.modes import SEARCHING
 from outboxd.store.overview import RecentAttempts
 
 EXAMPLES = 3

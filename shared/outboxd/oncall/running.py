@@ -19,7 +19,7 @@ from outboxd.oncall.filters import require_text
 from outboxd.oncall.orders import Circumstances, Order
 from outboxd.oncall.planning import Plan
 from outboxd.store import audit, candidates, deliveries, runs
-from outboxd.store.database import SEARCHING
+from outboxd.store.modes import SEARCHING
 from outboxd.store.runs import Run
 
 CHUNK = 1000

@@ -15,7 +15,7 @@ from outboxd.oncall.filters import Filters
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.wording import counted, duration
 from outboxd.store import overview
-from outboxd.store.database import SEARCHING
+from outboxd.store.modes import SEARCHING
 from outboxd.store.overview import FailureGroup, Flow
 
 MAX_AGE_SECONDS = 300

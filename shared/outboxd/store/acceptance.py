@@ -22,27 +22,23 @@ class Terms(NamedTuple):
     token_messages_per_minute: int
 
 
-class _Candidate(Struct, omit_defaults=True, gc=False):
-    """A key to lock and, if its submission was admitted, the message to write under it."""
+class _KeyOnly(Struct):
+    """A refused submission's key is locked too, to learn whether another attempt holds it."""
 
-    place: int
     scope_id: int
     key: str
-    fingerprint: str
-    message: NewMessage | None = None
-    content_at: int = 0
 
 
 _WRITE = text(f"""
     WITH candidates AS MATERIALIZED (
-        SELECT place, scope_id, key, fingerprint, content_at, m.*, {receipts.TRY_LOCK_KEY} AS locked
-        FROM json_to_recordset(CAST(:candidates AS json))
-            AS c(place int, scope_id bigint, key text, fingerprint text, content_at int, message json)
-        LEFT JOIN json_to_record(message) AS m(
-            id uuid, notification_id uuid, account_id int, actor text, request_id text, size int, priority smallint,
-            sensitive boolean, sender text, addresses text[], if_unsure text, send_at timestamptz,
-            expires_at timestamptz, metadata jsonb
-        ) ON true
+        SELECT *, {receipts.TRY_LOCK_KEY} AS locked
+        FROM ROWS FROM (
+            json_to_recordset(CAST(:candidates AS json)) AS (
+                scope_id bigint, key text, fingerprint text, id uuid, notification_id uuid, account_id int, actor text,
+                request_id text, size int, content_at int, priority smallint, sensitive boolean, sender text,
+                addresses text[], if_unsure text, send_at timestamptz, expires_at timestamptz, metadata jsonb
+            )
+        ) WITH ORDINALITY c
     ), reserved AS (
         INSERT INTO receipts (scope_id, key, message_id, fingerprint, accepted_at, expires_at)
         SELECT scope_id, key, id, decode(fingerprint, 'hex'), now(), now() + make_interval(secs => :receipt_seconds)
@@ -72,7 +68,7 @@ _WRITE = text(f"""
         INSERT INTO audit (message_id, actor, action, detail)
         SELECT id, actor, 'accept', jsonb_build_object('request_id', request_id) FROM marked WHERE is_new
     )
-    SELECT place, locked FROM marked WHERE NOT is_new
+    SELECT ordinality - 1, locked FROM marked WHERE NOT is_new
 """)
 
 
@@ -119,36 +115,36 @@ def _write_new(
     taken = set(receipts.find(connection, {(authorized[at][1].scope_id, authorized[at][0].key) for at in limits}))
 
     answers: dict[int, Answer] = {}
-    candidates, contents, content_at = [], [], 1
+    candidates: dict[int, NewMessage | _KeyOnly] = {}
+    contents, content_at = [], 1
     for place, (submission, caller) in authorized.items():
         if (caller.scope_id, submission.key) in taken:
             continue
         taken.add((caller.scope_id, submission.key))
-        candidate = _Candidate(place, caller.scope_id, submission.key, submission.fingerprint.hex())
-        candidates.append(candidate)
         try:
             message, content = admit(submission, caller, now)
             if place in limits:
                 allowance.take(limits[place])
         except OutboxdError as refusal:
-            answers[place] = refusal
+            answers[place], candidates[place] = refusal, _KeyOnly(caller.scope_id, submission.key)
             continue
-        answers[place] = Receipt.of(message.id, message.notification_id, now)
-        candidate.message, candidate.content_at = message, content_at
+        answers[place], candidates[place] = Receipt.of(message.id, message.notification_id, now), message
+        message.content_at = content_at
         contents.append(content)
         content_at += len(content)
     if not candidates:
         return answers
 
     batch = {
-        "candidates": to_json(candidates),
+        "candidates": to_json(list(candidates.values())),
         "contents": b"".join(contents),
         "receipt_seconds": terms.receipt_seconds,
     }
-    for place, locked in connection.execute(_WRITE, batch).all():
+    places = list(candidates)
+    for row, locked in connection.execute(_WRITE, batch).all():
         # While another attempt holds the key, even a refusal could be wrong: that attempt may commit.
-        if not locked or isinstance(answers[place], Receipt):
-            del answers[place]
+        if not locked or isinstance(answers[places[row]], Receipt):
+            del answers[places[row]]
 
     charged = (limit.meter for at, found in limits.items() if isinstance(answers.get(at), Receipt) for limit in found)
     for meter, count in Counter(charged).items():

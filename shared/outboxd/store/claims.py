@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.delivery import Delivery, Lease
 from outboxd.store import deliveries, providers
+from outboxd.store.codec import to_array
 from outboxd.store.joins import look_up
 
 
@@ -28,12 +30,11 @@ class Order(NamedTuple):
     lane: Lane
     most_rows: int
     most_bytes: int
-    rate_per_second: float | None
     after_account: int
     skipped_accounts: list[int]
 
 
-class Claimed(NamedTuple):
+class Claimed(Struct, gc=False):
     delivery: Delivery
     content: str | None
     suppressed: dict[str, str]  # Cause by address.
@@ -50,7 +51,7 @@ class Claimed(NamedTuple):
 
 class Grant(NamedTuple):
     claimed: list[Claimed]
-    provider_closed: bool = False
+    more: bool = False  # The lane may have more for this worker.
     wait: float = 0  # Seconds until the rate limit lets the first mail go.
 
 
@@ -63,6 +64,7 @@ _CLAIM = text(f"""
     -- Hop through the index from one account with ready mail to the next, once around at most.
     WITH RECURSIVE ring (turn, account_id, first_account) AS (
         SELECT 0, CAST(:after_account AS int), CAST(NULL AS int)
+        WHERE NOT (SELECT {providers.CLOSED} FROM providers WHERE name = :provider)
         UNION ALL
         SELECT turn + 1, next.account_id, coalesce(first_account, next.account_id)
         FROM ring, LATERAL (
@@ -114,7 +116,14 @@ _CLAIM = text(f"""
         CASE WHEN EXISTS (SELECT FROM sender_pauses WHERE lifted_at IS NULL) THEN (
             SELECT id FROM sender_pauses
             WHERE account_id = o.account_id AND sender = m.sender AND provider = :provider AND lifted_at IS NULL
-        ) END
+        ) END,
+        (
+            SELECT (SELECT count(*) FROM affordable) = :most_rows OR (
+                SELECT true FROM outbox WHERE {_IN_LANE} AND message_id NOT IN (SELECT message_id FROM affordable)
+                ORDER BY account_id LIMIT 1
+            ) IS NOT NULL
+        ) AS more,
+        o.claimed_at
     FROM o
     {look_up("m", "messages", "id = o.message_id")}
     {look_up("a", "accounts", "id = o.account_id")}
@@ -139,29 +148,32 @@ _RENEW = text(f"""
 _LEASED_UNDER = text("SELECT message_id FROM outbox WHERE status = 'leased' AND claim_token = CAST(:token AS uuid)")
 
 
-def claim(connection: Connection, order: Order) -> Grant:
-    """Accounts take turns, starting after `after_account`. Within one: by priority, then oldest first.
-
-    Under a rate limit the claim also reserves its mail's time slots, which follow one another from `wait`.
-    """
-    rate = order.rate_per_second
-    gate = providers.gate(connection, order.provider, to_reserve=bool(rate))
-    wait = gate.next_slot_in if rate else 0
-    if gate.closed or wait > RESERVE_AHEAD_SECONDS:
-        return Grant([], gate.closed, wait)
-
-    lease = Lease(order.token, order.provider, gate.now, order.dedupe_seconds)
-    most_recipients = math.ceil(rate * RESERVE_AHEAD_SECONDS) if rate else 2**31 - 1
+def claim(connection: Connection, order: Order, most_recipients: int = 2**31 - 1) -> Grant:
+    """One statement. Accounts take turns, from after `after_account`. Within one: by priority, then oldest first."""
     parameters = order._asdict() | order.lane._asdict() | {"most_recipients": most_recipients}
+    rows = connection.execute(_CLAIM, parameters).all()
+    if not rows:
+        return Grant([])
+    lease = Lease(order.token, order.provider, rows[0].claimed_at, order.dedupe_seconds)
     claimed = []
-    for document, content, suppressed, sender_pause in connection.execute(_CLAIM, parameters).all():
+    for document, content, suppressed, sender_pause, _, _ in rows:
         delivery = deliveries.decode(document)
         delivery.lease = lease
         claimed.append(Claimed(delivery, content, suppressed or {}, sender_pause))
     claimed.sort(key=lambda one: (one.delivery.priority, one.delivery.due_at))
-    if rate and claimed:
-        wait = providers.reserve(connection, order.provider, sum(one.slots() for one in claimed) / rate)
-    return Grant(claimed, wait=wait)
+    return Grant(claimed, rows[0].more)
+
+
+def claim_at_rate(connection: Connection, order: Order, per_second: float) -> Grant:
+    """Also reserves a time slot for each recipient, among all workers. The slots follow one another from `wait`."""
+    wait = providers.lock_next_slot(connection, order.provider)
+    if wait > RESERVE_AHEAD_SECONDS:
+        return Grant([], more=True, wait=wait)
+    grant = claim(connection, order, math.ceil(per_second * RESERVE_AHEAD_SECONDS))
+    if not grant.claimed:
+        return grant
+    seconds = sum(one.slots() for one in grant.claimed) / per_second
+    return grant._replace(wait=providers.reserve(connection, order.provider, seconds))
 
 
 def lock_held(connection: Connection, claims: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
@@ -185,4 +197,4 @@ def release_unseen(connection: Connection, token: str) -> None:
 
 
 def _keys(claims: Sequence[tuple[str, str]]) -> dict[str, object]:
-    return {"ids": [message_id for message_id, _ in claims], "tokens": list({token for _, token in claims})}
+    return {"ids": to_array([one for one, _ in claims]), "tokens": to_array({token for _, token in claims})}

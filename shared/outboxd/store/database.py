@@ -5,8 +5,6 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self, TypeVar, TypeVarTuple
 
 import psycopg
@@ -16,40 +14,11 @@ from sqlalchemy import Connection, create_engine, event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from outboxd.errors import BadSettings, DatabaseAway, DatabaseBusy
+from outboxd.store.modes import KEYED, SESSION_SETTINGS, Mode
 
 Returned = TypeVar("Returned")
 Arguments = TypeVarTuple("Arguments")
 
-
-@dataclass(frozen=True)
-class Mode:
-    """A transaction's settings. They are all SET LOCAL, so they hold behind PgBouncer."""
-
-    settings: dict[str, str]
-    deadline_seconds: float | None = None
-
-    @cached_property
-    def begin(self) -> str:
-        settings = {"search_path": "outboxd", "timezone": "UTC", "jit": "off"} | self.settings
-        sets = "".join(f"; SET LOCAL {name} = '{value}'" for name, value in settings.items())
-        return f"BEGIN ISOLATION LEVEL READ COMMITTED{sets}"
-
-
-# A frozen process must not keep its locks.
-_BOUNDED = {"lock_timeout": "2s", "idle_in_transaction_session_timeout": "10s", "tcp_user_timeout": "10s"}
-
-# A queue swings between empty and huge faster than its statistics do, so keyed work may only follow indexes.
-KEYED = Mode(
-    _BOUNDED
-    | {"statement_timeout": "8s", "plan_cache_mode": "force_generic_plan"}
-    | {f"enable_{step}": "off" for step in ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "material")},
-    deadline_seconds=10,
-)
-SEARCHING = Mode(
-    _BOUNDED | {"statement_timeout": "60s", "plan_cache_mode": "force_custom_plan", "work_mem": "64MB"},
-    deadline_seconds=65,
-)
-MIGRATING = Mode({})
 
 _CONNECTION_DEFAULTS = {
     "application_name": "outboxd",
@@ -111,7 +80,7 @@ def _engine_options(url: str, prepared_statements: bool | None) -> dict[str, Any
     driver = {"autocommit": True, "client_encoding": "utf8", "prepare_threshold": 1 if prepared_statements else None}
     return {
         "connect_args": _CONNECTION_DEFAULTS | named | driver,
-        "execution_options": {"prepare_if_direct": prepared_statements is None},
+        "execution_options": {"may_use_session": prepared_statements is not False},
         "pool_size": 8,
         "max_overflow": 0,
         "pool_timeout": 5,
@@ -133,17 +102,16 @@ def _transact(
 ) -> Returned:
     try:
         with watch(connection, mode):
-            connection.exec_driver_sql(mode.begin)
+            _begin(connection, mode)
     except exc.DBAPIError as error:
         if not error.connection_invalidated:
             raise
         # The connection died while it lay in the pool. Nothing has happened yet, so take a new one.
         connection.rollback()
         with watch(connection, mode):
-            connection.exec_driver_sql(mode.begin)
+            _begin(connection, mode)
     try:
         with watch(connection, mode):
-            _prepare_if_direct(connection)
             returned = work(connection, *arguments)
             connection.commit()
     except exc.DBAPIError as error:
@@ -153,12 +121,23 @@ def _transact(
     return returned
 
 
-def _prepare_if_direct(connection: Connection) -> None:
-    """A pooler may mix up its clients' prepared statements. It gives itself away by making up a process ID."""
-    if connection.get_execution_options()["prepare_if_direct"] and "direct" not in connection.info:
-        driver: Any = connection.connection.driver_connection
-        direct = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar() == driver.info.backend_pid
-        connection.info["direct"], driver.prepare_threshold = direct, 1 if direct else None
+def _begin(connection: Connection, mode: Mode) -> None:
+    if (own_session := connection.info.get("own_session")) is None:
+        own_session = connection.info["own_session"] = _settle_in(connection)
+    if begin := mode.begin_in_own_session if own_session else mode.begin_in_any_session:
+        connection.exec_driver_sql(begin)
+
+
+def _settle_in(connection: Connection) -> bool:
+    """Whether the session is ours to keep things in. A pooler's is not, and a pooler makes up its process IDs."""
+    if not connection.get_execution_options()["may_use_session"]:
+        return False
+    driver: Any = connection.connection.driver_connection
+    if connection.exec_driver_sql("SELECT pg_backend_pid()").scalar() != driver.info.backend_pid:
+        return False
+    connection.exec_driver_sql(SESSION_SETTINGS)
+    driver.prepare_threshold = 1
+    return True
 
 
 def _no_deadline(connection: Connection, mode: Mode) -> contextlib.AbstractContextManager[None]:

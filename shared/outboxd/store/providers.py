@@ -8,12 +8,6 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 
-class Gate(NamedTuple):
-    now: datetime
-    closed: bool
-    next_slot_in: float  # Seconds until the rate limit has room.
-
-
 class Shared(NamedTuple):
     name: str
     paused_at: datetime | None = None
@@ -45,11 +39,10 @@ _SET_PAUSE = text("""
 
 CLOSED = "(paused_at IS NOT NULL OR coalesce(throttled_until > now(), false))"
 
-_GATE = f"""
-    SELECT now(), {CLOSED}, CAST(greatest(0, extract(epoch FROM next_slot - clock_timestamp())) AS float8)
-    FROM providers WHERE name = :name
-"""
-_READ_GATE, _LOCK_GATE = text(_GATE), text(f"{_GATE} FOR UPDATE")
+_NEXT_SLOT = text("""
+    SELECT CAST(extract(epoch FROM next_slot - clock_timestamp()) AS float8)
+    FROM providers WHERE name = :name FOR UPDATE
+""")
 
 _RESERVE = text("""
     UPDATE providers SET next_slot = greatest(next_slot, clock_timestamp()) + make_interval(secs => :seconds)
@@ -69,8 +62,10 @@ def register(connection: Connection, names: Sequence[str]) -> None:
     connection.execute(text(statement), {"names": names})
 
 
-def gate(connection: Connection, name: str, *, to_reserve: bool) -> Gate:
-    return Gate(*connection.execute(_LOCK_GATE if to_reserve else _READ_GATE, {"name": name}).one())
+def lock_next_slot(connection: Connection, name: str) -> float:
+    """Seconds until the provider's rate limit has room."""
+    wait: float = connection.execute(_NEXT_SLOT, {"name": name}).scalar_one()
+    return wait
 
 
 def reserve(connection: Connection, name: str, seconds: float) -> float:

@@ -1,0 +1,51 @@
+"""The kinds of transaction, and the settings of each."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_ALWAYS = {"search_path": "outboxd", "timezone": "UTC", "jit": "off"}
+
+
+@dataclass(frozen=True)
+class Mode:
+    settings: dict[str, str]
+    deadline_seconds: float | None = None
+    one_statement: bool = False
+
+    @cached_property
+    def begin_in_any_session(self) -> str:
+        """Leaves nothing behind, so it holds through PgBouncer."""
+        return "; ".join([_BEGIN, *_sets("LOCAL", self.settings)])
+
+    @cached_property
+    def begin_in_own_session(self) -> str:
+        """Such a session has SESSION_SETTINGS, so only the differences are sent, and a lone statement needs nothing."""
+        different = {name: value for name, value in self.settings.items() if KEYED.settings.get(name) != value}
+        unwanted = [f"SET LOCAL {name} TO DEFAULT" for name in KEYED.settings if name not in self.settings]
+        return "" if self.one_statement else "; ".join([_BEGIN, *_sets("LOCAL", different), *unwanted])
+
+
+def _sets(reach: str, settings: dict[str, str]) -> list[str]:
+    return [f"SET {reach} {name} = '{value}'" for name, value in settings.items()]
+
+
+# A frozen process must not keep its locks.
+_BOUNDED = _ALWAYS | {"lock_timeout": "2s", "idle_in_transaction_session_timeout": "10s", "tcp_user_timeout": "10s"}
+
+# A queue swings between empty and huge faster than its statistics do, so keyed work may only follow indexes.
+KEYED = Mode(
+    _BOUNDED
+    | {"statement_timeout": "8s", "plan_cache_mode": "force_generic_plan"}
+    | {f"enable_{step}": "off" for step in ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "material")},
+    deadline_seconds=10,
+)
+# As KEYED, for work that is a single statement and so a transaction by itself. It saves two round trips of three.
+ONE_STATEMENT = Mode(KEYED.settings, KEYED.deadline_seconds, one_statement=True)
+SEARCHING = Mode(
+    _BOUNDED | {"statement_timeout": "60s", "plan_cache_mode": "force_custom_plan", "work_mem": "64MB"},
+    deadline_seconds=65,
+)
+MIGRATING = Mode(_ALWAYS)
+
+SESSION_SETTINGS = "; ".join(_sets("SESSION", KEYED.settings | {"default_transaction_isolation": "read committed"}))
