@@ -2,7 +2,9 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 
 from outboxd import idempotency
@@ -30,6 +32,13 @@ class Caller:
     notify: list[str]
     cors_origins: list[str]
     daily_quota: int | None
+    stamp: str  # Names the credential and this version of its account, so that a write can tell if it is stale.
+    read_at: datetime
+    _ticks_when_read: float = field(default_factory=time.monotonic)
+
+    def now(self) -> datetime:
+        """The database's clock, carried forward from when this was read."""
+        return self.read_at + timedelta(0, time.monotonic() - self._ticks_when_read)
 
     @cached_property
     def scope(self) -> bytes:

@@ -20,7 +20,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Submission(Struct, gc=False):
-    secret_hash: bytes
+    caller: Caller  # As it was last read. Whatever acts on it checks that it still is.
     key: str
     fingerprint: bytes
     request: MessageRequest
@@ -45,6 +45,7 @@ class Receipt(Struct, frozen=True, gc=False):
 class NewMessage(Struct, omit_defaults=True, gc=False):
     """The row of an admitted submission."""
 
+    stamp: str
     scope_id: int
     key: str
     fingerprint: str
@@ -65,12 +66,12 @@ class NewMessage(Struct, omit_defaults=True, gc=False):
     content_at: int = 0  # Where its content begins among those of its batch.
 
 
-def admit(submission: Submission, caller: Caller, now: datetime) -> tuple[NewMessage, bytes]:
+def admit(submission: Submission) -> tuple[NewMessage, bytes]:
     """Fills in the defaults, and returns the row and the stored content.
 
     What this raises depends on the time and the account's settings, so it must never turn away a retry.
     """
-    request = submission.request
+    request, caller, now = submission.request, submission.caller, submission.caller.now()
     if request.sender and not caller.may_send_as(request.sender.address):
         raise Forbidden("from: this account may not send as that address. An operator can allow it or its domain.")
     content = request.content(
@@ -83,6 +84,7 @@ def admit(submission: Submission, caller: Caller, now: datetime) -> tuple[NewMes
         raise InvalidFields([FieldError("to", "name a recipient: this account has no notify addresses")])
     document = _encode(content)
     message = NewMessage(
+        caller.stamp,
         caller.scope_id,
         submission.key,
         submission.fingerprint.hex(),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from redis.asyncio import Redis
+from redis.asyncio.client import PubSub
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
@@ -14,6 +15,7 @@ from outboxd.logs import log
 CHANNEL = "outboxd:due"
 LEAST_GAP_SECONDS = 0.01
 RECONNECT_SECONDS = 1
+TIMEOUT_SECONDS = 2
 PING_SECONDS = 15
 
 
@@ -30,11 +32,11 @@ class Wakeups:
     async def publish_forever(self) -> NoReturn:
         async with await self._client() as redis:
             while True:
-                _heed_cancel()
                 await self._pending.wait()
                 self._pending.clear()
                 try:
-                    await redis.publish(CHANNEL, "")
+                    async with asyncio.timeout(TIMEOUT_SECONDS):
+                        await redis.publish(CHANNEL, "")
                 except (RedisError, OSError) as error:
                     await self._lost(error)
                 else:
@@ -46,28 +48,29 @@ class Wakeups:
             while True:
                 try:
                     async with redis.pubsub() as subscription:
-                        await subscription.subscribe(CHANNEL)
-                        # A ping is answered with a message, so two silences in a row mean a dead link.
-                        silences = 0
-                        while silences < 2:
-                            _heed_cancel()
-                            if message := await subscription.get_message(timeout=PING_SECONDS):
-                                silences = 0
-                                self._reached()
-                                if message["type"] != "pong":
-                                    wake()
-                            else:
-                                silences += 1
-                                await subscription.ping()
+                        await self._listen(subscription, wake)
                 except (RedisError, OSError) as error:
                     await self._lost(error)
+
+    async def _listen(self, subscription: PubSub, wake: Callable[[], None]) -> NoReturn:
+        async with asyncio.timeout(TIMEOUT_SECONDS) as dead_at:
+            await subscription.subscribe(CHANNEL)
+            while True:
+                # A ping is answered with a message, so a long silence means a dead link.
+                message = await subscription.get_message(timeout=PING_SECONDS)
+                if message is None:
+                    await subscription.ping()
+                    continue
+                if message["type"] != "pong":
+                    wake()
+                self._reached()
+                dead_at.reschedule(asyncio.get_running_loop().time() + PING_SECONDS + TIMEOUT_SECONDS)
 
     async def _client(self) -> Redis:
         if self._url is None:
             await asyncio.Event().wait()
-        client: Redis = Redis.from_url(
-            str(self._url), socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 1)
-        )
+        # The time limits are ours. redis-py's own start a task for each write, and on Python 3.11 can swallow a cancel.
+        client: Redis = Redis.from_url(str(self._url), socket_timeout=None, retry=Retry(NoBackoff(), 1))
         return client
 
     def _reached(self) -> None:
@@ -76,14 +79,7 @@ class Wakeups:
         self._reachable = True
 
     async def _lost(self, error: Exception) -> None:
-        _heed_cancel()
         if self._reachable:
             log.warning("redis.away", error=type(error).__name__)
         self._reachable = False
         await asyncio.sleep(RECONNECT_SECONDS)
-
-
-def _heed_cancel() -> None:
-    """redis-py writes under `asyncio.wait_for`, which on Python 3.11 can swallow a cancel. A drain would never end."""
-    if (task := asyncio.current_task()) and task.cancelling():
-        raise asyncio.CancelledError

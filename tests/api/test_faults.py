@@ -23,7 +23,7 @@ def background():
 
 @pytest.fixture
 def link(site, database_link):
-    """The first API process reaches Postgres through it, and sends each statement's text."""
+    """The first API process uses it as it would a pooler. That sends each statement's text, and a COMMIT."""
     site.start_api(database_url=database_link.route(site.database_url), prepared_statements=False)
     return database_link
 
@@ -211,3 +211,21 @@ def test_nothing_commits_after_a_revoke_under_load(site, background):
 
     assert set(statuses) == {201}
     assert site.count("messages") == at_revoke == len(statuses)
+
+
+@pytest.mark.parametrize("fault", ["drop_request", "drop_reply"])
+def test_a_link_cut_at_the_lone_statement_that_commits_is_reconciled_too(site, database_link, fault):
+    site.start_api(database_url=database_link.route(site.database_url))
+    rule = getattr(database_link, fault)(b"the-cut-message")
+
+    response = site.post({"text": "the-cut-message"})
+
+    assert (rule.fired, response.status_code, response.headers["Idempotency-Replayed"]) == (True, 201, "false")
+    assert site.sql("SELECT id::text FROM messages") == [{"id": response.json()["id"]}]
+
+
+def test_a_change_to_an_account_applies_to_the_very_next_post(site):
+    site.post({"text": "a"})
+    site.update_account(notify=["new@example.org"], daily_quota=1)
+    assert [site.post({"text": "a"}).status_code for _ in range(2)] == [201, 429]
+    assert site.count("messages WHERE addresses = '{new@example.org}'") == 1

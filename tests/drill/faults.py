@@ -21,6 +21,8 @@ from tests.support.waiting import eventually
 
 PATIENCE_SECONDS = 30
 COMMIT = b"COMMIT\0"  # The terminator tells it from READ COMMITTED.
+ACCEPTING = b'"fingerprint":'  # In the statement that writes new messages, which commits by itself.
+CLAIMING = b"{}"  # A claim's list of skipped accounts. It too commits by itself.
 TLS_RECORD = b"\x17\x03\x03"
 MAILBOX_BUSY = "452 4.2.2 Mailbox busy"
 SCRIPTED, EVERY_RELAY = ("plain", "deduping"), ("plain", "deduping", "postfix")
@@ -80,20 +82,20 @@ async def deliver_request_after_its_retry(stage, traffic, chance):
 
 @fault("api")
 async def cut_api_link_before_commit(stage, traffic, chance):
-    rule = stage.api_link.drop_request(COMMIT)
+    rule = stage.api_link.drop_request(ACCEPTING)
     return await seen(lambda: rule.fired)
 
 
 @fault("api")
 async def cut_api_link_after_commit(stage, traffic, chance):
-    rule = stage.api_link.drop_reply(COMMIT)
+    rule = stage.api_link.drop_reply(ACCEPTING)
     return await seen(lambda: rule.fired)
 
 
 @fault("worker link")
 async def cut_worker_link_after_commits(stage, traffic, chance):
-    """Several in a row, because a worker's commits are of several kinds: claims, settlements and polls."""
-    rules = [stage.worker_link.drop_reply(COMMIT) for _ in range(chance.randint(3, 8))]
+    """Several in a row, because a worker's commits are of several kinds: claims, settlements and heartbeats."""
+    rules = [stage.worker_link.drop_reply(commit) for commit in [COMMIT, CLAIMING] * chance.randint(2, 4)]
     return await seen(lambda: all(rule.fired for rule in rules))
 
 

@@ -30,7 +30,7 @@ def age(outbox, days):
 def retry(connection, outbox):
     key = outbox.sql("SELECT key FROM receipts")[0]["key"]
     request, fingerprint = validate(MessageRequest, MESSAGE), idempotency.fingerprint(MESSAGE)
-    submission = Submission(hash_secret(outbox.key), key, fingerprint, request, "request", 1)
+    submission = Submission(outbox.caller(), key, fingerprint, request, "request", 1)
     return acceptance.accept(connection, [submission], Terms(3600, 10))[0]
 
 
@@ -122,6 +122,7 @@ def test_an_expired_receipt_becomes_a_tombstone_and_its_key_is_still_refused(out
 
 def test_a_retry_and_the_pruning_of_its_receipt_never_wait_for_each_other(outbox):
     def prune_during_a_retry(connection):
+        connection.exec_driver_sql(f"SELECT {receipts.TRY_LOCK_KEY} FROM receipts")  # As its first statement does.
         return retry(connection, outbox), prune(outbox)
 
     def retry_during_pruning(connection):

@@ -8,7 +8,7 @@ from outboxd.callers import hash_secret
 from outboxd.message import MessageRequest
 from outboxd.results import Result, Verdict
 from outboxd.settling import Report, RetryPolicy
-from outboxd.store import acceptance, claims, providers, settlements
+from outboxd.store import acceptance, claims, credentials, providers, settlements
 from outboxd.store.acceptance import Terms
 from outboxd.store.claims import Lane, Order
 from outboxd.store.settlements import Settlement
@@ -32,13 +32,17 @@ def ending(claimed, result):
 
 
 class Outbox(Site):
+    def caller(self, bearer=None):
+        return self.database.run(credentials.authenticate, hash_secret(bearer or self.key))
+
     def accept(self, count=1, bearer=None, **fields):
         """Returns the message IDs."""
         document, message_ids = MESSAGE | fields, []
         request, fingerprint = validate(MessageRequest, document), idempotency.fingerprint(document)
+        caller = self.caller(bearer)
         for first in range(0, count, 500):
             batch = [
-                Submission(hash_secret(bearer or self.key), new_key(), fingerprint, request, "request", 1)
+                Submission(caller, new_key(), fingerprint, request, "request", 1)
                 for _ in range(min(500, count - first))
             ]
             message_ids += [receipt.id for receipt in self.database.run(acceptance.accept, batch, Terms(3600, 10))]

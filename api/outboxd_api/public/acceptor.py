@@ -11,6 +11,7 @@ from outboxd.logs import describe_error, log
 from outboxd.store import acceptance
 from outboxd.store.acceptance import Answer, Terms
 from outboxd.store.database import AsyncDatabase
+from outboxd.store.modes import ONE_STATEMENT
 from outboxd.submission import Receipt, Submission
 
 MOST_ROWS_A_BATCH = 500
@@ -124,13 +125,20 @@ class Acceptor:
 
     async def _commit(self, submissions: Sequence[Submission]) -> list[Answer]:
         try:
-            answers = await self._database.run(acceptance.accept, submissions, self._terms)
+            answers = await self._database.run(acceptance.accept_new, submissions, self._terms, mode=ONE_STATEMENT)
         except DatabaseAway:
-            # The commit may have happened. Accepting again, on a new connection, finds its receipts if so.
-            answers = await self._database.run(acceptance.accept, submissions, self._terms)
-        if any(isinstance(answer, Receipt) for answer in answers):
+            answers = {}  # It may have committed. If so, the next step finds its receipts, on a new connection.
+        if rest := {place: one for place, one in enumerate(submissions) if place not in answers}:
+            answers |= zip(rest, await self._accept_in_full(list(rest.values())), strict=True)
+        if any(isinstance(answer, Receipt) for answer in answers.values()):
             self._on_commit()
-        return answers
+        return [answers[place] for place in range(len(submissions))]
+
+    async def _accept_in_full(self, submissions: Sequence[Submission]) -> list[Answer]:
+        try:
+            return await self._database.run(acceptance.accept, submissions, self._terms)
+        except DatabaseAway:  # This commit too may have happened.
+            return await self._database.run(acceptance.accept, submissions, self._terms)
 
 
 def _overload() -> Unavailable:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from starlette.requests import Request
 
@@ -10,29 +11,20 @@ from outboxd.errors import Forbidden, Unauthorized
 from outboxd.store import credentials
 from outboxd.store.database import AsyncDatabase
 
-REMEMBER_SECONDS = 2
+TURN_SECONDS = 2
 
 
 class Gatekeeper:
+    """A credential in use is looked up once a turn. Requests share that look-up, and use the last until it is done."""
+
     def __init__(self, database: AsyncDatabase) -> None:
         self._database = database
-        self._seen: dict[str, asyncio.Task[Caller]] = {}
-        self._forget_at = 0.0
+        self._turn = 0
+        self._look_ups: dict[str, asyncio.Task[Caller]] = {}
+        self._last_turns: dict[str, asyncio.Task[Caller]] = {}
 
     async def caller(self, request: Request) -> Caller:
-        if (now := time.monotonic()) > self._forget_at:
-            self._seen, self._forget_at = {}, now + REMEMBER_SECONDS
-        authorization = request.headers.get("authorization", "")
-        # Requests that come together share one look-up.
-        if (look_up := self._seen.get(authorization)) is None:
-            secret_hash = hash_secret(bearer_secret(authorization))
-            look_up = asyncio.create_task(self._database.run(credentials.authenticate, secret_hash))
-            self._seen[authorization] = look_up
-        try:
-            caller = await look_up
-        except Exception:
-            self._seen.pop(authorization, None)
-            raise
+        caller = await self._look_up(request.headers.get("authorization", ""))
         request.scope["log"]["account"] = caller.account
         origin = request.headers.get("origin")
         if origin and origin not in caller.cors_origins and origin.partition("://")[2] != request.headers.get("host"):
@@ -44,6 +36,22 @@ class Gatekeeper:
         if caller.user:
             raise Forbidden("A browser token can only post a message and read its own receipts.")
         return caller
+
+    def _look_up(self, authorization: str) -> asyncio.Task[Caller]:
+        if (turn := int(time.monotonic() / TURN_SECONDS)) != self._turn:
+            self._last_turns = self._look_ups if turn == self._turn + 1 else {}
+            self._turn, self._look_ups = turn, {}
+        if (look_up := self._look_ups.get(authorization)) is None:
+            secret_hash = hash_secret(bearer_secret(authorization))
+            look_up = asyncio.create_task(self._database.run(credentials.authenticate, secret_hash))
+            look_up.add_done_callback(partial(self._forget_if_failed, authorization))
+            self._look_ups[authorization] = look_up
+        return look_up if look_up.done() else self._last_turns.get(authorization, look_up)
+
+    def _forget_if_failed(self, authorization: str, look_up: asyncio.Task[Caller]) -> None:
+        if look_up.cancelled() or look_up.exception():
+            self._look_ups.pop(authorization, None)
+            self._last_turns.pop(authorization, None)
 
 
 def bearer_secret(authorization: str) -> str:

@@ -109,7 +109,7 @@ def _submission(caller: Caller, key: str, document: Any, request_id: str, size: 
     message = validate(MessageRequest, document)
     if caller.user and any(value is not None and name not in TOKEN_FIELDS for name, value in document.items()):
         raise Forbidden("A browser token can only send `text` and `subject`.")
-    return Submission(caller.secret_hash, key, idempotency.fingerprint(document), message, request_id, size)
+    return Submission(caller, key, idempotency.fingerprint(document), message, request_id, size)
 
 
 def _batch_items(caller: Caller, data: bytes, request_id: str) -> list[Submission | OutboxdError]:

@@ -31,12 +31,13 @@ class NewToken(Struct):
 
 # A token lives and dies with the key that minted it: its root.
 _CALLERS = f"""
-    SELECT c.id, c.secret_hash, root.revoked_at IS NULL AND coalesce(c.expires_at > now(), true),
+    SELECT c.id, c.secret_hash, root.revoked_at IS NULL AND coalesce(c.expires_at > now(), true) AS valid,
         s.id, s.client, s.user_name, c.reply_to,
-        a.id, a.name, a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota, now()
+        a.id, a.name, a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota,
+        c.id || ' ' || a.version AS stamp, now()
     FROM credentials c
     {look_up("s", "scopes", "id = c.scope_id")}
-    {look_up("a", "accounts", "id = s.account_id")},
+    {look_up("a", "(SELECT *, xmin AS version FROM accounts) versioned", "id = s.account_id")},
     LATERAL (SELECT revoked_at FROM credentials WHERE id = coalesce(c.parent_id, c.id) {{locking}} LIMIT 1) root
     WHERE c.secret_hash = ANY(:hashes)
 """
@@ -46,11 +47,10 @@ _FIND = text(_CALLERS.format(locking=""))
 
 # Both locks are needed. With the row lock alone, a stream of writers starves a revoke. With the advisory lock alone,
 # this statement's snapshot could predate a revoke that has just committed.
-_LOCK = text(
-    _CALLERS.format(
-        locking=f"AND pg_try_advisory_xact_lock_shared({_ROOT_LOCK.format(id='coalesce(c.parent_id, c.id)')}) FOR SHARE"
-    )
+LOCKED_CALLERS = _CALLERS.format(
+    locking=f"AND pg_try_advisory_xact_lock_shared({_ROOT_LOCK.format(id='coalesce(c.parent_id, c.id)')}) FOR SHARE"
 )
+_LOCK = text(LOCKED_CALLERS)
 
 _FIND_SCOPE = text("SELECT id FROM scopes WHERE (account_id, client, user_name) = (:account_id, :client, :user)")
 _ADD_SCOPE = text("""
@@ -78,22 +78,22 @@ _REVOKE = text("""
 def authenticate(connection: Connection, secret_hash: bytes) -> Caller:
     """Enough for a read. A write must `authorize`."""
     row = connection.execute(_FIND, {"hashes": [secret_hash]}).first()
-    return require_valid(Caller(*row[:-1]) if row else None)
+    return require_valid(Caller(*row) if row else None)
 
 
 def authorize(connection: Connection, secret_hash: bytes) -> Caller:
     """Holds off any revoke of this credential until the transaction ends."""
-    callers, _ = lock(connection, [secret_hash])
+    callers = lock(connection, [secret_hash])
     if secret_hash not in callers:
         authenticate(connection, secret_hash)
         raise Unavailable("This credential is being changed.")
     return require_valid(callers[secret_hash])
 
 
-def lock(connection: Connection, secret_hashes: Collection[bytes]) -> tuple[dict[bytes, Caller], datetime | None]:
-    """Never waits: a credential that is being revoked is left out. Also returns the time, if any was found."""
+def lock(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes, Caller]:
+    """Never waits: a credential that is being revoked is left out."""
     rows = connection.execute(_LOCK, {"hashes": list(secret_hashes)}).all()
-    return {row.secret_hash: Caller(*row[:-1]) for row in rows}, rows[0][-1] if rows else None
+    return {row.secret_hash: Caller(*row) for row in rows}
 
 
 def require_valid(caller: Caller | None) -> Caller:
