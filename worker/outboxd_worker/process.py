@@ -15,6 +15,7 @@ from outboxd.logs import describe_error, log
 from outboxd.monitoring import serve_monitoring
 from outboxd.settings import Settings
 from outboxd.store.database import AsyncDatabase
+from outboxd_worker.jobs.dispatcher import Dispatcher
 from outboxd_worker.jobs.sideline import run_beside_mail
 from outboxd_worker.worker import Worker
 
@@ -31,8 +32,6 @@ def run_worker(settings: Settings, host: str, metrics_port: int | None, jobs: bo
 
 
 def run_jobs(settings: Settings, host: str, metrics_port: int | None) -> None:
-    from outboxd_worker.jobs.dispatcher import Dispatcher
-
     dispatcher = Dispatcher(settings)
     if metrics_port is not None:
         serve_monitoring(host, metrics_port, {"/healthz": dispatcher.fault, "/livez": dispatcher.stall})

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Literal
 
 from outboxd.settings import Settings
+from outboxd_worker.jobs.dispatcher import Dispatcher
 
 
 @contextlib.asynccontextmanager
@@ -23,9 +24,6 @@ async def run_beside_mail(settings: Settings, stop: asyncio.Event) -> AsyncItera
 
 
 async def _run(settings: Settings, stopping: Future[Literal[True]]) -> None:
-    # Imported here, so that the first mail does not wait for Dramatiq to load.
-    from outboxd_worker.jobs.dispatcher import Dispatcher
-
     stop = asyncio.Event()
     asyncio.wrap_future(stopping).add_done_callback(lambda _: stop.set())
     await Dispatcher(settings).run(stop)
