@@ -73,7 +73,12 @@ def _examine_redis(url: str | None) -> Finding:
 
     without = "Mail still goes, as workers poll, but webhooks and pruning wait."
     if not url:
-        return Finding("redis", "warning", f"These settings name none. {without}", "Set redis_url.")
+        return Finding(
+            "redis",
+            "warning",
+            "These settings name none, so new mail waits for a worker's next poll.",
+            "Set redis_url.",
+        )
     try:
         timeouts = {"socket_timeout": REDIS_SECONDS, "socket_connect_timeout": REDIS_SECONDS}
         with Redis.from_url(url, retry=Retry(NoBackoff(), 0), **timeouts) as redis:

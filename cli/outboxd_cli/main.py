@@ -3,6 +3,7 @@
 import gc
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
@@ -37,11 +38,23 @@ COMMANDS = {
 }
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"outboxd {version('outboxd')}")
+        raise typer.Exit
+
+
 def build(names: list[str]) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
     @app.callback()
-    def outboxd() -> None:
+    def outboxd(
+        _: Annotated[
+            bool, typer.Option("--version", is_eager=True, callback=_show_version, help="Show the version.")
+        ] = False,
+    ) -> None:
         """Email that is safe to retry. Settings come from outboxd.toml and OUTBOXD_* variables."""
 
     for name in names:

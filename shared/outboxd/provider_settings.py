@@ -29,6 +29,8 @@ def _trimmed(name: str, value: Any) -> Any:
     """A value that came from a file ends in a newline. Spaces may be part of a password, so there they stay."""
     if not isinstance(value, str):
         return value
+    if name in ("kind", "tls"):  # Providers' own pages write SMTP and STARTTLS.
+        return value.strip().lower()
     return value.rstrip("\r\n") if name == "password" else value.strip()
 
 
@@ -117,7 +119,7 @@ class SmtpSettings(CommonSettings):
     @model_validator(mode="before")
     @classmethod
     def _port_follows_tls(cls, table: Any) -> Any:
-        if isinstance(table, dict) and (port := DEFAULT_PORTS.get(str(table.get("tls")).strip())):
+        if isinstance(table, dict) and (port := DEFAULT_PORTS.get(_trimmed("tls", str(table.get("tls"))))):
             return {"port": port} | table
         return table
 
@@ -151,7 +153,8 @@ class ResendSettings(CommonSettings):
 
 
 def _kind(table: Any) -> str:
-    return str(table.get("kind", "smtp") if isinstance(table, dict) else getattr(table, "kind", "smtp")).strip()
+    kind = table.get("kind", "smtp") if isinstance(table, dict) else getattr(table, "kind", "smtp")
+    return str(_trimmed("kind", kind))
 
 
 ProviderSettings = Annotated[

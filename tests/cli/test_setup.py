@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from alembic.script import ScriptDirectory
@@ -26,6 +27,10 @@ def finish(process):
 def test_five_migrators_at_once_all_succeed(empty_database_url):
     migrators = [outboxd("migrate", database_url=empty_database_url) for _ in range(5)]
     assert [finish(one) for one in migrators] == [(0, f"The schema is at revision {schema.REVISION}.\n")] * 5
+
+
+def test_the_version_needs_no_settings():
+    assert finish(outboxd("--version")) == (0, f"outboxd {version('outboxd')}\n")
 
 
 def test_the_revision_that_the_code_needs_is_the_newest():

@@ -5,10 +5,8 @@ import pytest
 from tests.support import postfix
 
 
-@pytest.mark.needs("postconf")
+@pytest.mark.needs("postconf", "root")
 def test_postfix_takes_each_mail_once_and_its_refusal_is_shown(site):
-    if obstacle := postfix.obstacle():
-        pytest.skip(obstacle)
     with postfix.Postfix(unknown_users="gone.") as server:
         site.start_worker(providers={"main": server.settings()}, wait=False)
         receipts = site.send_many(200)

@@ -52,6 +52,11 @@ def test_the_environment_alone_is_enough(monkeypatch):
     assert settings.log_level == "warning"
 
 
+def test_choices_may_be_written_as_providers_write_them(settings_file):
+    settings_file.write_text(FILE.replace('"smtp"', '"SMTP"\ntls = "Implicit"'))
+    assert load_settings().providers["main"].port == 465
+
+
 def test_a_file_saved_on_windows_reads_the_same(settings_file):
     clean = load_settings()
     settings_file.write_bytes(b"\xef\xbb\xbf" + FILE.replace("\n", "\r\n").encode())

@@ -106,7 +106,7 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data(start_dev, busy
     console, *_, console_key = dev.line("Console").split()
     with httpx.Client(follow_redirects=True) as browser:
         assert "Sent last minute" in browser.post(f"{console}/sign-in", data={"key": console_key}).text
-    form, token = dev.line("Form").split("#token=")
+    form, token = dev.line("Form").split("#user=you&token=")
     assert httpx.get(form).status_code == 200
     headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": "from-the-support-form"}
     httpx.post(f"{first_api}/v1/messages", json={"subject": "Help", "text": "?"}, headers=headers).raise_for_status()

@@ -36,11 +36,15 @@ def pytest_configure(config):
     config.stash[LEFT_OUT] = defaultdict(list)
 
 
+def _is_there(need):
+    return os.geteuid() == 0 if need == "root" else find_program(need)
+
+
 def _absent_programs(item):
     needed = {program for marker in item.iter_markers("needs") for program in marker.args}
     if "browser" in item.fixturenames:
         needed.add("chromium")
-    return ", ".join(sorted(program for program in needed if not find_program(program)))
+    return ", ".join(sorted(program for program in needed if not _is_there(program)))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -58,7 +62,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     if absent := _absent_programs(item):
-        pytest.fail(f"CI requires {absent}, which is not installed.", pytrace=False)
+        pytest.fail(f"CI requires {absent}, which is absent.", pytrace=False)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -43,7 +43,7 @@ def develop() -> None:
         deployment.start("worker")
         api_port = deployment.serve("api", API_PORT)
         _show("API", f"http://{HOST}:{api_port}")
-        _show("Form", f"http://{HOST}:{api_port}/static/support.html#token={_mint_token(api_port, key)}")
+        _show("Form", f"http://{HOST}:{api_port}/static/support.html#user=you&token={_mint_token(api_port, key)}")
         _show("Console", f"http://{HOST}:{deployment.serve('admin', ADMIN_PORT)}  Sign in with: {console_key}")
         _show("Logs", str(folder))
         _send_first_message(deployment, api_port, key)
