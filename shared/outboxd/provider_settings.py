@@ -119,7 +119,7 @@ class SmtpSettings(CommonSettings):
     @model_validator(mode="before")
     @classmethod
     def _port_follows_tls(cls, table: Any) -> Any:
-        if isinstance(table, dict) and (port := DEFAULT_PORTS.get(_trimmed("tls", str(table.get("tls"))))):
+        if isinstance(table, dict) and (port := DEFAULT_PORTS.get(_trimmed("tls", str(table.get("tls", ""))))):
             return {"port": port} | table
         return table
 
