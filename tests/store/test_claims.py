@@ -125,3 +125,10 @@ def test_the_cost_of_a_claim_and_its_settling_follows_the_batch_whatever_the_pla
 
     assert claimed == 5
     assert blocks < 200  # The outbox alone has over 250.
+
+
+def test_a_scopes_history_has_an_index_that_a_look_up_by_id_cannot_use(outbox):
+    outbox.sql("SET enable_seqscan = off; ALTER TABLE messages DROP CONSTRAINT messages_pkey")
+    by_scope = outbox.sql("EXPLAIN SELECT * FROM messages WHERE scope_id = 1 ORDER BY id DESC LIMIT 5")
+    by_id = outbox.sql("EXPLAIN SELECT * FROM messages WHERE id = '01a2d6c7-2850-7db9-824f-ea0556f196d7'")
+    assert ("messages_of_scope" in str(by_scope), "messages_of_scope" in str(by_id)) == (True, False)

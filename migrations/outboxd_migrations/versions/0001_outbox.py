@@ -88,7 +88,8 @@ CREATE TABLE messages (
     addresses       text[] NOT NULL,
     metadata        jsonb
 );
-CREATE INDEX messages_of_scope ON messages (scope_id, id);
+-- Every row meets the condition. It keeps the planner from reading this whole index to find one ID.
+CREATE INDEX messages_of_scope ON messages (scope_id, id) WHERE scope_id > 0;
 CREATE INDEX messages_by_time ON messages (accepted_at);
 
 CREATE TABLE contents (
