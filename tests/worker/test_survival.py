@@ -6,6 +6,7 @@ import pytest
 import redis
 
 from outboxd.wakeups import CHANNEL
+from outboxd_worker.rack import MOST_AHEAD
 from tests.support.relay import Hold, Store
 from tests.support.waiting import wait_until
 
@@ -93,7 +94,8 @@ def test_a_row_that_kills_workers_is_held_and_its_neighbours_are_sent(site, rela
 
 def test_a_database_outage_of_several_leases_causes_no_duplicate(site, relay, database_link):
     relay.answer("dot", hold := Hold(), times=20)
-    site.send_many(100)
+    backlog = 2 * MOST_AHEAD + 100  # More than two workers can have claimed at the cut.
+    site.send_many(backlog)
     workers = [
         site.start_worker(lease_seconds=3, database_url=database_link.route(site.database_url)) for _ in range(2)
     ]
@@ -103,11 +105,11 @@ def test_a_database_outage_of_several_leases_causes_no_duplicate(site, relay, da
     hold.release()
     wait_until(lambda: all(worker.events("settle.waiting") for worker in workers))
     database_time_passes(site, 7)
-    assert len(relay.copies) < 100
+    assert len(relay.copies) < backlog
     database_link.restore()
 
-    assert sent_once_each(site, relay, 100)
-    assert site.count("attempts") == 100
+    assert sent_once_each(site, relay, backlog)
+    assert site.count("attempts") == backlog
 
 
 def test_a_silent_database_link_shows_in_health_and_is_replaced(site, relay, database_link):
