@@ -24,7 +24,8 @@ def accept_new(connection: Connection, submissions: Sequence[Submission], terms:
 
     Returns those receipts by place. Every other submission needs `accept`.
     """
-    unmetered = {place: one for place, one in enumerate(submissions) if not meters.is_metered(one.caller)}
+    per_minute = terms.token_messages_per_minute
+    unmetered = {place: one for place, one in enumerate(submissions) if not meters.limits_of(one.caller, per_minute)}
     answers = new_messages.write(connection, unmetered, terms.receipt_seconds)
     return {place: answer for place, answer in answers.items() if isinstance(answer, Receipt)}
 

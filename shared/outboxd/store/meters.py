@@ -28,10 +28,6 @@ _OPEN = text("""
 _CHARGE = text("UPDATE meters SET used = used + :count WHERE name = :meter")
 
 
-def is_metered(caller: Caller) -> bool:
-    return bool(caller.daily_quota or caller.user)
-
-
 def limits_of(caller: Caller, token_messages_per_minute: int) -> list[Limit]:
     limits = []
     if caller.daily_quota:

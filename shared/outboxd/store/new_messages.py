@@ -81,7 +81,7 @@ def write(
     keys, contents, content_at = set(), [], 1
     for place, submission in submissions.items():
         caller = submission.caller
-        # Advisory locks are re-entrant, so a key that stood in the statement twice would make two messages.
+        # A repeat is answered from the first one's receipt, and must use no quota. The key's lock is re-entrant.
         if (caller.scope_id, submission.key) in keys:
             continue
         keys.add((caller.scope_id, submission.key))
