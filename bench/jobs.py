@@ -16,10 +16,10 @@ from bench.lab import InvalidRun, Lab, Relay
 from bench.measurements import drain_rate
 from bench.report import Row
 from bench.sides import Outboxd
-from outboxd.settings import Settings
-from outboxd.store import webhook_endpoints
-from outboxd.store.database import Database
+from outboxd.config.settings import Settings
+from outboxd.store.db.engine import Database
 from outboxd.store.retention import Sweep
+from outboxd.store.webhooks import webhook_endpoints
 from outboxd_cli.local.ports import HOST, free_port
 
 SIZES = (20_000, 200_000)

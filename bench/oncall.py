@@ -19,8 +19,8 @@ from bench.lab import HERE, InvalidRun, Lab, Relay
 from bench.measurements import median_seconds
 from bench.report import Row
 from bench.sides import Outboxd
-from outboxd.store import operators
-from outboxd.store.database import Database
+from outboxd.store.db.engine import Database
+from outboxd.store.identity import operators
 from outboxd_api.admin.access import COOKIE
 from outboxd_cli.local.ports import HOST
 

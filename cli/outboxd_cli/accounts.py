@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 from sqlalchemy import Connection
 
-from outboxd.addresses import format_mailbox, parse_mailbox
-from outboxd.message import MAX_RECIPIENTS
-from outboxd.store import accounts, audit
-from outboxd.store.accounts import Account
+from outboxd.mail.addresses import format_mailbox, parse_mailbox
+from outboxd.mail.request import MAX_RECIPIENTS
+from outboxd.store import audit
+from outboxd.store.identity import accounts
+from outboxd.store.identity.accounts import Account
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import checked, plain_name
 from outboxd_cli.terminal import AsJson, print_json, print_table

@@ -12,17 +12,17 @@ from msgspec import structs
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from outboxd.interventions import Risk
-from outboxd.oncall import planning, running
-from outboxd.oncall.desk import Desk
+from outboxd.delivery.actions import Risk
+from outboxd.oncall.bulk import execution, planning
+from outboxd.oncall.bulk.action import Order
+from outboxd.oncall.bulk.planning import Plan, Preview
+from outboxd.oncall.context import Desk
 from outboxd.oncall.filters import Filters, require_text
-from outboxd.oncall.orders import Order
-from outboxd.oncall.planning import Plan, Preview
-from outboxd.oncall.wording import counted, duration, relative, timestamp
-from outboxd.store.runs import Run
+from outboxd.oncall.formatting import counted, duration, relative, timestamp
+from outboxd.store.bulk.runs import Run
 from outboxd_cli import STARTED
 from outboxd_cli.connecting import open_desk
-from outboxd_cli.selecting import read_ids, with_filters
+from outboxd_cli.filters import read_ids, with_filters
 from outboxd_cli.terminal import AsJson, badge, print_json, say, styled
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail. A terminal is asked.")]
@@ -131,13 +131,13 @@ def _ask(plan: Plan, reason: str | None) -> str | None:
 
 
 def _run(desk: Desk, plan: Plan, reason: str) -> Run:
-    started = running.start(desk, plan, reason)
+    started = execution.start(desk, plan, reason)
     terminal = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     try:
         with Progress(*columns, console=terminal, disable=not terminal.is_terminal, transient=True) as progress:
             bar = progress.add_task(f"Run {started.run_id}", total=started.plan.preview.count)
-            return running.carry_out(desk, started, lambda handled: progress.advance(bar, handled))
+            return execution.carry_out(desk, started, lambda handled: progress.advance(bar, handled))
     except BaseException:
         print(f"Run {started.run_id} was interrupted. Repeat the command to do the rest.", file=sys.stderr)
         raise

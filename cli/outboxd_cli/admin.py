@@ -1,7 +1,7 @@
 """`outboxd admin`."""
 
-from outboxd.logs import configure_logs
-from outboxd.settings import load_settings
+from outboxd.config.settings import load_settings
+from outboxd.runtime.logs import configure_logs
 from outboxd_cli.connecting import open_desk
 from outboxd_cli.processes import Host, MetricsPort, Port
 
@@ -11,7 +11,7 @@ def admin(host: Host = "127.0.0.1", port: Port = 8001, metrics_port: MetricsPort
     from prometheus_client import REGISTRY
 
     from outboxd_api.admin.gauges import FleetGauges
-    from outboxd_api.serving import serve
+    from outboxd_api.http.serving import serve
 
     settings = load_settings()
     configure_logs(settings.log_level)

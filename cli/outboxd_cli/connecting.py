@@ -6,10 +6,10 @@ import os
 import socket
 from collections.abc import Iterator
 
-from outboxd.oncall.desk import Desk
-from outboxd.settings import load_settings
-from outboxd.store import schema
-from outboxd.store.database import Database
+from outboxd.config.settings import load_settings
+from outboxd.oncall.context import Desk
+from outboxd.store.db import schema
+from outboxd.store.db.engine import Database
 
 
 @contextlib.contextmanager

@@ -4,13 +4,13 @@ import asyncio
 
 import typer
 
+from outboxd.config.providers import ProviderSettings, SmtpSettings
+from outboxd.config.settings import Settings, load_settings
+from outboxd.delivery.results import Hint, Verdict
 from outboxd.errors import BadSettings, OutboxdError
-from outboxd.oncall import checkup
-from outboxd.oncall.checkup import Finding
-from outboxd.provider_settings import ProviderSettings, SmtpSettings
-from outboxd.results import Hint, Verdict
-from outboxd.settings import Settings, load_settings
-from outboxd.store.database import Database
+from outboxd.oncall import doctor
+from outboxd.oncall.doctor import Finding
+from outboxd.store.db.engine import Database
 from outboxd_cli.terminal import AsJson, badge, print_json, say, styled
 from outboxd_worker.providers.registry import open_provider
 
@@ -34,7 +34,7 @@ _FIXES = {
 }
 
 
-def doctor(as_json: AsJson = False) -> None:
+def run_doctor(as_json: AsJson = False) -> None:
     """Check the database, Redis and each provider, sending no mail. Exits 1 if it finds an error."""
     try:
         findings = _examine(load_settings())
@@ -53,7 +53,7 @@ def doctor(as_json: AsJson = False) -> None:
 
 def _examine(settings: Settings) -> list[Finding]:
     with Database(settings.database_url, prepared_statements=False) as database:
-        findings = [*checkup.examine_database(database), _examine_redis(settings.redis_url)]
+        findings = [*doctor.examine_database(database), _examine_redis(settings.redis_url)]
     if not settings.providers:
         fix = "Run this where a worker runs, or add [providers.main] to outboxd.toml."
         return [*findings, Finding("providers", "warning", "These settings name none, so none was checked.", fix)]
@@ -62,7 +62,7 @@ def _examine(settings: Settings) -> list[Finding]:
         return await asyncio.gather(*(_reach(name, provider) for name, provider in settings.providers.items()))
 
     for (name, provider), reached in zip(settings.providers.items(), asyncio.run(reach_all()), strict=True):
-        findings += [reached, *checkup.judge_dedupe(name, provider, settings)]
+        findings += [reached, *doctor.judge_dedupe(name, provider, settings)]
     return findings
 
 

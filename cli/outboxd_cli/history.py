@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from outboxd.oncall import browsing
-from outboxd.oncall.wording import pairs
-from outboxd.store import runs
+from outboxd.oncall import search
+from outboxd.oncall.formatting import pairs
+from outboxd.store.bulk import runs
 from outboxd_cli.connecting import open_database, open_desk
 from outboxd_cli.terminal import AsJson, badge, print_json, print_table
 
@@ -23,7 +23,7 @@ def audit(
 ) -> None:
     """Show who did what, when and why, newest first."""
     with open_desk() as desk:
-        entries = browsing.trail(desk, limit, message=message, actor=actor, action=action, since=since)
+        entries = search.trail(desk, limit, message=message, actor=actor, action=action, since=since)
     if as_json:
         return print_json(entries)
     rows = [[e.at, e.actor, e.action, e.reason, pairs({"message": e.message_id} | (e.detail or {}))] for e in entries]

@@ -6,8 +6,9 @@ from uuid import UUID
 import typer
 from sqlalchemy import Connection
 
-from outboxd.store import accounts, audit, credentials
-from outboxd.store.credentials import NewKey
+from outboxd.store import audit
+from outboxd.store.identity import accounts, credentials
+from outboxd.store.identity.credentials import NewKey
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import plain_name
 from outboxd_cli.terminal import AsJson, print_json, print_table

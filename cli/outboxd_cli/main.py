@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from outboxd.errors import DatabaseTrouble, OutboxdError
-from outboxd.oncall.wording import visible
+from outboxd.oncall.formatting import visible
 
 # Name: (module, attribute), where the attribute is a function or a group of commands.
 COMMANDS = {
@@ -20,7 +20,7 @@ COMMANDS = {
     "admin": ("admin", "admin"),
     "status": ("status", "status"),
     "list": ("messages", "list_messages"),
-    "explain": ("messages", "explain"),
+    "explain": ("messages", "explain_message"),
     "replay": ("actions", "replay"),
     "cancel": ("actions", "cancel"),
     "resolve": ("actions", "resolve"),
@@ -28,7 +28,7 @@ COMMANDS = {
     "pause": ("pauses", "pause"),
     "resume": ("pauses", "resume"),
     "audit": ("history", "audit"),
-    "doctor": ("doctor", "doctor"),
+    "doctor": ("doctor", "run_doctor"),
     "operators": ("operators", "app"),
     "accounts": ("accounts", "app"),
     "keys": ("keys", "app"),

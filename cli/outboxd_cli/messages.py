@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from outboxd.oncall import browsing, explanation
+from outboxd.oncall import explain, search
 from outboxd.oncall.filters import Filters
-from outboxd.oncall.wording import pairs
-from outboxd.store.messages import MessageSummary
+from outboxd.oncall.formatting import pairs
+from outboxd.store.reports.messages import MessageSummary
 from outboxd_cli.connecting import open_desk
-from outboxd_cli.selecting import with_filters
+from outboxd_cli.filters import with_filters
 from outboxd_cli.status import print_advice
 from outboxd_cli.terminal import AsJson, badge, print_json, print_table, say, styled
 
@@ -31,7 +31,7 @@ def list_messages(
     count, cursor = 0, None
     with open_desk() as desk:
         while count < most:
-            page = browsing.search(desk, filters, min(PAGE, most - count), cursor)
+            page = search.search(desk, filters, min(PAGE, most - count), cursor)
             count, cursor = count + len(page.messages), page.next_cursor
             if only_ids and not as_json:
                 sys.stdout.writelines(f"{message.id}\n" for message in page.messages)
@@ -48,7 +48,7 @@ def list_messages(
         print("There are more. Use --limit 0 for all." if cursor else "No message matches.", file=sys.stderr)
 
 
-def explain(
+def explain_message(
     reference: Annotated[
         str,
         typer.Argument(
@@ -59,7 +59,7 @@ def explain(
 ) -> None:
     """Show what has happened to a message, why it waits, and the next safe step."""
     with open_desk() as desk:
-        message = explanation.explain(desk, reference)
+        message = explain.explain(desk, reference)
     if as_json:
         return print_json(message)
     say(badge(message.state), ": ", message.why)

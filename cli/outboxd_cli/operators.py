@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from outboxd.store import operators
-from outboxd.store.operators import Role
+from outboxd.store.identity import operators
+from outboxd.store.identity.operators import Role
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import plain_name
 from outboxd_cli.terminal import AsJson, print_json, print_table

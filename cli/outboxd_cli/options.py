@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import typer
 
-from outboxd.oncall.wording import parse_span
+from outboxd.oncall.formatting import parse_span
 
 Parsed = TypeVar("Parsed")
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from outboxd.oncall import pausing
-from outboxd.oncall.pausing import Switched, Target
+from outboxd.services import pauses
+from outboxd.services.pauses import Switched, Target
 from outboxd_cli.connecting import open_desk
 from outboxd_cli.terminal import AsJson, print_json, say
 
@@ -19,7 +19,7 @@ def pause(
 ) -> None:
     """Stop sending through a provider, or for an account. Mail is still accepted, and fails over or waits."""
     with open_desk() as desk:
-        _report(pausing.pause(desk, *_target(provider, account), reason), as_json)
+        _report(pauses.pause(desk, *_target(provider, account), reason), as_json)
 
 
 def resume(
@@ -30,7 +30,7 @@ def resume(
 ) -> None:
     """End a pause."""
     with open_desk() as desk:
-        _report(pausing.resume(desk, *_target(provider, account), reason), as_json)
+        _report(pauses.resume(desk, *_target(provider, account), reason), as_json)
 
 
 def _target(provider: str | None, account: str | None) -> tuple[Target, str]:

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from outboxd.logs import configure_logs
-from outboxd.settings import Settings, load_settings
-from outboxd.store import schema
+from outboxd.config.settings import Settings, load_settings
+from outboxd.runtime.logs import configure_logs
+from outboxd.store.db import schema
 from outboxd_cli.connecting import open_database
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
@@ -31,7 +31,7 @@ def api(
     processes: Annotated[int, typer.Option(min=1, help="How many processes share the port.")] = 1,
 ) -> None:
     """Serve the API that clients post messages to."""
-    from outboxd_api.serving import serve
+    from outboxd_api.http.serving import serve
 
     serve("outboxd_api.public.app:create_app", _start_up(), host, port, metrics_port, processes)
 

@@ -1,6 +1,6 @@
 """`outboxd prune`."""
 
-from outboxd.settings import load_settings
+from outboxd.config.settings import load_settings
 from outboxd.store import audit
 from outboxd.store.retention import Sweep
 from outboxd_cli.connecting import actor, open_database

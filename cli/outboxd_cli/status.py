@@ -12,9 +12,9 @@ import typer
 from outboxd.errors import DatabaseTrouble, OutboxdError
 from outboxd.oncall import status as oncall
 from outboxd.oncall.advice import Advice
-from outboxd.oncall.desk import Desk
+from outboxd.oncall.context import Desk
+from outboxd.oncall.formatting import duration, relative, timestamp
 from outboxd.oncall.status import Status
-from outboxd.oncall.wording import duration, relative, timestamp
 from outboxd_cli.connecting import open_desk
 from outboxd_cli.options import span
 from outboxd_cli.terminal import AsJson, badge, console, print_json, print_table, say, styled

@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 from sqlalchemy import Connection
 
-from outboxd.addresses import parse_mailbox
-from outboxd.headers import check_one_line
-from outboxd.store import accounts, suppressions
-from outboxd.store.modes import SEARCHING
+from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.headers import check_one_line
+from outboxd.store import suppressions
+from outboxd.store.db.modes import SEARCHING
+from outboxd.store.identity import accounts
 from outboxd.store.suppressions import Suppression
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import checked

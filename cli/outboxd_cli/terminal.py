@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from outboxd.oncall.wording import timestamp, visible
+from outboxd.oncall.formatting import timestamp, visible
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 

@@ -8,12 +8,15 @@ from uuid import UUID
 import typer
 from sqlalchemy import Connection
 
+from outboxd.delivery.webhook_events import EventType
 from outboxd.errors import NotFound
-from outboxd.store import accounts, audit, provider_events, webhook_endpoints, webhook_events
-from outboxd.store.modes import SEARCHING
-from outboxd.store.webhook_endpoints import EndpointSecret
-from outboxd.store.webhook_events import EventSelection
-from outboxd.webhooks import EventType
+from outboxd.services import ingest_event
+from outboxd.store import audit
+from outboxd.store.db.modes import SEARCHING
+from outboxd.store.identity import accounts
+from outboxd.store.webhooks import webhook_endpoints, webhook_queue
+from outboxd.store.webhooks.webhook_endpoints import EndpointSecret
+from outboxd.store.webhooks.webhook_queue import EventSelection
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import checked
 from outboxd_cli.terminal import AsJson, print_json, print_table
@@ -127,7 +130,7 @@ def events(
     """List events, newest first."""
     selection = EventSelection(None, endpoint_id, str(message) if message else None, state)
     with open_database() as database:
-        found = database.run(webhook_events.search, selection, limit, mode=SEARCHING)
+        found = database.run(webhook_queue.search, selection, limit, mode=SEARCHING)
     if as_json:
         print_json(found)
     else:
@@ -155,7 +158,7 @@ def replay(
     selection = EventSelection(named, endpoint_id, None, state or (None if ids else "failed"))
 
     def replay_events(connection: Connection) -> int:
-        count = webhook_events.replay(connection, selection)
+        count = webhook_queue.replay(connection, selection)
         if not count:
             raise NotFound("No event of an enabled endpoint matches. See `outboxd webhooks list` and `events`.")
         audit.record(
@@ -175,7 +178,7 @@ def replay(
 def confirmations(as_json: AsJson = False) -> None:
     """Show the links that Amazon SNS has sent to confirm a subscription. Open one to start its events."""
     with open_database() as database:
-        found = database.run(provider_events.confirmations, mode=SEARCHING)
+        found = database.run(ingest_event.confirmations, mode=SEARCHING)
     if as_json:
         print_json(found)
     else:  # A table would fold the link.

@@ -6,9 +6,9 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import Connection
 
-from outboxd.store import schema
-from outboxd.store.database import Database
-from outboxd.store.modes import MIGRATING
+from outboxd.store.db import schema
+from outboxd.store.db.engine import Database
+from outboxd.store.db.modes import MIGRATING
 
 
 def migrate(database_url: str, revision: str = schema.REVISION) -> None:

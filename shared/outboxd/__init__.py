@@ -1,1 +1,1 @@
-"""The domain: messages, their states, the rules that move them, and the store."""
+"""Everything that the API, the worker and the command line share. docs/architecture.md has the map."""

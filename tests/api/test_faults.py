@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from outboxd.store import credentials
+from outboxd.store.identity import credentials
 from tests.support.proxy import Proxy
 from tests.support.site import MESSAGE, new_key
 from tests.support.waiting import wait_until

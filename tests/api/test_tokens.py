@@ -1,6 +1,6 @@
 """What a browser token may do, and from which pages."""
 
-from outboxd.store import credentials
+from outboxd.store.identity import credentials
 from tests.support.site import NOTIFY, new_key
 
 SHOP = "https://shop.example.com"

@@ -8,7 +8,7 @@ import pytest
 from alembic.script import ScriptDirectory
 
 import outboxd_migrations
-from outboxd.store import schema
+from outboxd.store.db import schema
 from tests.support.site import as_environment
 
 

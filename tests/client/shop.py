@@ -2,7 +2,7 @@
 
 import uuid
 
-from outboxd.store import accounts, credentials
+from outboxd.store.identity import accounts, credentials
 from tests.support.site import NOTIFY
 
 

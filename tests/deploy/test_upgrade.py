@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psycopg
 
-from outboxd.store import schema
+from outboxd.store.db import schema
 from outboxd_migrations.migrate import migrate
 from tests.support.site import Site
 from tests.support.waiting import wait_until

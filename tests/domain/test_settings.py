@@ -1,7 +1,7 @@
 import pytest
 
+from outboxd.config.settings import load_settings
 from outboxd.errors import BadSettings
-from outboxd.settings import load_settings
 
 FILE = """\
 database_url = "postgres://me:marker@db/mail"

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from outboxd import interventions, settling
-from outboxd.backoff import Backoff
-from outboxd.delivery import IN_OUTBOX, Delivery, Lease, Priority, Recipient, RecipientState
-from outboxd.interventions import Risk
-from outboxd.results import SET_APART, Hint, Result, Verdict
-from outboxd.settling import Report, RetryPolicy
+from outboxd.delivery import actions, transitions
+from outboxd.delivery.actions import Risk
+from outboxd.delivery.backoff import Backoff
+from outboxd.delivery.model import IN_OUTBOX, Delivery, Lease, Priority, Recipient, RecipientState
+from outboxd.delivery.results import SET_APART, Hint, Result, Verdict
+from outboxd.delivery.transitions import Report, RetryPolicy
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 POLICY = RetryPolicy(Backoff(5, 3600), give_up_seconds=86_400)
@@ -37,13 +37,13 @@ def attempt(delivery, *results, when=0, hint=None, **lease):
     envelope = delivery.envelope()
     results = results * len(envelope.addresses) if len(results) == 1 else results
     verdicts = [one if one is SET_APART else Verdict(Result(one), one, one, hint) for one in results]
-    settling.settle(delivery, Report(claim(delivery, when, **lease), envelope, verdicts), POLICY, at(when))
+    transitions.settle(delivery, Report(claim(delivery, when, **lease), envelope, verdicts), POLICY, at(when))
     return envelope
 
 
 def lapse(delivery, when=0, **lease):
     claim(delivery, when, **lease)
-    settling.lapse(delivery, POLICY, at(when))
+    transitions.lapse(delivery, POLICY, at(when))
 
 
 def states(delivery):
@@ -91,7 +91,7 @@ def test_without_dedupe_an_unknown_is_resent_twice_and_then_held():
         attempt(delivery, "unknown")
         seen.append(delivery.state)
     assert seen == ["retrying", "retrying", "held"]
-    assert interventions.replay_risk(delivery, START) == (Risk.MAY_DUPLICATE, None)
+    assert actions.replay_risk(delivery, START) == (Risk.MAY_DUPLICATE, None)
 
 
 def test_hold_means_no_second_try():
@@ -114,8 +114,8 @@ def test_inside_the_window_retries_stay_with_that_provider_and_a_success_ends_th
 @pytest.mark.parametrize(("if_unsure", "state"), [(None, "held"), ("hold", "held"), ("resend", "retrying")])
 def test_when_the_window_passes_if_unsure_decides(if_unsure, state):
     attempt(waiting := new_delivery(if_unsure=if_unsure), "unknown", dedupe=WINDOW)
-    assert not settling.review(waiting, {}, at(899))
-    assert settling.review(waiting, {}, at(900))
+    assert not transitions.review(waiting, {}, at(899))
+    assert transitions.review(waiting, {}, at(900))
 
     attempt(late := new_delivery(if_unsure=if_unsure), "deferred", dedupe=WINDOW)
     attempt(late, "unknown", when=900, dedupe=WINDOW)
@@ -127,7 +127,7 @@ def test_a_pinned_retry_repeats_its_envelope_and_the_others_go_afterwards():
     delivery = new_delivery("abc")
     attempt(delivery, "deferred", SET_APART, SET_APART, dedupe=WINDOW)
     in_doubt = attempt(delivery, "unknown", dedupe=WINDOW)
-    assert not settling.review(delivery, {"b": "complained"}, START)
+    assert not transitions.review(delivery, {"b": "complained"}, START)
 
     repeated = attempt(delivery, "sent", dedupe=WINDOW)
 
@@ -142,26 +142,26 @@ def test_an_attempt_that_can_no_longer_be_repeated_whole_is_not_covered():
     assert states(delivery) == ["held", "failed", "pending"]
 
     delivery.recipients[0].state = RecipientState.DELIVERED
-    assert interventions.replay_risk(delivery, START)[0] is Risk.MAY_DUPLICATE
+    assert actions.replay_risk(delivery, START)[0] is Risk.MAY_DUPLICATE
 
 
 def test_a_provider_that_saw_another_payload_needs_a_person():
     attempt(delivery := new_delivery(if_unsure="resend"), "unknown", hint=Hint.NEEDS_A_PERSON, dedupe=WINDOW)
-    assert (delivery.state, interventions.replay_risk(delivery, START)[0]) == ("held", Risk.MAY_DUPLICATE)
+    assert (delivery.state, actions.replay_risk(delivery, START)[0]) == ("held", Risk.MAY_DUPLICATE)
 
 
 def test_doubt_outlives_a_refusal_a_cancel_and_a_send_elsewhere():
     attempt(refused := new_delivery(), "unknown", dedupe=WINDOW)
     attempt(refused, "refused", dedupe=WINDOW)
     attempt(cancelled := new_delivery(), "unknown")
-    interventions.cancel(cancelled, "operator")
+    actions.cancel(cancelled, "operator")
     attempt(elsewhere := new_delivery(), "unknown")
     attempt(elsewhere, "sent", provider="backup", dedupe=WINDOW)
 
     assert [one.state for one in (refused, cancelled, elsewhere)] == ["failed", "cancelled", "sent"]
-    assert interventions.replay_risk(refused, at(899)) == (Risk.COVERED, at(900))
-    assert interventions.replay_risk(refused, at(900))[0] is Risk.MAY_DUPLICATE
-    assert interventions.replay_risk(cancelled, START)[0] is Risk.MAY_DUPLICATE
+    assert actions.replay_risk(refused, at(899)) == (Risk.COVERED, at(900))
+    assert actions.replay_risk(refused, at(900))[0] is Risk.MAY_DUPLICATE
+    assert actions.replay_risk(cancelled, START)[0] is Risk.MAY_DUPLICATE
     assert list(elsewhere.recipients[0].doubts) == ["main"]
 
 
@@ -178,8 +178,8 @@ def test_only_a_lapse_while_alone_holds_a_row(dedupe):
 
 def test_expiry_closes_only_the_recipients_still_pending():
     attempt(delivery := new_delivery("ab", expires_at=at(60)), "sent", "deferred")
-    assert not settling.review(delivery, {}, at(59))
-    assert settling.review(delivery, {}, at(60))
+    assert not transitions.review(delivery, {}, at(59))
+    assert transitions.review(delivery, {}, at(60))
     assert states(delivery) == ["expired", "sent", "expired"]
 
 
@@ -212,11 +212,11 @@ def live_through_a_history(chance, dedupe, if_unsure, replay_at_most):
     for _ in range(8):
         when += chance.choice([1, 1, 1, 460, 950])
         if delivery.state in IN_OUTBOX:
-            settling.review(delivery, {}, at(when))
+            transitions.review(delivery, {}, at(when))
         if delivery.state not in {*IN_OUTBOX, "sent"}:
-            risk, _ = interventions.replay_risk(delivery, at(when))
+            risk, _ = actions.replay_risk(delivery, at(when))
             if risk is not Risk.MAY_DUPLICATE or replay_at_most is Risk.MAY_DUPLICATE:
-                interventions.replay(delivery, at(when), at(when))
+                actions.replay(delivery, at(when), at(when))
         if delivery.state in IN_OUTBOX:
             at_rcpt = {address: chance.choice([None] * 4 + ["deferred", "refused"]) for address in "abc"}
             at_dot = chance.choice(["sent", "unknown", "unknown but kept", "deferred", "refused", "unavailable"])

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from outboxd.wakeups import Wakeups
+from outboxd.runtime.wakeups import Wakeups
 
 
 @pytest.mark.parametrize("side", ["publish", "listen"])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import redis
 
-from outboxd.settling import LAPSE
+from outboxd.delivery.transitions import LAPSE
 from tests.drill.relays import worker_of
 from tests.drill.stage import LEASE_SECONDS
 from tests.drill.traffic import BUDGET

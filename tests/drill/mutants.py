@@ -42,12 +42,12 @@ MUTANTS = [
         "no-claim-token-when-locking",
         [
             Edit(
-                "outboxd/store/claims.py",
+                "outboxd/store/queue/claims.py",
                 "SELECT message_id, claim_token FROM ({_HELD}) held WHERE NOT overtaken",
                 "SELECT message_id FROM outbox WHERE message_id = ANY(CAST(:ids AS uuid[])) ORDER BY 1 FOR UPDATE",
             ),
             Edit(
-                "outboxd/store/claims.py",
+                "outboxd/store/queue/claims.py",
                 "for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()",
                 "for found in connection.scalars(_LOCK_HELD, _keys(claims)) for message_id, token in claims"
                 " if message_id == found",
@@ -60,7 +60,7 @@ MUTANTS = [
         "no-claim-token-when-settling",
         [
             Edit(
-                "outboxd/store/settlements.py",
+                "outboxd/services/complete.py",
                 "if delivery.lease is None or delivery.lease.token != settlement.lease.token:",
                 "if False:",
             )

@@ -57,6 +57,6 @@ def test_each_mutant_still_matches_the_source(mutant, tmp_path):
 
 
 def test_a_mutant_that_no_longer_matches_fails_loudly(tmp_path):
-    stale = MUTANTS[0]._replace(edits=[Edit("outboxd/store/claims.py", "code that has gone", "")])
+    stale = MUTANTS[0]._replace(edits=[Edit("outboxd/store/queue/claims.py", "code that has gone", "")])
     with pytest.raises(LookupError, match="code that has gone"):
         stale.write(tmp_path)

@@ -4,14 +4,17 @@ import asyncio
 import json
 import time
 
-from outboxd import interventions
-from outboxd.settings import Settings
-from outboxd.store import accounts, deliveries, jobs, webhook_endpoints
-from outboxd.store.database import AsyncDatabase
+from outboxd.config.settings import Settings
+from outboxd.delivery import actions
+from outboxd.delivery.webhook_events import EventType
+from outboxd.store import jobs
+from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.identity import accounts
+from outboxd.store.queue import deliveries
 from outboxd.store.retention import Sweep
-from outboxd.webhooks import EventType
+from outboxd.store.webhooks import webhook_endpoints
 from outboxd_worker.jobs import webhooks
-from outboxd_worker.jobs.tenure import Tenure
+from outboxd_worker.jobs.lease import Tenure
 from tests.support.outbox import ending
 
 
@@ -34,8 +37,8 @@ def finish(outbox, result="sent", count=1, **fields):
 def replay(connection, message_ids):
     """Returns why it was refused, if it was."""
     [delivery], now = deliveries.lock(connection, message_ids), deliveries.now(connection)
-    if not (refusal := interventions.why_not_replay(delivery, now)):
-        interventions.replay(delivery, now, now)
+    if not (refusal := actions.why_not_replay(delivery, now)):
+        actions.replay(delivery, now, now)
         deliveries.save(connection, [delivery])
     return refusal
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from outboxd.config.settings import load_settings
+from outboxd.delivery.event_formats import read_resend, read_sns
 from outboxd.errors import BadSettings, InvalidJson
-from outboxd.event_formats import read_resend, read_sns
-from outboxd.settings import load_settings
 from tests.jobs.samples import DEAD, RESEND_SECRET, resend_event, ses_bounce, ses_complaint, ses_event, through_sns
 
 ID = "9b1de5a2-40c7-8f3e-a6d1-73c0e8b2f495"

@@ -3,9 +3,11 @@
 import pytest
 from sqlalchemy import text
 
-from outboxd.store import deliveries, jobs, webhook_events
+from outboxd.store import jobs
+from outboxd.store.queue import deliveries
 from outboxd.store.retention import Sweep
-from outboxd.store.webhook_events import Try
+from outboxd.store.webhooks import webhook_queue
+from outboxd.store.webhooks.webhook_queue import Try
 from tests.jobs.steps import finish, settings_of, subscribe
 
 MANY = 600
@@ -32,11 +34,11 @@ def test_no_step_reads_the_backlog_or_the_history(outbox, analysed):
     def announce(connection):
         [delivery] = deliveries.lock(connection, held[:1])
         delivery.recipients[0].state = "failed"
-        webhook_events.announce(connection, [delivery])
+        webhook_queue.announce(connection, [delivery])
 
     def deliver_three(connection):
-        due = webhook_events.due(connection, endpoint.id, 3)
-        webhook_events.record(connection, endpoint.id, [Try(event.id, "HTTP 204") for event in due], 60)
+        due = webhook_queue.due(connection, endpoint.id, 3)
+        webhook_queue.record(connection, endpoint.id, [Try(event.id, "HTTP 204") for event in due], 60)
 
     endpoint, sweep = subscribe(outbox), Sweep(settings_of(outbox))
     finish(outbox, count=3)

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
-from outboxd import signatures
+from outboxd.auth import signatures
 from tests.jobs.samples import (
     RESEND_SECRET,
     SES_SECRET,

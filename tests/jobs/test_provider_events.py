@@ -7,11 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec import structs
 
-from outboxd import provider_events as rules
-from outboxd.delivery import RecipientState
-from outboxd.provider_events import Finding, ProviderEvent
-from outboxd.results import Result, Verdict
-from outboxd.store import deliveries, messages, provider_events, suppressions
+from outboxd.delivery import provider_events as rules
+from outboxd.delivery.model import RecipientState
+from outboxd.delivery.provider_events import Finding, ProviderEvent
+from outboxd.delivery.results import Result, Verdict
+from outboxd.services import ingest_event
+from outboxd.store import suppressions
+from outboxd.store.queue import deliveries
+from outboxd.store.reports import messages
 from tests.jobs.steps import finish, queued_events, subscribe
 from tests.support.outbox import ending
 
@@ -26,7 +29,7 @@ def event(state, address=A, cause=None, *, notification_id=None, taken_for=None)
 def report(outbox, *what, provider="main", **options):
     notification_id = outbox.sql("SELECT notification_id::text FROM messages")[0]["notification_id"]
     told = event(*what, notification_id=notification_id, **options)
-    view = outbox.database.run(messages.view, outbox.database.run(provider_events.receive, provider, told))
+    view = outbox.database.run(messages.view, outbox.database.run(ingest_event.receive, provider, told))
     return view.state, [(one.state, one.in_doubt) for one in view.recipients]
 
 
@@ -126,7 +129,7 @@ def test_complaints_and_dead_mailboxes_suppress_and_a_repeat_does_not_undo_a_rem
 
 def test_an_untagged_event_finds_its_mail_by_the_providers_id(outbox):
     [message_id] = finish(outbox, to=A)
-    assert outbox.database.run(provider_events.receive, "main", event("delivered")) is None
+    assert outbox.database.run(ingest_event.receive, "main", event("delivered")) is None
     outbox.sql("UPDATE attempts SET provider_message_id = 'id'")
-    assert outbox.database.run(provider_events.receive, "backup", event("delivered")) is None
-    assert outbox.database.run(provider_events.receive, "main", event("delivered")) == message_id
+    assert outbox.database.run(ingest_event.receive, "backup", event("delivered")) is None
+    assert outbox.database.run(ingest_event.receive, "main", event("delivered")) == message_id

@@ -6,15 +6,19 @@ from itertools import chain, pairwise
 import pytest
 from sqlalchemy import event
 
-from outboxd import idempotency
-from outboxd.callers import hash_secret
+from outboxd.auth.principal import hash_secret
 from outboxd.errors import IdempotencyExpired
-from outboxd.message import MessageRequest
-from outboxd.store import acceptance, audit, credentials, jobs, receipts, retention, webhook_endpoints
-from outboxd.store.acceptance import Terms
+from outboxd.intake import idempotency
+from outboxd.intake.model import Submission
+from outboxd.mail.request import MessageRequest
+from outboxd.mail.validation import validate
+from outboxd.services import accept
+from outboxd.services.accept import Terms
+from outboxd.store import audit, jobs, retention
+from outboxd.store.identity import credentials
+from outboxd.store.intake import receipts
 from outboxd.store.retention import BATCH_ROWS, Sweep
-from outboxd.submission import Submission
-from outboxd.validation import validate
+from outboxd.store.webhooks import webhook_endpoints
 from tests.jobs.steps import finish, prune, replay, settings_of, start, subscribe
 from tests.support.outbox import ending
 from tests.support.site import MESSAGE
@@ -31,7 +35,7 @@ def retry(connection, outbox):
     key = outbox.sql("SELECT key FROM receipts")[0]["key"]
     request, fingerprint = validate(MessageRequest, MESSAGE), idempotency.fingerprint(MESSAGE)
     submission = Submission(outbox.caller(), key, fingerprint, request, "request", 1)
-    return acceptance.accept(connection, [submission], Terms(3600, 10))[0]
+    return accept.accept(connection, [submission], Terms(3600, 10))[0]
 
 
 def test_content_goes_after_30_days_and_history_after_90(outbox):

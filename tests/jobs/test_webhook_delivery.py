@@ -3,9 +3,10 @@
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from outboxd.store import jobs, webhook_endpoints, webhook_events
-from outboxd.store.modes import SEARCHING
-from outboxd.store.webhook_events import EventSelection
+from outboxd.store import jobs
+from outboxd.store.db.modes import SEARCHING
+from outboxd.store.webhooks import webhook_endpoints, webhook_queue
+from outboxd.store.webhooks.webhook_queue import EventSelection
 from outboxd_client import webhooks as client_webhooks
 from outboxd_worker.jobs.webhooks import CONNECTIONS
 from tests.jobs.receiver import ENDLESS_BODY
@@ -152,7 +153,7 @@ def test_a_dead_endpoint_is_probed_and_its_backlog_fails_in_time_and_can_be_repl
     assert prune(outbox) == {"stranded_events": 250}
 
     failed = EventSelection(endpoint_id=endpoint.id, state="failed")
-    assert outbox.database.run(webhook_events.replay, failed, mode=SEARCHING) == 250
+    assert outbox.database.run(webhook_queue.replay, failed, mode=SEARCHING) == 250
     while outbox.count("webhook_events WHERE state = 'pending'"):
         deliver(outbox)
 

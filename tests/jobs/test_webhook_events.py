@@ -3,8 +3,11 @@
 import pytest
 from sqlalchemy import event
 
-from outboxd.store import deliveries, settlements, suppressions, upkeep, webhook_endpoints
-from outboxd.store.settlements import Settlement
+from outboxd.services import complete
+from outboxd.services.complete import Settlement
+from outboxd.store import suppressions
+from outboxd.store.queue import deliveries, maintenance
+from outboxd.store.webhooks import webhook_endpoints
 from tests.jobs.steps import finish, queued_events, replay, subscribe
 from tests.support.outbox import POLICY, ending
 
@@ -59,7 +62,7 @@ def test_mail_that_expires_says_so(outbox):
     subscribe(outbox)
     outbox.accept(expires_in=3600)
     outbox.sql("UPDATE messages SET expires_at = now(); UPDATE outbox SET review_at = now()")
-    outbox.database.run(upkeep.review)
+    outbox.database.run(maintenance.review)
     assert kinds(outbox) == [("email.expired", "ada@example.org")]
 
 
@@ -85,7 +88,7 @@ def test_failing_again_after_a_replay_is_a_new_event(outbox):
 
 def test_a_change_that_is_rolled_back_leaves_no_event(outbox):
     def settle_and_fail(connection):
-        settlements.settle_held(connection, [ending(claimed, "sent")], POLICY)
+        complete.settle_held(connection, [ending(claimed, "sent")], POLICY)
         raise RuntimeError
 
     subscribe(outbox)
@@ -113,7 +116,7 @@ def test_an_account_with_no_endpoint_pays_no_statement(outbox):
     def statements_to_settle(bearer):
         def settle(connection):
             event.listen(connection, "before_cursor_execute", lambda *call: statements.append(call[2]))
-            settlements.settle_held(connection, endings, POLICY)
+            complete.settle_held(connection, endings, POLICY)
 
         outbox.accept(5, bearer=bearer)
         statements, endings = [], [ending(one, "sent") for one in outbox.claim()]

@@ -11,11 +11,11 @@ from email.utils import getaddresses
 import msgspec
 from hypothesis import HealthCheck, settings
 
-from outboxd.content import Content, Mailbox
-from outboxd.message import MessageRequest
-from outboxd.strict_json import parse_json
-from outboxd.validation import validate
-from outboxd_worker.composer import compose
+from outboxd.mail.composer import compose
+from outboxd.mail.content import Content, Mailbox
+from outboxd.mail.request import MessageRequest
+from outboxd.mail.strict_json import parse_json
+from outboxd.mail.validation import validate
 
 NOTIFICATION_ID = "7b0c1a52-93de-5f04-8a6b-2c4d6e8f0a1b"
 SENDER = Mailbox("app@example.com", "Acme")

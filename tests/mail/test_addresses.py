@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outboxd.addresses import format_mailbox, parse_mailbox
-from outboxd.content import Mailbox
+from outboxd.mail.addresses import format_mailbox, parse_mailbox
+from outboxd.mail.content import Mailbox
 from tests.mail.reading import seeded
 
 

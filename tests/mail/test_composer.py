@@ -4,8 +4,8 @@ import tracemalloc
 import msgspec
 import pytest
 
-from outboxd.content import Mailbox
-from outboxd_worker.composer import compose
+from outboxd.mail.composer import compose
+from outboxd.mail.content import Mailbox
 from tests.mail.reading import NOTIFICATION_ID, content, file, mail, mailboxes, parse
 
 FORWARDED = b"From: a@example.com\r\nSubject: Earlier\r\n\r\nHello\r\n"

@@ -1,6 +1,6 @@
 import pytest
 
-from outboxd.headers import check_header_syntax, check_headers
+from outboxd.mail.headers import check_header_syntax, check_headers
 
 OURS = ["From", "TO", "cc", "bcc", "Reply-To", "Subject", "Date", "Message-Id", "MIME-Version", "X-Notification-Id"]
 SERVERS = ["Sender", "Return-Path", "Resent-To", "Content-Type", "DKIM-Signature", "Received", "ARC-Seal"]

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 import jsonschema_rs
 import pytest
 
-from outboxd.content import Content, Mailbox, envelope
 from outboxd.errors import InvalidFields
-from outboxd.message import MessageRequest
-from outboxd.validation import validate
+from outboxd.mail.content import Content, Mailbox, envelope
+from outboxd.mail.request import MessageRequest
+from outboxd.mail.validation import validate
 from tests.mail.reading import DATE, NOTIFY, SENDER, content, file, request
 
 SCHEMA = MessageRequest.model_json_schema()

@@ -7,9 +7,9 @@ import jsonschema_rs
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from outboxd.content import Mailbox
 from outboxd.errors import InvalidFields
-from outboxd.message import MessageRequest
+from outboxd.mail.content import Mailbox
+from outboxd.mail.request import MessageRequest
 from tests.mail.reading import NOTIFICATION_ID, file, mail, mailboxes, parse, seeded
 
 SCHEMA = jsonschema_rs.validator_for(MessageRequest.model_json_schema())

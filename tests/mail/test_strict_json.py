@@ -1,7 +1,7 @@
 import pytest
 
 from outboxd.errors import InvalidJson
-from outboxd.strict_json import parse_json
+from outboxd.mail.strict_json import parse_json
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from outboxd.store import providers
+from outboxd.store.queue import providers
 from tests.oncall.night import Night
 
 

@@ -7,15 +7,17 @@ import time
 from types import SimpleNamespace
 from unittest import mock
 
-from outboxd import idempotency
-from outboxd.oncall import planning, running
-from outboxd.oncall.desk import Desk
-from outboxd.oncall.orders import Order
-from outboxd.results import Result, Verdict
-from outboxd.settling import Report
-from outboxd.store import messages, operators, workers
-from outboxd.store.settlements import Settlement
-from outboxd.store.workers import Heartbeat, ProviderHealth
+from outboxd.delivery.results import Result, Verdict
+from outboxd.delivery.transitions import Report
+from outboxd.intake import idempotency
+from outboxd.oncall.bulk import execution, planning
+from outboxd.oncall.bulk.action import Order
+from outboxd.oncall.context import Desk
+from outboxd.services.complete import Settlement
+from outboxd.store.identity import operators
+from outboxd.store.queue import workers
+from outboxd.store.queue.workers import Heartbeat, ProviderHealth
+from outboxd.store.reports import messages
 from outboxd_cli import actions, main
 from tests.support.outbox import Outbox
 
@@ -84,8 +86,8 @@ class Night(Outbox):
         return planning.plan(self.desk, Order(action=action, **order))
 
     def run(self, plan, reason=None, **options):
-        started = running.start(self.desk, plan, reason or plan.order.reason or idempotency.new_id())
-        return running.carry_out(self.desk, started, **options)
+        started = execution.start(self.desk, plan, reason or plan.order.reason or idempotency.new_id())
+        return execution.carry_out(self.desk, started, **options)
 
     def act(self, action="replay", **order):
         return self.run(self.plan(action, **order))

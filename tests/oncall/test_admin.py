@@ -8,8 +8,8 @@ import httpx
 import pytest
 import uvicorn
 
-from outboxd.oncall import running
-from outboxd.store import operators
+from outboxd.oncall.bulk import execution
+from outboxd.store.identity import operators
 from outboxd_api.admin.app import create_app
 from outboxd_cli.local.ports import HOST, free_port
 from tests.support.waiting import wait_until
@@ -176,7 +176,7 @@ def test_content_is_audited_and_never_shown_of_sensitive_mail(night, admin):
 
 
 def test_a_large_run_goes_on_after_the_answer_and_a_double_click_does_nothing_more(night, admin, monkeypatch):
-    monkeypatch.setattr(running, "CHUNK", 2)
+    monkeypatch.setattr(execution, "CHUNK", 2)
     night.failed(5)
     form = {
         "csrf": sign_in(admin, night.operator()),

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from outboxd.oncall import checkup
-from outboxd.store import vitals
-from outboxd.store.modes import SEARCHING
+from outboxd.oncall import doctor
+from outboxd.store.db.modes import SEARCHING
+from outboxd.store.reports import pg_health
 from outboxd_cli.local.ports import HOST, free_port
 from tests.support.relay import Relay
 
@@ -66,7 +66,7 @@ def test_a_missing_schema_and_bad_settings_are_findings(night, monkeypatch, empt
 
 
 def test_real_durability_settings_and_open_snapshots_are_seen(night, monkeypatch, database_url):
-    monkeypatch.setattr(checkup, "LONG_TRANSACTION_SECONDS", 0)
+    monkeypatch.setattr(doctor, "LONG_TRANSACTION_SECONDS", 0)
     monkeypatch.setenv("OUTBOXD_DATABASE_URL", f"{database_url}?options=-csynchronous_commit%3Doff")
     with night.connect() as reader:
         reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM outbox")
@@ -86,6 +86,6 @@ def test_real_durability_settings_and_open_snapshots_are_seen(night, monkeypatch
     ],
 )
 def test_each_sign_of_trouble_has_its_fix(night, sign, fix):
-    healthy = night.database.run(vitals.read, mode=SEARCHING)
-    assert fix not in str(list(checkup.judge_server(healthy)))
-    assert fix in str(list(checkup.judge_server(healthy._replace(**sign))))
+    healthy = night.database.run(pg_health.read, mode=SEARCHING)
+    assert fix not in str(list(doctor.judge_server(healthy)))
+    assert fix in str(list(doctor.judge_server(healthy._replace(**sign))))

@@ -8,11 +8,12 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from outboxd.oncall.desk import Desk
-from outboxd.store import samples
-from outboxd.store.database import Database
-from outboxd.store.modes import SEARCHING
-from outboxd_api.admin import charts, sampler
+from outboxd.oncall.context import Desk
+from outboxd.store.db.engine import Database
+from outboxd.store.db.modes import SEARCHING
+from outboxd.store.reports import samples
+from outboxd_api.admin import sampler
+from outboxd_api.admin.console import charts
 from outboxd_api.admin.gauges import FleetGauges
 from outboxd_cli.local.ports import HOST, free_port
 

@@ -4,11 +4,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from outboxd.errors import InvalidFields
-from outboxd.oncall import planning
-from outboxd.oncall.orders import Order
-from outboxd.store import runs, suppressions
-from outboxd.store.claims import Lane
-from outboxd.store.modes import SEARCHING
+from outboxd.oncall.bulk import planning
+from outboxd.oncall.bulk.action import Order
+from outboxd.store import suppressions
+from outboxd.store.bulk import runs
+from outboxd.store.db.modes import SEARCHING
+from outboxd.store.queue.claims import Lane
 from tests.oncall.night import refusals
 
 TOMORROW = (datetime.now(UTC) + timedelta(days=1)).isoformat()

@@ -2,14 +2,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from outboxd.oncall import planning, running
-from outboxd.oncall.orders import Order
+from outboxd.oncall.bulk import execution, planning
+from outboxd.oncall.bulk.action import Order
 from tests.oncall.night import refusals
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(running, "CHUNK", 5)
+    monkeypatch.setattr(execution, "CHUNK", 5)
 
 
 def replays_of_each(night):
@@ -19,9 +19,9 @@ def replays_of_each(night):
 
 def interrupt(night, plan):
     """Does the first two chunks, as a process would that is then killed."""
-    started = running.start(night.desk, plan, plan.order.reason)
+    started = execution.start(night.desk, plan, plan.order.reason)
     for first in (0, 5):
-        night.database.run(running._do_chunk, "ada", started, first)
+        night.database.run(execution._do_chunk, "ada", started, first)
     return started
 
 
@@ -100,5 +100,5 @@ def test_cancelling_a_run_stops_it_while_it_is_at_work(night):
     night.failed(23)
     started = interrupt(night, night.plan(state=["failed"], reason="too soon"))
     night.act("cancel", run=started.run_id)
-    assert running.carry_out(night.desk, started).state == "cancelled"
+    assert execution.carry_out(night.desk, started).state == "cancelled"
     assert night.states() == {"cancelled": 10, "failed": 13}

@@ -2,17 +2,17 @@ import asyncio
 
 import httpx
 
-from outboxd.monitoring import serve_monitoring
-from outboxd.settings import Settings
-from outboxd.store.database import AsyncDatabase
+from outboxd.config.settings import Settings
+from outboxd.runtime.monitoring import serve_monitoring
+from outboxd.store.db.engine import AsyncDatabase
 from outboxd_cli.local.ports import HOST, free_port
-from outboxd_worker import keeper
+from outboxd_worker import maintenance
 from outboxd_worker.worker import Worker
 from tests.support.waiting import eventually, wait_until
 
 
 async def test_a_worker_is_unhealthy_while_its_loop_is_stalled(database_url, relay, monkeypatch):
-    monkeypatch.setattr(keeper, "STALLED_SECONDS", 1)
+    monkeypatch.setattr(maintenance, "STALLED_SECONDS", 1)
     database, stop, port = AsyncDatabase(database_url), asyncio.Event(), free_port()
     worker = Worker(Settings(database_url=database_url, providers={"main": relay.settings()}), database)
     serve_monitoring(HOST, port, {"/healthz": worker.keeper.fault, "/livez": worker.keeper.stall})

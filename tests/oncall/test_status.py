@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from outboxd.store import providers
+from outboxd.store.queue import providers
 from outboxd_cli.local.ports import HOST, free_port
 from tests.oncall.night import REJECTED
 

@@ -4,7 +4,7 @@ import pytest
 import uvloop
 from pydantic import TypeAdapter
 
-from outboxd.provider_settings import ProviderSettings
+from outboxd.config.providers import ProviderSettings
 from outboxd_worker.providers.registry import open_provider
 from tests.support.relay import Relay
 from tests.support.resend import Resend

@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections import deque
 from uuid import uuid4
 
-from outboxd.content import COMPOSER_VERSION, Attachment, Content, Mailbox
+from outboxd.mail.content import COMPOSER_VERSION, Attachment, Content, Mailbox
 
 
 def mailboxes(addresses):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from outboxd.results import Hint
+from outboxd.delivery.results import Hint
 from tests.providers.mails import Feed, Mail, attachment, send
 from tests.support.relay import Relay
 from tests.support.resend import Resend, error

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from outboxd.config.providers import ResendSettings, SmtpSettings
+from outboxd.config.settings import load_settings
 from outboxd.errors import BadSettings
-from outboxd.provider_settings import ResendSettings, SmtpSettings
-from outboxd.settings import load_settings
 
 MANUAL = (Path(__file__).parents[2] / "docs/providers.md").read_text()
 SMTP = {"host": "smtp.example.com"}

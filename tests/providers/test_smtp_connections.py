@@ -8,8 +8,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from outboxd.delivery.results import Hint
 from outboxd.errors import BadSettings
-from outboxd.results import Hint
 from tests.providers.mails import Mail, attachment, send
 from tests.support.relay import DROP, Hold, Relay, ca_file
 from tests.support.waiting import eventually

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outboxd_worker.providers.smtp.judgement import Stage, judge_acceptance, judge_refusal, reply_text
-from outboxd_worker.providers.wording import cause_of
+from outboxd_worker.providers.replies import cause_of
+from outboxd_worker.providers.smtp.classify import Stage, judge_acceptance, judge_refusal, reply_text
 
 MEANINGS = {
     ("refused", "no_such_mailbox"): [

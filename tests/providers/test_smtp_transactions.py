@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outboxd.content import Mailbox
-from outboxd.results import Hint
-from outboxd_worker.composer import compose
-from outboxd_worker.providers.smtp.letter import Letter
+from outboxd.delivery.results import Hint
+from outboxd.mail.composer import compose
+from outboxd.mail.content import Mailbox
+from outboxd_worker.providers.smtp.transaction import Letter
 from tests.providers.mails import Feed, Mail, attachment, send
 from tests.support.relay import DROP, Delay, Hold, Relay, Store
 from tests.support.waiting import eventually

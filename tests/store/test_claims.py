@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 from sqlalchemy import text
 
-from outboxd.store import claims, deliveries, settlements, upkeep
+from outboxd.services import complete
+from outboxd.store.queue import claims, deliveries, maintenance
 from tests.support.outbox import POLICY, ending, order
 
 FAR_OFF = "2999-01-01T00:00:00Z"
@@ -62,7 +63,7 @@ def test_nothing_is_claimed_before_its_time_or_under_a_pause(outbox):
     [scheduled] = outbox.accept(send_at=FAR_OFF)
     assert outbox.claim() == []
     outbox.sql("UPDATE outbox SET due_at = now()")
-    assert outbox.database.run(upkeep.survey, ["main"], 15).lanes == [claims.Lane()]
+    assert outbox.database.run(maintenance.survey, ["main"], 15).lanes == [claims.Lane()]
 
     for table in ("accounts", "providers"):
         outbox.sql(f"UPDATE {table} SET paused_at = now(), pause_reason = 'test'")
@@ -100,8 +101,8 @@ def test_the_cost_of_a_claim_and_its_settling_follows_the_batch_whatever_the_pla
         grant, claiming = blocks_touched(outbox, lambda connection: claims.claim(connection, order(5)))
         endings = [ending(claimed, "sent") for claimed in grant.claimed]
         _, locking = blocks_touched(outbox, lambda connection: deliveries.lock(connection, ids(grant.claimed)))
-        _, settling = blocks_touched(outbox, lambda connection: settlements.settle_held(connection, endings, POLICY))
-        _, surveying = blocks_touched(outbox, lambda connection: upkeep.survey(connection, ["main"], 15))
+        _, settling = blocks_touched(outbox, lambda connection: complete.settle_held(connection, endings, POLICY))
+        _, surveying = blocks_touched(outbox, lambda connection: maintenance.survey(connection, ["main"], 15))
         return len(grant.claimed), max(claiming, locking, settling, surveying)
 
     for table in ("outbox", "messages", "contents", "outcomes"):

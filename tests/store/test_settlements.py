@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from outboxd.store import claims, messages, upkeep
+from outboxd.store.queue import claims, maintenance
+from outboxd.store.reports import messages
 from tests.support.outbox import POLICY, ending
 
 
 def lapse_all(outbox):
     outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s' WHERE status = 'leased'")
-    return outbox.database.run(upkeep.reclaim, 0, POLICY)
+    return outbox.database.run(maintenance.reclaim, 0, POLICY)
 
 
 def history(outbox, message_id):
@@ -79,8 +80,10 @@ def test_only_lapsed_leases_are_reclaimed_and_not_just_after_the_server_started(
     outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s'")
     outbox.database.run(claims.renew, [ending(renewed, "sent").claim()], 15)
 
-    assert outbox.database.run(upkeep.reclaim, 86_400, POLICY) == []
-    assert [one.message_id for one in outbox.database.run(upkeep.reclaim, 0, POLICY)] == [lapsed.delivery.message_id]
+    assert outbox.database.run(maintenance.reclaim, 86_400, POLICY) == []
+    assert [one.message_id for one in outbox.database.run(maintenance.reclaim, 0, POLICY)] == [
+        lapsed.delivery.message_id
+    ]
 
 
 def test_a_claim_whose_reply_was_lost_is_released_at_no_cost(outbox):
@@ -98,7 +101,7 @@ def test_renewing_settling_and_reclaiming_at_once_neither_deadlock_nor_lose_a_se
             endings = [ending(claimed, "sent") for claimed in outbox.claim(200)]
             outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s'")
             racers = [
-                pool.submit(outbox.database.run, upkeep.reclaim, 0, POLICY),
+                pool.submit(outbox.database.run, maintenance.reclaim, 0, POLICY),
                 pool.submit(outbox.database.run, claims.renew, [one.claim() for one in endings[::3]], 15),
                 pool.submit(outbox.settle, *endings[::-2]),
                 pool.submit(outbox.settle, *endings[::2]),

@@ -1,6 +1,6 @@
 """Doubt must read back as it was written."""
 
-from outboxd.store import deliveries
+from outboxd.store.queue import deliveries
 from tests.support.outbox import ending
 
 

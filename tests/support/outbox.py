@@ -2,18 +2,20 @@
 
 import pytest
 
-from outboxd import idempotency
-from outboxd.backoff import Backoff
-from outboxd.callers import hash_secret
-from outboxd.message import MessageRequest
-from outboxd.results import Result, Verdict
-from outboxd.settling import Report, RetryPolicy
-from outboxd.store import acceptance, claims, credentials, providers, settlements
-from outboxd.store.acceptance import Terms
-from outboxd.store.claims import Lane, Order
-from outboxd.store.settlements import Settlement
-from outboxd.submission import Submission
-from outboxd.validation import validate
+from outboxd.auth.principal import hash_secret
+from outboxd.delivery.backoff import Backoff
+from outboxd.delivery.results import Result, Verdict
+from outboxd.delivery.transitions import Report, RetryPolicy
+from outboxd.intake import idempotency
+from outboxd.intake.model import Submission
+from outboxd.mail.request import MessageRequest
+from outboxd.mail.validation import validate
+from outboxd.services import accept, complete
+from outboxd.services.accept import Terms
+from outboxd.services.complete import Settlement
+from outboxd.store.identity import credentials
+from outboxd.store.queue import claims, providers
+from outboxd.store.queue.claims import Lane, Order
 from tests.support.site import MESSAGE, Site, new_key
 
 POLICY = RetryPolicy(Backoff(3600, 3600), 86_400)
@@ -45,15 +47,15 @@ class Outbox(Site):
                 Submission(caller, new_key(), fingerprint, request, "request", 1)
                 for _ in range(min(500, count - first))
             ]
-            message_ids += [receipt.id for receipt in self.database.run(acceptance.accept, batch, Terms(3600, 10))]
+            message_ids += [receipt.id for receipt in self.database.run(accept.accept, batch, Terms(3600, 10))]
         return message_ids
 
     def claim(self, most_rows=10, **fields):
         return self.database.run(claims.claim, order(most_rows, **fields)).claimed
 
     def settle(self, *endings):
-        if overtaken := self.database.run(settlements.settle_held, endings, POLICY):
-            self.database.run(settlements.settle_overtaken, overtaken, POLICY)
+        if overtaken := self.database.run(complete.settle_held, endings, POLICY):
+            self.database.run(complete.settle_overtaken, overtaken, POLICY)
 
 
 @pytest.fixture

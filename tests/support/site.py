@@ -14,8 +14,8 @@ import psycopg
 import pytest
 from psycopg.rows import dict_row
 
-from outboxd.store import accounts, credentials
-from outboxd.store.database import Database
+from outboxd.store.db.engine import Database
+from outboxd.store.identity import accounts, credentials
 from outboxd_cli.local.ports import HOST, free_port
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 import redis
 
-from outboxd.wakeups import CHANNEL
-from outboxd_worker.rack import MOST_AHEAD
+from outboxd.runtime.wakeups import CHANNEL
+from outboxd_worker.routing.send_queue import MOST_AHEAD
 from tests.support.relay import Hold, Store
 from tests.support.waiting import wait_until
 

@@ -6,16 +6,16 @@ import time
 from collections.abc import Collection, Iterable
 
 from outboxd.errors import DatabaseTrouble
-from outboxd.idempotency import new_id
-from outboxd.logs import describe_error, log
-from outboxd.store import claims, providers
-from outboxd.store.claims import RESERVE_AHEAD_SECONDS, Grant, Lane, Order
-from outboxd.store.database import AsyncDatabase
-from outboxd.store.modes import ONE_STATEMENT
-from outboxd.store.settlements import Settlement
+from outboxd.intake.idempotency import new_id
+from outboxd.runtime.logs import describe_error, log
+from outboxd.services.complete import Settlement
+from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db.modes import ONE_STATEMENT
+from outboxd.store.queue import claims, providers
+from outboxd.store.queue.claims import RESERVE_AHEAD_SECONDS, Grant, Lane, Order
 from outboxd_worker.leases import Leases
-from outboxd_worker.outlet import Outlet
-from outboxd_worker.settler import Settler
+from outboxd_worker.result_writer import Settler
+from outboxd_worker.routing.pool import Outlet
 
 ANY_PROVIDER = Lane()
 RETRY_SECONDS = 0.5

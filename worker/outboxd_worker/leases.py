@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from outboxd.errors import DatabaseTrouble
-from outboxd.logs import describe_error, log
-from outboxd.store import claims
-from outboxd.store.database import AsyncDatabase
+from outboxd.runtime.logs import describe_error, log
+from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.queue import claims
 from outboxd_worker.mail import ClaimedMail
 
 MOST_BYTES = 64 * 1024 * 1024

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from outboxd.content import Content
-from outboxd.delivery import Lease
-from outboxd.results import Verdict
-from outboxd.settling import Report
-from outboxd.store.claims import Claimed
+from outboxd.delivery.model import Lease
+from outboxd.delivery.results import Verdict
+from outboxd.delivery.transitions import Report
+from outboxd.mail.content import Content
+from outboxd.store.queue.claims import Claimed
 
 if TYPE_CHECKING:
-    from outboxd_worker.rack import Seat
+    from outboxd_worker.routing.send_queue import Seat
 
 
 class ClaimedMail:

@@ -9,14 +9,14 @@ from collections.abc import Awaitable, Callable
 import uvloop
 from prometheus_client import Gauge
 
-from outboxd.collector import calm_the_collector
+from outboxd.config.settings import Settings
 from outboxd.errors import BadSettings, OutboxdError
-from outboxd.logs import describe_error, log
-from outboxd.monitoring import serve_monitoring
-from outboxd.settings import Settings
-from outboxd.store.database import AsyncDatabase
+from outboxd.runtime.gc import calm_the_collector
+from outboxd.runtime.logs import describe_error, log
+from outboxd.runtime.monitoring import serve_monitoring
+from outboxd.store.db.engine import AsyncDatabase
+from outboxd_worker.jobs.background_thread import run_beside_mail
 from outboxd_worker.jobs.dispatcher import Dispatcher
-from outboxd_worker.jobs.sideline import run_beside_mail
 from outboxd_worker.worker import Worker
 
 _LEASED = Gauge("outboxd_worker_leased", "Messages that this worker holds.")

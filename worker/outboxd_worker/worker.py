@@ -9,21 +9,21 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from outboxd.backoff import Backoff
+from outboxd.config.settings import Settings
+from outboxd.delivery.backoff import Backoff
+from outboxd.delivery.transitions import RetryPolicy
 from outboxd.errors import DatabaseTrouble
-from outboxd.idempotency import new_id
-from outboxd.logs import log
-from outboxd.settings import Settings
-from outboxd.settling import RetryPolicy
-from outboxd.store import providers, workers
-from outboxd.store.database import AsyncDatabase
-from outboxd.store.workers import Heartbeat
-from outboxd.wakeups import Wakeups
+from outboxd.intake.idempotency import new_id
+from outboxd.runtime.logs import log
+from outboxd.runtime.wakeups import Wakeups
+from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.queue import providers, workers
+from outboxd.store.queue.workers import Heartbeat
 from outboxd_worker.claimer import Claimer
-from outboxd_worker.keeper import Keeper
 from outboxd_worker.leases import Leases
-from outboxd_worker.outlet import Outlet
-from outboxd_worker.settler import Settler
+from outboxd_worker.maintenance import Keeper
+from outboxd_worker.result_writer import Settler
+from outboxd_worker.routing.pool import Outlet
 
 LAST_WRITES_SECONDS = 3
 

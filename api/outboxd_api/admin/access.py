@@ -9,11 +9,11 @@ from fastapi import Depends, Request
 from starlette.datastructures import QueryParams
 
 from outboxd.errors import Forbidden, Unauthorized
-from outboxd.oncall.desk import Desk
-from outboxd.store import operators
-from outboxd.store.operators import Operator
-from outboxd_api.bodies import MEGABYTE, Body
-from outboxd_api.public.gatekeeper import bearer_secret
+from outboxd.oncall.context import Desk
+from outboxd.store.identity import operators
+from outboxd.store.identity.operators import Operator
+from outboxd_api.http.bodies import MEGABYTE, Body
+from outboxd_api.public.auth_cache import bearer_secret
 
 COOKIE = "outboxd_session"
 

@@ -10,15 +10,16 @@ from fastapi import FastAPI
 from fastapi.middleware import Middleware
 from fastapi.staticfiles import StaticFiles
 
-from outboxd.oncall.desk import Desk
-from outboxd.settings import load_settings
-from outboxd.store.database import AsyncDatabase, Database
-from outboxd_api import health
-from outboxd_api.admin import acting, json_api, pages, sessions
+from outboxd.config.settings import load_settings
+from outboxd.oncall.context import Desk
+from outboxd.store.db.engine import AsyncDatabase, Database
+from outboxd_api.admin import json_api
+from outboxd_api.admin.console import forms, pages, sessions
 from outboxd_api.admin.sampler import sample_forever
-from outboxd_api.problems import answer_with_problems
-from outboxd_api.serving import in_background
-from outboxd_api.tracing import Tracing
+from outboxd_api.http import health
+from outboxd_api.http.access_log import Tracing
+from outboxd_api.http.problems import answer_with_problems
+from outboxd_api.http.serving import in_background
 
 
 def create_app() -> FastAPI:
@@ -40,8 +41,8 @@ def create_app() -> FastAPI:
         redirect_slashes=False,
         openapi_url=None,
     )
-    for router in (json_api.router, sessions.router, pages.router, acting.router, health.router(background)):
+    for router in (json_api.router, sessions.router, pages.router, forms.router, health.router(background)):
         app.include_router(router)
-    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "console" / "static"))
     answer_with_problems(app)
     return app

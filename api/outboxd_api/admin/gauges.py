@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from outboxd.errors import DatabaseTrouble
 from outboxd.oncall import status
-from outboxd.oncall.desk import Desk
+from outboxd.oncall.context import Desk
 from outboxd.oncall.fleet import ProviderState
 
 

@@ -7,16 +7,18 @@ import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec import Struct
 
-from outboxd.oncall import browsing, explanation, pausing, planning, running, status
-from outboxd.oncall.desk import Desk
+from outboxd.mail.strict_json import parse_json
+from outboxd.oncall import explain, search, status
+from outboxd.oncall.bulk import execution, planning
+from outboxd.oncall.bulk.action import Order
+from outboxd.oncall.context import Desk
 from outboxd.oncall.filters import Filters, invalid
-from outboxd.oncall.orders import Order
-from outboxd.store import runs
-from outboxd.strict_json import parse_json
+from outboxd.services import pauses
+from outboxd.store.bulk import runs
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import KeyHolder, require_operator
-from outboxd_api.bodies import MEGABYTE, Body
-from outboxd_api.responses import json_response
+from outboxd_api.http.bodies import MEGABYTE, Body
+from outboxd_api.http.responses import json_response
 
 router = APIRouter(prefix="/v1")
 
@@ -53,12 +55,12 @@ def get_status(visit: KeyHolder) -> Response:
 
 @router.get("/messages")
 def list_messages(visit: KeyHolder, request: Request, limit: Limit = 50, cursor: str | None = None) -> Response:
-    return _answer(browsing.search(visit.desk, parameters.read(request.query_params, Filters), limit, cursor))
+    return _answer(search.search(visit.desk, parameters.read(request.query_params, Filters), limit, cursor))
 
 
 @router.get("/messages/{reference:path}")
-def explain(visit: KeyHolder, reference: str) -> Response:
-    return _answer(explanation.explain(visit.desk, reference))
+def explain_message(visit: KeyHolder, reference: str) -> Response:
+    return _answer(explain.explain(visit.desk, reference))
 
 
 @router.get("/audit")
@@ -72,7 +74,7 @@ def audit(
     before_id: int | None = None,
 ) -> Response:
     return _answer(
-        browsing.trail(visit.desk, limit, message=message, actor=actor, action=action, since=since, before_id=before_id)
+        search.trail(visit.desk, limit, message=message, actor=actor, action=action, since=since, before_id=before_id)
     )
 
 
@@ -97,7 +99,7 @@ def start_run(visit: KeyHolder, document: Document) -> Response:
         return _answer({"preview": planning.preview(visit.desk, order), "run": None})
     desk = require_operator(visit)
     plan = planning.plan(desk, order, seen_at=confirmation.seen_at)
-    run = running.carry_out(desk, running.start(desk, plan, order.reason))
+    run = execution.carry_out(desk, execution.start(desk, plan, order.reason))
     return _answer({"preview": plan.preview, "run": run})
 
 
@@ -109,7 +111,7 @@ def pause_or_resume(
     name: str,
     switch: Literal["pause", "resume"],
 ) -> Response:
-    act = pausing.pause if switch == "pause" else pausing.resume
+    act = pauses.pause if switch == "pause" else pauses.resume
     return _answer(
         act(desk, "provider" if targets == "providers" else "account", name, _shaped(document, Reason).reason)
     )

@@ -6,11 +6,12 @@ from typing import NoReturn
 from sqlalchemy import Connection
 
 from outboxd.errors import DatabaseTrouble
-from outboxd.logs import describe_error, log
 from outboxd.oncall.status import backlog_of
-from outboxd.store import overview, runs, samples
-from outboxd.store.database import AsyncDatabase
-from outboxd.store.modes import SEARCHING
+from outboxd.runtime.logs import describe_error, log
+from outboxd.store.bulk import runs
+from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db.modes import SEARCHING
+from outboxd.store.reports import overview, samples
 
 SAMPLE_SECONDS = 15
 MARKS_TRIMMED_A_STEP = 5000

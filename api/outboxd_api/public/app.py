@@ -12,21 +12,22 @@ from fastapi.middleware import Middleware
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from outboxd.logs import configure_logs
-from outboxd.settings import load_settings
-from outboxd.store.acceptance import Terms
-from outboxd.store.database import AsyncDatabase
-from outboxd.wakeups import Wakeups
-from outboxd_api import health
-from outboxd_api.problems import answer_with_problems
-from outboxd_api.public import events, history, openapi, posting, suppressions, tokens
-from outboxd_api.public.acceptor import Acceptor
+from outboxd.config.settings import load_settings
+from outboxd.runtime.logs import configure_logs
+from outboxd.runtime.wakeups import Wakeups
+from outboxd.services.accept import Terms
+from outboxd.services.batch_writer import Acceptor
+from outboxd.store.db.engine import AsyncDatabase
+from outboxd_api.http import health
+from outboxd_api.http.access_log import Tracing
+from outboxd_api.http.fast_route import Shortcut
+from outboxd_api.http.problems import answer_with_problems
+from outboxd_api.http.serving import in_background
+from outboxd_api.public import openapi
+from outboxd_api.public.auth_cache import Gatekeeper
 from outboxd_api.public.cors import Cors
-from outboxd_api.public.gatekeeper import Gatekeeper
-from outboxd_api.public.services import Services
-from outboxd_api.public.shortcut import Shortcut
-from outboxd_api.serving import in_background
-from outboxd_api.tracing import Tracing
+from outboxd_api.public.dependencies import Services
+from outboxd_api.public.routes import events, history, messages, suppressions, tokens
 
 DESCRIPTION = """\
 Post an email under an idempotency key. For one client and key, retries with the same body commit at most one
@@ -59,10 +60,10 @@ def create_app() -> ASGIApp:
         docs_url=None,  # Both viewers load their scripts from a CDN.
         redoc_url=None,
     )
-    for router in (posting.router, history.router, tokens.router, suppressions.router, health.router(database)):
+    for router in (messages.router, history.router, tokens.router, suppressions.router, health.router(database)):
         app.include_router(router)
     app.include_router(events.router(database, settings.provider_events))
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     answer_with_problems(app)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
-    return Shortcut(app, posting.SINGLE_POST)
+    return Shortcut(app, messages.SINGLE_POST)

@@ -7,8 +7,8 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from outboxd.errors import DatabaseTrouble
-from outboxd.store import accounts
-from outboxd.store.database import AsyncDatabase
+from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.identity import accounts
 
 REMEMBER_SECONDS = 2
 

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from outboxd import errors
-from outboxd.idempotency import KEY_PATTERN
-from outboxd.submission import Receipt
-from outboxd_api.problems import MEDIA_TYPE, Problem, problem_of
+from outboxd.intake.idempotency import KEY_PATTERN
+from outboxd.intake.model import Receipt
+from outboxd_api.http.problems import MEDIA_TYPE, Problem, problem_of
 
 Responses = dict[int | str, dict[str, Any]]
 

@@ -4,9 +4,9 @@ import secrets
 
 from sqlalchemy import Connection
 
-from outboxd.callers import hash_secret
+from outboxd.auth.principal import hash_secret
 from outboxd.errors import NotFound, Unauthorized
-from outboxd.store import accounts, credentials, operators
+from outboxd.store.identity import accounts, credentials, operators
 
 SENDER, RECIPIENT = "outboxd@example.com", "you@example.com"
 

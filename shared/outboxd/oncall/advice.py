@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from outboxd.oncall.filters import Filters
 from outboxd.oncall.fleet import PausedAccount, Provider
-from outboxd.store.providers import PausedSender
+from outboxd.store.queue.providers import PausedSender
 
 
 class Advice(Struct, omit_defaults=True):

@@ -8,14 +8,15 @@ from datetime import UTC, datetime, timedelta
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
-from outboxd.addresses import parse_mailbox
-from outboxd.delivery import State
+from outboxd.delivery.model import State
 from outboxd.errors import FieldError, InvalidFields
+from outboxd.mail.addresses import parse_mailbox
 from outboxd.oncall import fleet
-from outboxd.oncall.desk import Desk
-from outboxd.oncall.wording import parse_span
-from outboxd.store import accounts, runs
-from outboxd.store.messages import Selection
+from outboxd.oncall.context import Desk
+from outboxd.oncall.formatting import parse_span
+from outboxd.store.bulk import runs
+from outboxd.store.identity import accounts
+from outboxd.store.reports.messages import Selection
 
 LONGEST_TEXT = 1000
 IDS_SPELLED_OUT = 20

@@ -7,10 +7,11 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from outboxd.errors import NotFound
-from outboxd.oncall.desk import Desk
-from outboxd.store import accounts, deliveries, providers, workers
-from outboxd.store.providers import PausedSender
-from outboxd.store.workers import Worker
+from outboxd.oncall.context import Desk
+from outboxd.store.identity import accounts
+from outboxd.store.queue import deliveries, providers, workers
+from outboxd.store.queue.providers import PausedSender
+from outboxd.store.queue.workers import Worker
 
 ProviderState = Literal["healthy", "backing_off", "paused", "unused"]
 

@@ -7,16 +7,16 @@ from typing import Literal
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
-from outboxd.delivery import State
+from outboxd.delivery.model import State
 from outboxd.oncall import advice, fleet
 from outboxd.oncall.advice import Advice
-from outboxd.oncall.desk import Desk
+from outboxd.oncall.context import Desk
 from outboxd.oncall.filters import Filters
 from outboxd.oncall.fleet import Fleet
-from outboxd.oncall.wording import counted, duration
-from outboxd.store import overview
-from outboxd.store.modes import SEARCHING
-from outboxd.store.overview import FailureGroup, Flow
+from outboxd.oncall.formatting import counted, duration
+from outboxd.store.db.modes import SEARCHING
+from outboxd.store.reports import overview
+from outboxd.store.reports.overview import FailureGroup, Flow
 
 MAX_AGE_SECONDS = 300
 GROUPS_OF_A_STATE = 20

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.store.codec import to_json
+from outboxd.store.db.sql import to_json
 
 
 class Entry(Struct):

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.idempotency import new_id
+from outboxd.intake.idempotency import new_id
 
 MOST_JOBS_A_STEP = 100
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.settings import Settings
-from outboxd.store import deliveries, receipts
+from outboxd.config.settings import Settings
+from outboxd.store.intake import receipts
+from outboxd.store.queue import deliveries
 
 BATCH_ROWS = 500
 BATCH_BYTES = 32 * 1024 * 1024

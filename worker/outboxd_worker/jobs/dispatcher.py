@@ -9,15 +9,15 @@ from typing import NoReturn
 
 from redis.exceptions import RedisError
 
-from outboxd.backoff import Backoff
+from outboxd.config.settings import Settings
+from outboxd.delivery.backoff import Backoff
 from outboxd.errors import DatabaseTrouble
-from outboxd.logs import describe_error, log
-from outboxd.settings import Settings
+from outboxd.runtime.logs import describe_error, log
 from outboxd.store import jobs
-from outboxd.store.database import AsyncDatabase
+from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.jobs import Rest, Ticket
 from outboxd_worker.jobs.actors import THREADS, Actors
-from outboxd_worker.jobs.tenure import Tenure
+from outboxd_worker.jobs.lease import Tenure
 
 POLL_SECONDS = 1
 DRAIN_SECONDS = 2

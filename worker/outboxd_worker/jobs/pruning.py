@@ -2,13 +2,13 @@
 
 from prometheus_client import Counter
 
-from outboxd.logs import log
-from outboxd.settings import Settings
-from outboxd.store.database import AsyncDatabase
+from outboxd.config.settings import Settings
+from outboxd.runtime.logs import log
+from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.jobs import Rest
 from outboxd.store.retention import Sweep
 from outboxd_worker.jobs.courtesy import Courtesy
-from outboxd_worker.jobs.tenure import Tenure
+from outboxd_worker.jobs.lease import Tenure
 
 _PRUNED = Counter("outboxd_pruned", "What retention has removed.", ["what"])
 

@@ -8,18 +8,19 @@ import aiohttp
 from prometheus_client import Counter
 from sqlalchemy import Connection
 
-from outboxd.backoff import Backoff
-from outboxd.logs import log
-from outboxd.settings import Settings
-from outboxd.store import audit, jobs, webhook_endpoints, webhook_events
-from outboxd.store.database import AsyncDatabase
+from outboxd.config.settings import Settings
+from outboxd.delivery.backoff import Backoff
+from outboxd.runtime.logs import log
+from outboxd.store import audit, jobs
+from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.jobs import Rest
-from outboxd.store.webhook_endpoints import Target
-from outboxd.store.webhook_events import DueEvent, Try
+from outboxd.store.webhooks import webhook_endpoints, webhook_queue
+from outboxd.store.webhooks.webhook_endpoints import Target
+from outboxd.store.webhooks.webhook_queue import DueEvent, Try
 from outboxd_worker.jobs.courtesy import Courtesy
-from outboxd_worker.jobs.posting import Reply, post
-from outboxd_worker.jobs.tenure import Tenure
-from outboxd_worker.providers.http import open_client
+from outboxd_worker.jobs.lease import Tenure
+from outboxd_worker.jobs.webhook_request import Reply, post
+from outboxd_worker.net.http import open_client
 
 CONNECTIONS = 10
 BATCH_EVENTS = 200
@@ -69,7 +70,7 @@ class _Turn:
 
     def _read(self, connection: Connection) -> tuple[Target | None, list[DueEvent]]:
         target = webhook_endpoints.target(connection, self._endpoint_id)
-        return target, webhook_events.due(connection, self._endpoint_id, BATCH_EVENTS)
+        return target, webhook_queue.due(connection, self._endpoint_id, BATCH_EVENTS)
 
     async def _post_batch(self, target: Target, events: Sequence[DueEvent], tried: list[Tried]) -> None:
         """A connection stops at its first failure, so an endpoint that is down gets a probe and not its backlog."""
@@ -104,7 +105,7 @@ class _Turn:
             Try(event.id, reply.words, None if reply.taken else backoff.pause(event.attempts + 1))
             for event, reply in tried
         ]
-        webhook_events.record(connection, self._endpoint_id, tries, settings.webhook_give_up_seconds)
+        webhook_queue.record(connection, self._endpoint_id, tries, settings.webhook_give_up_seconds)
 
     def _rest_after(self, replies: Sequence[Reply]) -> Rest | None:
         """The whole endpoint backs off if it asks to, or if it took nothing."""

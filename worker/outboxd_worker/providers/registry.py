@@ -1,7 +1,7 @@
 """From a provider's settings to the provider."""
 
-from outboxd.provider_settings import ProviderSettings, ResendSettings, SmtpSettings
-from outboxd_worker.providers.interface import Provider
+from outboxd.config.providers import ProviderSettings, ResendSettings, SmtpSettings
+from outboxd_worker.providers.base import Provider
 
 
 def open_provider(settings: ProviderSettings) -> Provider:
@@ -9,10 +9,10 @@ def open_provider(settings: ProviderSettings) -> Provider:
     # Imported late, so that a worker loads only the libraries of the kinds it uses.
     match settings:
         case SmtpSettings():
-            from outboxd_worker.providers.smtp.link import SmtpProvider
+            from outboxd_worker.providers.smtp.connection import SmtpProvider
 
             return SmtpProvider(settings)
         case ResendSettings():
-            from outboxd_worker.providers.resend.link import ResendProvider
+            from outboxd_worker.providers.resend.connection import ResendProvider
 
             return ResendProvider(settings)

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from outboxd.addresses import format_mailbox
-from outboxd.content import Attachment, Mailbox
-from outboxd_worker.providers.interface import Mail
+from outboxd.mail.addresses import format_mailbox
+from outboxd.mail.content import Attachment, Mailbox
+from outboxd_worker.providers.base import Mail
 
 
 def payload(mail: Mail, provider_headers: Mapping[str, str]) -> bytes | None:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, cast
 from aiosmtplib import SMTP, SMTPException, SMTPHeloError, SMTPResponseException
 from aiosmtplib.auth import auth_plain_encode, auth_xoauth2_encode
 
-from outboxd.provider_settings import SmtpSettings
-from outboxd.results import Result, Verdict
-from outboxd_worker.providers.smtp.judgement import Stage, judge_refusal
-from outboxd_worker.providers.smtp.letter import Offers
+from outboxd.config.providers import SmtpSettings
+from outboxd.delivery.results import Result, Verdict
+from outboxd_worker.net.tls import tls_context
+from outboxd_worker.providers.replies import CannotConnect, failure, why_no_connection
+from outboxd_worker.providers.smtp.classify import Stage, judge_refusal
 from outboxd_worker.providers.smtp.session import Session
-from outboxd_worker.providers.tls import tls_context
-from outboxd_worker.providers.wording import CannotConnect, failure, why_no_connection
+from outboxd_worker.providers.smtp.transaction import Offers
 
 if TYPE_CHECKING:
     from outboxd_worker.providers.smtp.oauth import AccessTokens

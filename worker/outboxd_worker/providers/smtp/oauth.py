@@ -6,9 +6,9 @@ from time import monotonic
 import aiohttp
 import msgspec
 
-from outboxd.provider_settings import SmtpSettings
-from outboxd_worker.providers.http import open_client, read_start
-from outboxd_worker.providers.wording import CannotConnect, one_line, why_no_connection
+from outboxd.config.providers import SmtpSettings
+from outboxd_worker.net.http import open_client, read_start
+from outboxd_worker.providers.replies import CannotConnect, one_line, why_no_connection
 
 USABLE_SHARE_OF_LIFETIME = 0.9
 

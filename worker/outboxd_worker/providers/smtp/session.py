@@ -9,12 +9,12 @@ import asyncio
 from collections.abc import Sequence
 from time import monotonic
 
-from outboxd.provider_settings import SmtpSettings
-from outboxd.results import SET_APART, Result, Verdict
-from outboxd_worker.providers.smtp.judgement import Stage, judge_acceptance, judge_refusal, reply_text
-from outboxd_worker.providers.smtp.letter import Letter, Letters, Offers
-from outboxd_worker.providers.smtp.wire import Wire
-from outboxd_worker.providers.wording import failure
+from outboxd.config.providers import SmtpSettings
+from outboxd.delivery.results import SET_APART, Result, Verdict
+from outboxd_worker.providers.replies import failure
+from outboxd_worker.providers.smtp.classify import Stage, judge_acceptance, judge_refusal, reply_text
+from outboxd_worker.providers.smtp.protocol import Wire
+from outboxd_worker.providers.smtp.transaction import Letter, Letters, Offers
 
 CHUNK = 262_144
 QUIT_SECONDS = 2.0

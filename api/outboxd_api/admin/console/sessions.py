@@ -1,0 +1,43 @@
+"""Signing in to the console, and out."""
+
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+from starlette.datastructures import QueryParams
+
+from outboxd.errors import Unauthorized
+from outboxd.store.identity import operators
+from outboxd_api.admin.access import COOKIE, Form, SignedIn, own_form, shared_desk
+from outboxd_api.admin.console.rendering import PageRoute, redirect, render
+
+router = APIRouter(route_class=PageRoute)
+
+_OWN_PATH = re.compile(r"/[a-z][!-~]*")
+
+
+@router.get("/sign-in")
+def sign_in_page(request: Request, to: str = "") -> Response:
+    return render(request, "sign_in", to=to, error=None)
+
+
+@router.post("/sign-in")
+def sign_in(request: Request, form: Annotated[QueryParams, Depends(own_form)]) -> Response:
+    to = form.get("to", "")
+    try:
+        session = shared_desk(request).database.run(operators.sign_in, form.get("key", "").strip())
+    except Unauthorized as error:
+        return render(request, "sign_in", error.status, to=to, error=error)
+    response = redirect(to if _OWN_PATH.fullmatch(to) else "/")
+    # Behind a proxy that ends TLS, only the browser's own word says that the page is https.
+    secure = request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(COOKIE, session, operators.SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
+    return response
+
+
+@router.post("/sign-out")
+def sign_out(request: Request, visit: SignedIn, _: Form) -> Response:
+    visit.desk.database.run(operators.sign_out, request.cookies[COOKIE])
+    response = redirect("/sign-in")
+    response.delete_cookie(COOKIE)
+    return response

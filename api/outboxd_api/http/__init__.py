@@ -1,0 +1,1 @@
+"""HTTP plumbing that the public API and the admin server share."""

@@ -1,0 +1,23 @@
+"""Probes for load balancers and orchestrators."""
+
+from fastapi import APIRouter
+
+from outboxd.store.db import schema
+from outboxd.store.db.engine import AsyncDatabase
+
+
+def router(database: AsyncDatabase) -> APIRouter:
+    probes = APIRouter(tags=["Health"])
+
+    @probes.get("/healthz", openapi_extra={"security": []})
+    async def liveness() -> dict[str, str]:
+        """The process answers. It does not ask the database: a restart would not cure that."""
+        return {"status": "ok"}
+
+    @probes.get("/readyz", openapi_extra={"security": []}, responses={503: {"description": "Not ready."}})
+    async def readiness() -> dict[str, str]:
+        """The database answers, and has the schema that this release needs."""
+        await database.run(schema.require_current)
+        return {"status": "ok"}
+
+    return probes

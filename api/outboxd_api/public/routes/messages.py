@@ -1,0 +1,140 @@
+"""Posting messages, singly and in batches. These routes are hot, so they take the request and no dependencies."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from msgspec import Struct
+from prometheus_client import Counter
+from pydantic import Field, SkipValidation, WithJsonSchema
+
+from outboxd.auth.principal import Caller
+from outboxd.errors import Forbidden, OutboxdError
+from outboxd.intake import idempotency
+from outboxd.intake.model import TOKEN_FIELDS, Receipt, Submission
+from outboxd.mail.request import MAX_BODY, MessageRequest
+from outboxd.mail.strict_json import parse_json
+from outboxd.mail.validation import RequestBody, validate
+from outboxd.runtime.logs import log
+from outboxd.services.accept import Answer
+from outboxd_api.http.bodies import Body
+from outboxd_api.http.problems import Problem, problem_of
+from outboxd_api.http.responses import json_response
+from outboxd_api.public import openapi
+from outboxd_api.public.dependencies import services
+
+MOST_ITEMS = 500
+MAX_TOKEN_BODY = 128 * 1024
+
+router = APIRouter(tags=["Posting"])
+
+_ANSWERS = Counter("outboxd_messages_posted", "Messages answered with a receipt.", ["replayed"])
+_POSTED = {replayed: _ANSWERS.labels(str(replayed).lower()) for replayed in (False, True)}
+
+
+class BatchItem(RequestBody):
+    """What is wrong inside an item is that item's result, and does not touch the others."""
+
+    idempotency_key: Annotated[Any, WithJsonSchema(openapi.KEY_SCHEMA)] = None
+    message: SkipValidation[MessageRequest] = Field(None)  # type: ignore[assignment]
+
+
+class BatchRequest(RequestBody):
+    items: list[BatchItem] = Field(min_length=1, max_length=MOST_ITEMS)
+
+
+class BatchResult(Struct, omit_defaults=True):
+    """What a single post of the item would have answered."""
+
+    status: int
+    replayed: bool | None = None
+    receipt: Receipt | None = None
+    problem: Problem | None = None
+
+
+class BatchResults(Struct):
+    results: list[BatchResult]
+
+
+@router.post(
+    "/v1/messages",
+    status_code=201,
+    responses={201: openapi.RECEIPT_CREATED} | openapi.problems(400, 403, 408, 409, 413, 422, 429),
+    openapi_extra=openapi.body(MessageRequest) | {"parameters": [openapi.IDEMPOTENCY_KEY]},
+)
+async def post_message(request: Request) -> Response:
+    """Accepts one email. After a timeout, or any `outcome_unconfirmed`, send the same key and body again."""
+    _, gatekeeper, acceptor = services(request)
+    caller = await gatekeeper.caller(request)
+    key = idempotency.parse_key(", ".join(request.headers.getlist("idempotency-key")) or None)
+    request_id = request.scope["request_id"]
+    with Body(request, MAX_TOKEN_BODY if caller.user else MAX_BODY) as body:
+        submission = await body.parse(lambda data: _submission(caller, key, parse_json(data), request_id, len(data)))
+        [answer] = await acceptor.accept([submission])
+    if isinstance(answer, OutboxdError):
+        raise answer
+    replayed = answer.id != submission.message_id
+    _POSTED[replayed].inc()
+    request.scope["log"].update(message_id=answer.id, notification_id=answer.notification_id, replayed=replayed)
+    headers = {
+        "Location": f"/v1/messages/{answer.id}",
+        "ETag": f'"{answer.id}.{answer.version}"',
+        "Idempotency-Replayed": "true" if replayed else "false",
+    }
+    return json_response(answer, 201, headers)
+
+
+@router.post(
+    "/v1/messages/batch",
+    responses=openapi.answer(BatchResults, "A result for each item, in order.")
+    | openapi.problems(400, 403, 408, 413, 422),
+    openapi_extra=openapi.body(BatchRequest),
+)
+async def post_batch(request: Request) -> Response:
+    """Accepts up to 500 emails. Each has its own key and result, so a retry may regroup them or post one alone."""
+    _, gatekeeper, acceptor = services(request)
+    caller = await gatekeeper.key_holder(request)
+    request_id = request.scope["request_id"]
+    with Body(request, MAX_BODY) as body:
+        items = await body.parse(lambda data: _batch_items(caller, data, request_id))
+        answers = iter(await acceptor.accept([item for item in items if isinstance(item, Submission)]))
+    results = [_result(item, next(answers) if isinstance(item, Submission) else item, request_id) for item in items]
+    return json_response(BatchResults(results))
+
+
+[SINGLE_POST] = [route for route in router.routes if isinstance(route, APIRoute) and route.endpoint is post_message]
+
+
+def _submission(caller: Caller, key: str, document: Any, request_id: str, size: int) -> Submission:
+    message = validate(MessageRequest, document)
+    if caller.user and any(value is not None and name not in TOKEN_FIELDS for name, value in document.items()):
+        raise Forbidden("A browser token can only send `text` and `subject`.")
+    return Submission(caller, key, idempotency.fingerprint(document), message, request_id, size)
+
+
+def _batch_items(caller: Caller, data: bytes, request_id: str) -> list[Submission | OutboxdError]:
+    batch = validate(BatchRequest, parse_json(data))
+    items: list[Submission | OutboxdError] = []
+    for item in batch.items:
+        try:
+            key = idempotency.parse_key(item.idempotency_key)
+            items.append(_submission(caller, key, item.message, request_id, len(data) // len(batch.items)))
+        except OutboxdError as refusal:
+            items.append(refusal)
+    return items
+
+
+def _result(item: Submission | OutboxdError, answer: Answer, request_id: str) -> BatchResult:
+    if isinstance(answer, OutboxdError):
+        return BatchResult(answer.status, problem=problem_of(answer, request_id))
+    assert isinstance(item, Submission)
+    replayed = answer.id != item.message_id
+    _POSTED[replayed].inc()
+    log.info(
+        "batch.item",
+        request_id=request_id,
+        message_id=answer.id,
+        notification_id=answer.notification_id,
+        replayed=replayed,
+    )
+    return BatchResult(201, replayed, answer)

@@ -1,0 +1,51 @@
+"""Short-lived tokens that let a browser post for one user."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+from sqlalchemy import Connection
+
+from outboxd.mail.addresses import format_mailbox
+from outboxd.mail.strict_json import parse_json
+from outboxd.mail.validation import MailboxField, OneLine, RequestBody, validate
+from outboxd.store.identity import credentials
+from outboxd.store.identity.credentials import NewToken
+from outboxd_api.http.bodies import Body
+from outboxd_api.http.responses import json_response
+from outboxd_api.public import openapi
+from outboxd_api.public.dependencies import KeyHolder, SharedDatabase
+
+router = APIRouter(tags=["Browsers"])
+
+
+class TokenRequest(RequestBody):
+    user: Annotated[OneLine, Field(min_length=1, max_length=200)] = Field(
+        description="Your own lasting ID for the user. It is the token's scope, and the mail names it.",
+        examples=["customer-1042"],
+    )
+    reply_to: MailboxField | None = Field(None, description="The user's address.", examples=["ada@example.com"])
+    expires_in: int = Field(900, ge=1, le=86_400, description="Seconds.")
+
+
+@router.post(
+    "/v1/tokens",
+    status_code=201,
+    responses=openapi.answer(NewToken, "The token. It is shown only here.", 201)
+    | openapi.problems(400, 403, 408, 413, 422),
+    openapi_extra=openapi.body(TokenRequest),
+)
+async def mint_token(request: Request, caller: KeyHolder, database: SharedDatabase) -> Response:
+    """Mints a token that can send `text` and `subject` to the account's notify addresses, and read its receipts.
+
+    Tokens of one user share a scope, so a retry under a renewed token is still a retry. Revoking the key ends them.
+    """
+    with Body(request, 16 * 1024) as body:
+        wanted = validate(TokenRequest, await body.parse(parse_json))
+    reply_to = format_mailbox(wanted.reply_to) if wanted.reply_to else None
+
+    def mint(connection: Connection) -> NewToken:
+        parent = credentials.authorize(connection, caller.secret_hash)
+        return credentials.mint_token(connection, parent, wanted.user, reply_to, wanted.expires_in)
+
+    return json_response(await database.run(mint), 201, {"Cache-Control": "no-store"})

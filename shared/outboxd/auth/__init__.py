@@ -1,0 +1,1 @@
+"""Who is calling, and the secrets and signatures that prove it."""

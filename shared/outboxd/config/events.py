@@ -1,0 +1,28 @@
+"""How a provider proves that an event is its own. Apart from its sending settings, which the API has no need of."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, SecretStr, model_validator
+
+from outboxd.auth import signatures
+
+
+class EventSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, str_strip_whitespace=True)
+
+    kind: Literal["resend", "ses"]
+    secret: SecretStr
+    old_secret: SecretStr | None = None
+
+    def secrets(self) -> list[str]:
+        return [secret.get_secret_value().strip() for secret in (self.secret, self.old_secret) if secret is not None]
+
+    @model_validator(mode="after")
+    def _secrets_fit_the_kind(self) -> Self:
+        for secret in self.secrets():
+            if self.kind == "resend" and not signatures.is_secret(secret):
+                raise ValueError("the secret must be the webhook's signing secret, which starts with whsec_")
+            if self.kind == "ses" and not re.fullmatch(r"[A-Za-z0-9_-]{32,200}", secret):
+                raise ValueError("the secret must be 32 to 200 of A-Z a-z 0-9 _ -. Try `openssl rand -hex 24`")
+        return self

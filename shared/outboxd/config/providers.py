@@ -1,0 +1,163 @@
+"""The settings of each kind of provider. An error names the setting and never repeats its value."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    StringConstraints,
+    Tag,
+    field_validator,
+    model_validator,
+)
+
+from outboxd.mail.headers import check_header_syntax, is_ours
+
+DEFAULT_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
+
+
+def _trimmed(name: str, value: Any) -> Any:
+    """A value that came from a file ends in a newline. Spaces may be part of a password, so there they stay."""
+    if not isinstance(value, str):
+        return value
+    if name in ("kind", "tls"):  # Providers' own pages write SMTP and STARTTLS.
+        return value.strip().lower()
+    return value.rstrip("\r\n") if name == "password" else value.strip()
+
+
+def _shaped(pattern: str, advice: str) -> AfterValidator:
+    def check(value: str | SecretStr) -> str | SecretStr:
+        if not re.fullmatch(pattern, value.get_secret_value() if isinstance(value, SecretStr) else value):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
+
+
+def _safe_for_secrets(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        local = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
+        if parts.hostname and parts.port != 0 and "@" not in parts.netloc and (parts.scheme == "https" or local):
+            return url
+    except ValueError:
+        pass
+    raise ValueError("must be an https:// URL with no user name in it (http:// is for this machine only)")
+
+
+def _writable(headers: dict[str, str]) -> dict[str, str]:
+    checked = check_header_syntax(headers)
+    if name := next(filter(is_ours, checked), None):
+        raise ValueError(f"{name} is reserved: outboxd writes it itself")
+    return checked
+
+
+Secret = Annotated[SecretStr, _shaped(r"[^\0\r\n]+", "must be one line of text")]
+Text = Annotated[str, StringConstraints(min_length=1)]
+Url = Annotated[Text, AfterValidator(_safe_for_secrets)]
+Host = Annotated[
+    Text,
+    _shaped(
+        r"[\w.-]+|[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*",
+        "must be a host name or an IP address, with no scheme or port",
+    ),
+]
+
+
+class CommonSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+    order: int = 1
+    connections: PositiveInt = 10
+    rate_per_second: PositiveFloat | None = None
+    dedupe_seconds: PositiveFloat | None = None
+    headers: Annotated[dict[str, str], AfterValidator(_writable)] = Field({}, repr=False)
+    ca_file: Path | None = None
+    connect_timeout_seconds: PositiveFloat = 20
+    timeout_seconds: PositiveFloat = 60
+
+    @model_validator(mode="before")
+    @classmethod
+    def _trim(cls, table: Any) -> Any:
+        return {name: _trimmed(name, value) for name, value in table.items()} if isinstance(table, dict) else table
+
+
+class SmtpSettings(CommonSettings):
+    kind: Literal["smtp"] = "smtp"
+    host: Host
+    port: int = Field(587, ge=1, le=65_535)
+    tls: Literal["starttls", "implicit", "none"] = "starttls"
+    ehlo_name: Annotated[Text, _shaped(r"[!-~]{1,255}", "must be a host name in ASCII")] | None = None
+
+    username: Text | None = Field(None, repr=False)  # At Postmark it is the secret too.
+    password: Secret | None = None
+    oauth_token_url: Url | None = None
+    oauth_client_id: Text | None = None
+    oauth_client_secret: Secret | None = None
+    oauth_scope: Text = "https://outlook.office365.com/.default"
+
+    dedupe_header: Text | None = None
+    ses_configuration_set: (
+        Annotated[Text, _shaped(r"[A-Za-z0-9_-]{1,64}", "must be 1 to 64 of A-Z a-z 0-9 _ -")] | None
+    ) = None
+
+    pipelining: bool = True
+    dot_timeout_seconds: PositiveFloat = 600  # RFC 5321, 4.5.3.2.6: giving up sooner makes duplicates.
+    idle_seconds: PositiveFloat = 30
+    renew_after_mails: PositiveInt = 1000
+    renew_after_seconds: PositiveFloat = 300
+
+    @model_validator(mode="before")
+    @classmethod
+    def _port_follows_tls(cls, table: Any) -> Any:
+        if isinstance(table, dict) and (port := DEFAULT_PORTS.get(_trimmed("tls", str(table.get("tls", ""))))):
+            return {"port": port} | table
+        return table
+
+    @field_validator("dedupe_header")
+    @classmethod
+    def _dedupe_header_can_be_written(cls, name: str | None) -> str | None:
+        if name:
+            _writable({name: "key"})
+        return name
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        self._require_together("dedupe_header", "dedupe_seconds")
+        self._require_together("oauth_token_url", "oauth_client_id", "oauth_client_secret")
+        if self.password and self.oauth_token_url:
+            raise ValueError("set either password or the oauth_ settings, not both")
+        self._require_together("username", "oauth_token_url" if self.oauth_token_url else "password")
+        return self
+
+    def _require_together(self, *names: str) -> None:
+        missing = [name for name in names if getattr(self, name) is None]
+        if 0 < len(missing) < len(names):
+            raise ValueError(f"{missing[0]} is not set; {' and '.join(names)} go together")
+
+
+class ResendSettings(CommonSettings):
+    kind: Literal["resend"] = "resend"
+    api_key: Annotated[Secret, _shaped(r"[!-~]+", "must be ASCII, with no spaces")]
+    base_url: Url = "https://api.resend.com"
+    dedupe_seconds: PositiveFloat | None = 86_400
+
+
+def _kind(table: Any) -> str:
+    kind = table.get("kind", "smtp") if isinstance(table, dict) else getattr(table, "kind", "smtp")
+    return str(_trimmed("kind", kind))
+
+
+ProviderSettings = Annotated[
+    Annotated[SmtpSettings, Tag("smtp")] | Annotated[ResendSettings, Tag("resend")],
+    Discriminator(_kind, custom_error_type="provider_kind", custom_error_message='kind must be "smtp" or "resend"'),
+]

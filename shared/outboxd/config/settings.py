@@ -1,0 +1,148 @@
+"""Settings, read from `outboxd.toml` and overridden by the environment."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from outboxd.config.events import EventSettings
+from outboxd.config.providers import ProviderSettings
+from outboxd.errors import BadSettings
+
+DAY = 86_400
+
+
+def _database_url(url: str) -> str:
+    """SQLAlchemy's spelling, postgresql+psycopg://, is taken too."""
+    scheme = re.match(r"(postgres(?:ql)?)(\+\w+)?://", url)
+    if not scheme:
+        raise ValueError("must begin with postgres:// or postgresql://")
+    return f"{scheme[1]}://{url[scheme.end() :]}"
+
+
+def _redis_url(url: str) -> str:
+    if not re.match(r"(rediss?|unix)://", url):
+        raise ValueError("must begin with redis://, rediss:// or unix://")
+    try:
+        _ = urlsplit(url).port
+    except ValueError:
+        raise ValueError("has a bad host or port. Percent-encode any / ? # or @ in its password") from None
+    return url
+
+
+DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
+RedisUrl = Annotated[str, AfterValidator(_redis_url)]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())]
+ProviderName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]{1,40}$")]
+Window = Annotated[float, Field(gt=0, le=100 * 365 * DAY)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="OUTBOXD_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        str_strip_whitespace=True,
+        allow_inf_nan=False,
+        frozen=True,
+    )
+
+    database_url: DatabaseUrl = Field(repr=False)
+    prepared_statements: bool | None = None  # None: yes, except through a pooler.
+    redis_url: RedisUrl | None = Field(None, repr=False)
+    log_level: LogLevel = "info"
+
+    receipt_seconds: PositiveFloat = 7 * DAY
+    token_messages_per_minute: PositiveInt = 10
+
+    lease_seconds: float = Field(15, ge=1)
+    drain_seconds: float = Field(25, ge=0)
+    retry_base_seconds: PositiveFloat = 5
+    retry_cap_seconds: PositiveFloat = 3600
+    give_up_seconds: PositiveFloat = 4 * DAY
+    providers: dict[ProviderName, ProviderSettings] = {}
+    provider_events: dict[ProviderName, EventSettings] = {}
+
+    webhook_timeout_seconds: PositiveFloat = 15
+    webhook_give_up_seconds: Window = 3 * DAY
+
+    content_seconds: Window = 30 * DAY
+    history_seconds: Window = 90 * DAY
+    event_seconds: Window = 14 * DAY
+    prune_every_seconds: Window = 60
+
+    @field_validator("provider_events")
+    @classmethod
+    def _events_name_providers(cls, events: dict[str, EventSettings], info: ValidationInfo) -> dict[str, EventSettings]:
+        """Under another name, events would never clear the provider's doubts."""
+        if (providers := info.data.get("providers")) and (strangers := sorted(events.keys() - providers.keys())):
+            raise ValueError(f"{strangers[0]} is not a provider's name. Use one of: {', '.join(providers)}")
+        return events
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_settings(**defaults: Any) -> Settings:
+    """The environment wins over the file, and the file over `defaults`."""
+    in_file = _read_file()
+    # Checked here, because BaseSettings would take a name that begins with an underscore as an option of its own.
+    if unknown := sorted(in_file.keys() - Settings.model_fields.keys()):
+        raise BadSettings(f"Bad settings. {', '.join(unknown)}: no such setting")
+    try:
+        return Settings(**(defaults | in_file))
+    except ValidationError as error:
+        problems = "; ".join(_describe(problem["loc"], problem["type"], problem["msg"]) for problem in error.errors())
+        raise BadSettings(f"Bad settings. {problems}") from None
+    except SettingsError as error:
+        raise BadSettings(f"Bad settings: {error}") from None
+
+
+def _read_file() -> dict[str, Any]:
+    named = os.environ.get("OUTBOXD_CONFIG")
+    path = Path(named or "outboxd.toml")
+    if not named and not path.exists():
+        return {}
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise BadSettings(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise BadSettings(f"The settings file {path} is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadSettings(f"The settings file {path} is not valid TOML: {error}.") from None
+
+
+def _describe(location: tuple[int | str, ...], kind: str, message: str) -> str:
+    path = [str(part) for part in location if part != "[key]"]
+    if path[:1] == ["providers"]:
+        del path[2:3]  # Pydantic puts the provider's kind here.
+    name = ".".join(path)
+    if kind == "missing":
+        return f"{name}: not set. Put it in outboxd.toml, or set OUTBOXD_{'__'.join(path).upper()}"
+    if kind == "extra_forbidden":
+        return f"{name}: no such setting"
+    return f"{name}: {message.removeprefix('Value error, ')}"

@@ -1,0 +1,88 @@
+"""What a provider's later word makes of a delivery. No I/O, and no clock of its own.
+
+A recipient only ever moves up one order, so events may come in any order and any number of times.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from outboxd.delivery import transitions
+from outboxd.delivery.model import TAKEN_BY_PROVIDER, Delivery, Recipient, RecipientState, State
+
+NO_SUCH_MAILBOX = "no such mailbox"
+
+_RANKS = {RecipientState.SENT: 1, RecipientState.DELIVERED: 2, RecipientState.BOUNCED: 3, RecipientState.COMPLAINED: 4}
+
+
+class Finding(Struct, frozen=True):
+    """What became of one address. The cause is in our words, for the provider's may quote the mail."""
+
+    address: str
+    state: RecipientState
+    cause: str | None = None
+
+
+class ProviderEvent(Struct, frozen=True):
+    notification_id: str | None
+    provider_message_id: str | None
+    findings: list[Finding]
+    # Whom the provider took the mail for. None if it takes a request for all of its recipients or for none.
+    taken_for: list[str] | None = None
+
+
+def apply(delivery: Delivery, provider: str, event: ProviderEvent, now: datetime) -> list[Recipient]:
+    """Returns the recipients that changed."""
+    findings = {finding.address.lower(): finding for finding in event.findings}
+    taken = _taken_with(delivery, provider, event)
+    changed = []
+    for recipient in delivery.recipients:
+        finding = findings.get(recipient.address.lower())
+        # That a provider took the mail says nothing of a recipient whom that attempt was not for.
+        if finding is None or finding.state is RecipientState.SENT:
+            finding = Finding(recipient.address, RecipientState.SENT) if recipient.address in taken else None
+        if finding is None:
+            continue
+        was_in_doubt = recipient.doubts.pop(provider, None) is not None
+        moves_up = _rank(finding) > _rank(recipient)
+        if moves_up:
+            if recipient.state not in TAKEN_BY_PROVIDER:
+                delivery.provider = provider
+            recipient.state, recipient.cause = finding.state, finding.cause
+        if moves_up or was_in_doubt:
+            changed.append(recipient)
+    if changed:
+        _release_if_sure(delivery, now)
+        transitions.conclude(delivery)
+    return changed
+
+
+def must_suppress(recipient: Recipient) -> bool:
+    return recipient.state is RecipientState.COMPLAINED or _has_no_mailbox(recipient)
+
+
+def _taken_with(delivery: Delivery, provider: str, event: ProviderEvent) -> set[str]:
+    """Word of one recipient proves that the attempt got through, and so settles the others that it was for."""
+    keys = {one.address: doubt.dedupe_key for one in delivery.recipients if (doubt := one.doubts.get(provider))}
+    if delivery.lease and delivery.lease.provider == provider:
+        envelope = delivery.envelope()
+        keys = dict.fromkeys(envelope.addresses, envelope.dedupe_key) | keys
+    named = {finding.address.lower() for finding in event.findings}
+    proven = {key for address, key in keys.items() if address.lower() in named}
+    listed = {address.lower() for address in (keys if event.taken_for is None else event.taken_for)}
+    return {address for address, key in keys.items() if key in proven and address.lower() in listed}
+
+
+def _release_if_sure(delivery: Delivery, now: datetime) -> None:
+    """Recipients who were never in doubt were held only along with the others."""
+    pending = delivery.pending()
+    if delivery.state is State.HELD and pending and not any(recipient.doubts for recipient in pending):
+        delivery.state, delivery.cause, delivery.due_at = State.RETRYING, pending[0].cause, now
+
+
+def _rank(one: Finding | Recipient) -> tuple[int, bool, str]:
+    return _RANKS.get(one.state, 0), _has_no_mailbox(one), one.cause or ""
+
+
+def _has_no_mailbox(one: Finding | Recipient) -> bool:
+    return one.state is RecipientState.BOUNCED and (one.cause or "").startswith(NO_SUCH_MAILBOX)

@@ -1,0 +1,1 @@
+"""The rules for accepting a message: idempotency keys, defaults and quotas. No I/O."""

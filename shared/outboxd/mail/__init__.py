@@ -1,0 +1,1 @@
+"""A mail: the request that describes it, its stored content, and its bytes."""

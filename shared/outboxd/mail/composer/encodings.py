@@ -1,0 +1,49 @@
+"""Transfer encodings, with the work on each byte left to C."""
+
+import struct
+from binascii import b2a_qp
+from collections.abc import Iterator
+
+from outboxd.mail.headers import MAX_LINE
+
+_BASE64_LINE = 76
+_BASE64_BLOCK = 256 * _BASE64_LINE
+_PRINTABLE = bytes([*b"\t\n", *range(32, 127)]).replace(b"=", b"")
+
+
+def to_lf(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def to_crlf(data: bytes) -> bytes:
+    return data.replace(b"\n", b"\r\n")
+
+
+def is_7bit(data: bytes) -> bool:
+    """Whether lines that end in LF may be sent with no encoding."""
+    start = 0
+    while len(data) - start > MAX_LINE:
+        start = data.rfind(b"\n", start, start + MAX_LINE + 1) + 1
+        if not start:
+            return False
+    return data.isascii() and b"\0" not in data
+
+
+def is_mostly_printable(data: bytes) -> bool:
+    """Whether quoted-printable, at three bytes for each escape, is about as short as base64."""
+    return len(data.translate(None, _PRINTABLE)) * 6 < len(data)
+
+
+def quoted_printable(data: bytes) -> bytes:
+    """Encode lines that end in LF."""
+    # b2a_qp escapes white space at a line's end without counting the two columns that this adds.
+    return to_crlf(b2a_qp(data).replace(b"=20\n", b"=\n=20\n").replace(b"=09\n", b"=\n=09\n"))
+
+
+def base64_lines(digits: str) -> Iterator[bytes]:
+    """Break base64 into lines, a block at a time, so that a large file is never copied whole."""
+    for start in range(0, len(digits), _BASE64_BLOCK):
+        block = digits[start : start + _BASE64_BLOCK].encode()
+        full_lines, rest = divmod(len(block), _BASE64_LINE)
+        layout = f"{_BASE64_LINE}s" * full_lines + (f"{rest}s" if rest else "")
+        yield b"\r\n".join((*struct.unpack(layout, block), b""))

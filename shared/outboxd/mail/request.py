@@ -1,0 +1,197 @@
+"""What a caller may ask us to send. Nothing here depends on the clock or the account."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    GetJsonSchemaHandler,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
+from pydantic_core import CoreSchema
+
+from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.attachments import AttachmentRequest
+from outboxd.mail.content import COMPOSER_VERSION, Content, Mailbox
+from outboxd.mail.headers import MAX_HEADERS, MAX_TOTAL, MAX_VALUE, NAME_PATTERN, check_headers
+from outboxd.mail.validation import (
+    HAS_NO_NUL,
+    IS_ONE_LINE,
+    MAILBOX_SCHEMA,
+    MAX_ONE_LINE,
+    NO_NUL_SCHEMA,
+    ONE_LINE_SCHEMA,
+    FieldConflict,
+    MailboxField,
+    OneLine,
+    RequestBody,
+    Time,
+)
+
+MAX_RECIPIENTS = 50
+MAX_SUBJECT = 2_000
+MAX_BODY = 40 * 1024 * 1024
+MAX_ATTACHMENTS = 100
+MAX_METADATA = 50
+MAX_METADATA_VALUE = 2_000
+MAX_EXPIRES_IN = 10 * 365 * 86_400
+
+
+def _one_or_many(value: object, as_list: ValidatorFunctionWrapHandler) -> Any:
+    if isinstance(value, str):
+        return [parse_mailbox(value)]
+    if not isinstance(value, list):
+        raise ValueError("must be an address or a list of addresses")
+    return as_list(value)
+
+
+def _at_most(limit: int) -> BeforeValidator:
+    """pydantic counts a map's entries only after it has checked them all."""
+
+    def check(value: object) -> object:
+        if isinstance(value, dict) and len(value) > limit:
+            raise ValueError(f"must have at most {limit} entries")
+        return value
+
+    return BeforeValidator(check)
+
+
+Mailboxes = Annotated[
+    list[MailboxField],
+    Field(max_length=MAX_RECIPIENTS),
+    WrapValidator(_one_or_many),
+    WithJsonSchema({"anyOf": [MAILBOX_SCHEMA, {"type": "array", "items": MAILBOX_SCHEMA, "maxItems": MAX_RECIPIENTS}]}),
+]
+Subject = Annotated[str, Field(max_length=MAX_SUBJECT, json_schema_extra=ONE_LINE_SCHEMA), IS_ONE_LINE]
+Body = Annotated[str, Field(max_length=MAX_BODY, json_schema_extra=NO_NUL_SCHEMA), HAS_NO_NUL]
+Headers = Annotated[
+    dict[str, str],
+    _at_most(MAX_HEADERS),
+    AfterValidator(check_headers),
+    WithJsonSchema(
+        {
+            "type": "object",
+            "maxProperties": MAX_HEADERS,
+            "propertyNames": {"pattern": f"^{NAME_PATTERN}$"},
+            "additionalProperties": {"type": "string", "maxLength": MAX_VALUE, **ONE_LINE_SCHEMA},
+        }
+    ),
+]
+Metadata = Annotated[
+    dict[OneLine, Annotated[str, Field(max_length=MAX_METADATA_VALUE), HAS_NO_NUL]],
+    _at_most(MAX_METADATA),
+    WithJsonSchema(
+        {
+            "type": "object",
+            "maxProperties": MAX_METADATA,
+            "propertyNames": {"minLength": 1, "maxLength": MAX_ONE_LINE, **ONE_LINE_SCHEMA},
+            "additionalProperties": {"type": "string", "maxLength": MAX_METADATA_VALUE, **NO_NUL_SCHEMA},
+        }
+    ),
+]
+
+
+class MessageRequest(RequestBody):
+    """One email. It needs `text` or `html`; every other field has a default, and `null` means the default."""
+
+    sender: MailboxField | None = Field(
+        None,
+        alias="from",
+        description="By default, the account's sender. Another address must be allowed for the account.",
+        examples=["Acme Billing <billing@example.com>"],
+    )
+    to: Mailboxes = Field(
+        default_factory=list,
+        description=f"One `address` or `Name <address>`, or a list of them; {MAX_RECIPIENTS} in all with `cc` and "
+        "`bcc`. Commas do not separate addresses. With no recipient, the mail goes to the account's notify addresses.",
+        examples=[["Ada Lovelace <ada@example.com>"]],
+    )
+    cc: Mailboxes = Field(default_factory=list, description="As `to`.", examples=["accounts@example.com"])
+    bcc: Mailboxes = Field(
+        default_factory=list, description="As `to`, but named nowhere in the mail.", examples=["archive@example.com"]
+    )
+    reply_to: Mailboxes = Field(default_factory=list, description="Where replies go.", examples=["help@example.com"])
+    subject: Subject = Field("New message", description="One line, in any script.", examples=["Your invoice"])
+    text: Body | None = Field(
+        None, description="The body as plain text. It may be empty only beside `html` or a file.", examples=["Thanks!"]
+    )
+    html: Body | None = Field(None, description="The body as HTML, sent as given.", examples=["<p>Thanks!</p>"])
+    headers: Headers = Field(
+        default_factory=dict,
+        description=f"More mail headers, with {MAX_TOTAL} characters in all values together. Refused: those that "
+        "outboxd writes (but `Auto-Submitted`), `Sender`, `Return-Path`, `Resent-*`, `Content-*`, signatures, trace "
+        "headers and providers' control headers.",
+        examples=[{"List-Unsubscribe": "<https://example.com/unsubscribe/7f3a>"}],
+    )
+    metadata: Metadata = Field(
+        default_factory=dict,
+        description="Your own labels. They are kept with the message and are not part of the mail.",
+        examples=[{"invoice": "1042"}],
+    )
+    attachments: list[AttachmentRequest] = Field(
+        default_factory=list, max_length=MAX_ATTACHMENTS, description="Attached and inline files."
+    )
+    send_at: Time | None = Field(None, description="Send no earlier than this.", examples=["2030-01-31T09:00:00Z"])
+    expires_at: Time | None = Field(
+        None, description="Do not send after this. It must follow `send_at`.", examples=["2030-02-01T09:00:00+01:00"]
+    )
+    expires_in: float | None = Field(
+        None, gt=0, le=MAX_EXPIRES_IN, description="Seconds until the message expires, in place of `expires_at`."
+    )
+    priority: Literal["high", "normal", "low"] = Field("normal", description="The order among the account's mail.")
+    if_unsure: Literal["resend", "hold"] | None = Field(
+        None,
+        description="When a provider may or may not have taken the mail: `resend` risks a second copy, and `hold` "
+        "waits for a person. By default, the account's choice.",
+    )
+    sensitive: bool = Field(False, description="Never show the content to anyone, and erase it once sent or expired.")
+
+    @model_validator(mode="after")
+    def _check_across_fields(self) -> Self:
+        if self.text is None and self.html is None:
+            raise FieldConflict("is required, unless there is html", "text")
+        if not (self.text or self.html or self.attachments):
+            raise FieldConflict("must not be empty", "html" if self.text is None else "text")
+        if len(self.to) + len(self.cc) + len(self.bcc) > MAX_RECIPIENTS:
+            raise FieldConflict(f"to, cc and bcc must have at most {MAX_RECIPIENTS} addresses in all", "to")
+        if self.expires_at and self.expires_in:
+            raise FieldConflict("give expires_at or expires_in, not both", "expires_in")
+        if self.expires_at and self.send_at and self.expires_at <= self.send_at:
+            raise FieldConflict("must be later than send_at", "expires_at")
+        content_ids = set()
+        for index, file in enumerate(self.attachments):
+            if file.content_id and file.content_id in content_ids:
+                raise FieldConflict("is already used by another file", "attachments", index, "content_id")
+            content_ids.add(file.content_id)
+        return self
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler(core_schema)
+        handler.resolve_ref_schema(schema).update(
+            anyOf=[{"required": [body], "properties": {body: {"type": "string"}}} for body in ("text", "html")],
+            examples=[{"to": "Ada <ada@example.com>", "subject": "Your invoice", "text": "Thanks for your order."}],
+        )
+        return schema
+
+    def content(self, *, sender: Mailbox, default_to: list[Mailbox], date: int) -> Content:
+        """The mail, with the account's defaults filled in."""
+        return Content(
+            composer=COMPOSER_VERSION,
+            date=date,
+            sender=self.sender or sender,
+            subject=self.subject.strip(),
+            # An empty alternative is left out, or some readers would show it in place of the other.
+            text=(self.text or None) if self.html else (self.text or ""),
+            html=self.html or None,
+            to=self.to if self.to or self.cc or self.bcc else default_to,
+            cc=self.cc,
+            bcc=self.bcc,
+            reply_to=self.reply_to,
+            headers=self.headers,
+            attachments=[file.attachment() for file in self.attachments],
+        )

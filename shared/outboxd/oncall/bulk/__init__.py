@@ -1,0 +1,1 @@
+"""Replay, cancel or resolve many messages: preview first, then confirm, then execute."""

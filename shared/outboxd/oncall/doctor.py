@@ -1,0 +1,119 @@
+"""The findings of `doctor` about the database and the settings. Each that is not ok names its fix."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from outboxd.config.providers import ProviderSettings
+from outboxd.config.settings import Settings
+from outboxd.errors import DatabaseTrouble
+from outboxd.oncall.formatting import counted, duration
+from outboxd.store.db import schema
+from outboxd.store.db.engine import Database
+from outboxd.store.db.modes import SEARCHING
+from outboxd.store.queue import workers
+from outboxd.store.reports import pg_health
+from outboxd.store.reports.pg_health import Vitals
+
+OLDEST_POSTGRES = 15
+LONG_TRANSACTION_SECONDS = 300
+MANY_DEAD_ROWS = 100_000
+LARGE_OUTBOX_BYTES, BYTES_A_ROW = 1024**3, 2000
+
+
+class Finding(Struct):
+    check: str
+    level: Literal["ok", "note", "warning", "error"]
+    text: str
+    fix: str | None = None
+
+
+def examine_database(database: Database) -> Iterator[Finding]:
+    try:
+        found, revision = database.run(pg_health.read, mode=SEARCHING), database.run(schema.current_revision)
+        yield from judge_server(found)
+        if revision < schema.REVISION:
+            text = f"It is at revision {revision or 'none'}, and this release needs {schema.REVISION}."
+            yield Finding("schema", "error", text, "Run `outboxd migrate`.")
+            return
+        if revision > schema.REVISION:
+            yield Finding("schema", "note", f"Revision {revision} is newer than this release.", "Finish the upgrade.")
+        else:
+            yield Finding("schema", "ok", f"Revision {revision}.")
+        if live := sum(worker.live for worker in database.run(workers.every)):
+            yield Finding("workers", "ok", f"{counted(live, 'live worker')}.")
+        else:
+            yield Finding("workers", "warning", "No worker is running.", "Start one with `outboxd worker`.")
+    except DatabaseTrouble as error:
+        fix = "Check database_url, and that the server is up and takes writes."
+        yield Finding("database", "error", f"{error} {error.cause}", fix)
+
+
+def judge_server(found: Vitals) -> Iterator[Finding]:
+    if found.version < OLDEST_POSTGRES:
+        yield Finding("database", "error", f"Postgres {found.version}.", f"Upgrade to {OLDEST_POSTGRES} or later.")
+    else:
+        yield Finding("database", "ok", f"Postgres {found.version} answers and takes writes.")
+    yield from list(_durability(found)) or [Finding("durability", "ok", "Commits reach the disk before they return.")]
+    yield from list(_holdups(found)) or [Finding("transactions", "ok", "None is holding back vacuum.")]
+    size = f"The outbox takes {found.outbox_bytes / 1024**2:,.0f} MB, with {found.outbox_dead_rows:,} dead rows."
+    yield from list(_bloat(found, size)) or [Finding("bloat", "ok", size)]
+
+
+def judge_dedupe(name: str, provider: ProviderSettings, settings: Settings) -> Iterator[Finding]:
+    check = f"provider {name}"
+    if not provider.dedupe_seconds:
+        yield Finding(
+            check,
+            "note",
+            "It does not dedupe, so resending after a lost reply can deliver a second copy.",
+            "If it has a dedupe header, set dedupe_header and dedupe_seconds. "
+            "To have a person decide instead, run `outboxd accounts update NAME --if-unsure hold`.",
+        )
+        return
+    window, longest_wait = duration(provider.dedupe_seconds), settings.retry_cap_seconds + settings.lease_seconds
+    if longest_wait > provider.dedupe_seconds / 2:
+        yield Finding(
+            check,
+            "warning",
+            f"It dedupes for {window}, but a retry can wait {duration(longest_wait)}. One that is late is held.",
+            f"Keep retry_cap_seconds and lease_seconds together under {provider.dedupe_seconds / 2:g}.",
+        )
+    else:
+        yield Finding(check, "ok", f"It dedupes for {window}, and a retry waits {duration(longest_wait)} at most.")
+
+
+def _durability(found: Vitals) -> Iterator[Finding]:
+    for name in ("fsync", "synchronous_commit", "full_page_writes"):
+        if found.settings[name] == "off":
+            text = f"{name} is off, so a crash can lose mail that was accepted."
+            fix = f"ALTER SYSTEM SET {name} = on; SELECT pg_reload_conf(); and remove any override on the role."
+            yield Finding("durability", "warning", text, fix)
+    synchronous = found.settings["synchronous_standby_names"] and found.settings["synchronous_commit"] != "local"
+    if found.standbys and not synchronous:
+        text = "Replication is asynchronous, so a failover can lose mail that was accepted."
+        yield Finding("durability", "warning", text, "Set synchronous_standby_names, with synchronous_commit = on.")
+
+
+def _holdups(found: Vitals) -> Iterator[Finding]:
+    if found.oldest_transaction_seconds > LONG_TRANSACTION_SECONDS:
+        yield Finding(
+            "transactions",
+            "warning",
+            f"For {duration(found.oldest_transaction_seconds)}, {found.oldest_transaction} has held back vacuum.",
+            "End it with pg_terminate_backend or ROLLBACK PREPARED. Claims slow down until then.",
+        )
+    for slot in found.stale_slots:
+        fix = "Let its standby catch up, or drop it with pg_drop_replication_slot."
+        yield Finding("transactions", "warning", f"The replication slot {slot} holds back vacuum.", fix)
+
+
+def _bloat(found: Vitals, size: str) -> Iterator[Finding]:
+    if found.settings["autovacuum"] == "off":
+        yield Finding("bloat", "warning", "autovacuum is off.", "ALTER SYSTEM SET autovacuum = on; then reload.")
+    if found.outbox_dead_rows > max(MANY_DEAD_ROWS, found.outbox_live_rows):
+        yield Finding("bloat", "warning", size, "End any long transaction, then run VACUUM outboxd.outbox.")
+    elif found.outbox_bytes > max(LARGE_OUTBOX_BYTES, found.outbox_live_rows * BYTES_A_ROW):
+        fix = "While the backlog is small, run VACUUM FULL outboxd.outbox. It blocks accepts and claims as it runs."
+        yield Finding("bloat", "warning", size, fix)

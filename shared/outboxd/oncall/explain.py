@@ -1,0 +1,178 @@
+"""One message: its timeline, why it is where it is, and the next safe step."""
+
+from datetime import datetime
+
+from msgspec import Struct, structs
+from sqlalchemy import Connection
+
+from outboxd.delivery import actions
+from outboxd.delivery.actions import Risk
+from outboxd.delivery.model import Delivery, State
+from outboxd.errors import NotFound
+from outboxd.oncall import advice, fleet
+from outboxd.oncall.advice import Advice
+from outboxd.oncall.context import Desk
+from outboxd.oncall.filters import Filters
+from outboxd.oncall.fleet import Fleet
+from outboxd.oncall.formatting import pairs, relative, timestamp
+from outboxd.oncall.search import one_message
+from outboxd.store import audit
+from outboxd.store.queue import deliveries
+from outboxd.store.reports import messages
+from outboxd.store.reports.messages import AttemptView, MessageView
+
+MOST_ENTRIES = 100
+NOTHING = Advice("Nothing to do.")
+
+_PAST = {
+    "accept": "accepted",
+    "replay": "replayed",
+    "cancel": "cancelled",
+    "resolve": "resolved",
+    "erase": "erased",
+    "content.view": "viewed",
+    "event": "reported",
+}
+
+
+class Event(Struct):
+    at: datetime
+    what: str  # An attempt's result, or what someone did.
+    who: str  # The provider, or the actor.
+    text: str
+    notes: list[str]
+
+
+class Explanation(MessageView):
+    at: datetime
+    timeline: list[Event]
+    why: str
+    next_steps: list[Advice]
+    replay_risk: Risk | None  # None where it cannot be replayed.
+    covered_until: datetime | None
+    can_cancel: bool
+
+
+def explain(desk: Desk, reference: str) -> Explanation:
+    return desk.database.run(_explain, desk, reference)
+
+
+def _explain(connection: Connection, desk: Desk, reference: str) -> Explanation:
+    message_id = one_message(connection, reference)
+    loaded = deliveries.load(connection, [message_id])
+    if not loaded:
+        raise NotFound(f"That key made message {message_id}, which has since been pruned.")
+    [delivery], message, senders = loaded, messages.view(connection, message_id), fleet.read(connection, desk)
+    # A worker may have moved it on between the two reads. The verdict and the state shown must be of the same one.
+    message.state = State.SENDING if delivery.lease else delivery.state
+    now = senders.at
+    risk, until = (None, None) if actions.why_not_replay(delivery, now) else actions.replay_risk(delivery, now)
+    why, steps = _judge(message, delivery, senders)
+    return Explanation(
+        **structs.asdict(message),
+        at=now,
+        timeline=_timeline(message, audit.search(connection, MOST_ENTRIES, message_id=message_id)),
+        why=why,
+        next_steps=steps,
+        replay_risk=risk,
+        covered_until=until,
+        can_cancel=not actions.why_not_cancel(delivery),
+    )
+
+
+def _timeline(message: MessageView, entries: list[audit.Entry]) -> list[Event]:
+    events = [
+        Event(e.at, _PAST.get(e.action, e.action), e.actor, e.reason or "", [pairs(e.detail)] if e.detail else [])
+        for e in reversed(entries)
+    ]
+    if not any(entry.action == "accept" for entry in entries):
+        events.insert(0, Event(message.accepted_at, "accepted", message.account, "", []))
+    events += [Event(a.finished_at, a.result, a.provider, a.reply, _notes(a)) for a in message.attempts]
+    return sorted(events, key=lambda event: event.at)
+
+
+def _notes(attempt: AttemptView) -> list[str]:
+    differing = [one for one in attempt.recipients if one.reply or one.result is not attempt.result]
+    notes = [f"{one.address}: {one.result} {one.reply}".strip() for one in differing]
+    return notes + ([f"provider's ID {attempt.provider_message_id}"] if attempt.provider_message_id else [])
+
+
+def _judge(message: MessageView, delivery: Delivery, senders: Fleet) -> tuple[str, list[Advice]]:
+    now = senders.at
+    if lease := delivery.lease:
+        since = f"A worker claimed it for {lease.provider} {relative(lease.claimed_at, now)}"
+        if not senders.workers:
+            return f"{since}, and no worker is alive to finish or reclaim it.", [advice.START_A_WORKER]
+        return f"{since}.", [Advice("Wait. If that worker has died, another takes over when the lease ends.")]
+    if delivery.due_at:
+        return _why_it_waits(message, delivery, delivery.due_at, senders)
+    if delivery.state is State.SENT:
+        extra = " An attempt's outcome is unknown, so there may be a second copy."
+        in_doubt = any(recipient.doubts for recipient in delivery.recipients)
+        return f"{delivery.provider or 'The provider'} took it for every recipient.{extra * in_doubt}", [NOTHING]
+    opening = {
+        State.HELD: "It may or may not have gone, so it waits for a person. Its last attempt ended with",
+        State.PARTIAL: "Only some recipients were sent it",
+        State.FAILED: "It failed",
+    }.get(delivery.state, "It was not sent")
+    cause = (delivery.cause or "no cause was given").removeprefix("outcome unknown: ")
+    return f"{opening}: {cause}", _remedies(message, delivery, now)
+
+
+def _why_it_waits(
+    message: MessageView, delivery: Delivery, due_at: datetime, senders: Fleet
+) -> tuple[str, list[Advice]]:
+    for account in senders.paused_accounts:
+        if account.id == delivery.account_id:
+            return f"Its account {account.name} is paused: {account.reason}", [advice.about_account(account)]
+    for pause in senders.paused_senders:
+        if delivery.parked and pause.id == delivery.parked_by:
+            why = f"It is parked, because {pause.provider} keeps refusing the sender {pause.sender}: {pause.cause}"
+            return why, [advice.about_sender(pause)]
+    if due_at > senders.at:
+        return _why_not_yet(message, delivery, f"{timestamp(due_at)} ({relative(due_at, senders.at)})", senders.at)
+    if not senders.workers:
+        return "It is due, but no worker is running.", [advice.START_A_WORKER]
+
+    routes = [provider for provider in senders.providers if delivery.pinned_to in ("", provider.name)]
+    pinned = f" Only {delivery.pinned_to} may send it, as that provider drops a repeat." if delivery.pinned_to else ""
+    if any(provider.connections for provider in routes):
+        priority = delivery.priority.name.lower()
+        why = f"It came due {relative(due_at, senders.at)}, and waits its turn at {priority} priority."
+        return why + pinned, [Advice("Wait. If the backlog grows, add workers or connections.", "outboxd status")]
+    if troubled := [provider for provider in routes if provider.state != "unused"]:
+        causes = "; ".join(provider.describe() for provider in troubled)
+        return f"It is due.{pinned} {causes}", [advice.about_provider(provider) for provider in troubled]
+    return f"It is due.{pinned} No live worker has that provider.", [Advice("Put it back in a worker's settings.")]
+
+
+def _why_not_yet(message: MessageView, delivery: Delivery, when: str, now: datetime) -> tuple[str, list[Advice]]:
+    if message.send_at and message.send_at > now:
+        return f"Its sender scheduled it for {when}.", [NOTHING]
+    if delivery.state is State.QUEUED:
+        return f"A replay gave it the slot {when}.", [NOTHING]
+    why = f"Its next try is at {when}. The last ended with: {delivery.cause}"
+    if actions.replay_risk(delivery, now)[0] is Risk.MAY_DUPLICATE:
+        return why, [Advice("It is retried by itself, and that may send a second copy. Cancel it if that would harm.")]
+    step = "It is retried by itself. If the cause is gone, a replay makes it due now."
+    return why, [advice.to("replay", Filters(ids=[message.id]), step)]
+
+
+def _remedies(message: MessageView, delivery: Delivery, now: datetime) -> list[Advice]:
+    this = Filters(ids=[message.id])
+    steps = []
+    if delivery.state is State.HELD:
+        text = f"Search the log of {delivery.provider or 'the provider'} for {message.notification_id}. If it is there:"
+        steps.append(advice.to("resolve", this, text, "--as sent"))
+    if reason := actions.why_not_replay(delivery, now):
+        return [*steps, Advice(f"It cannot be replayed: {reason}. Its sender must post it again under a new key.")]
+    risk, until = actions.replay_risk(delivery, now)
+    if until:
+        text = f"Replay it: until {timestamp(until)} the provider drops a repeat, so there can be no second copy."
+        return [advice.to("replay", this, text), *steps]
+    if risk is Risk.MAY_DUPLICATE:
+        text = "If the provider never took it, or a second copy would do no harm:"
+        return [*steps, advice.to("replay", this, text, "--allow-duplicates")]
+    fix = "Lift the suppression" if (delivery.cause or "").startswith("suppressed") else "Fix the cause"
+    fix = "If it should go after all, replay it." if delivery.state is State.CANCELLED else f"{fix}, then replay it."
+    return [advice.to("replay", this, f"{fix} Those still owed it were never sent it, so there can be no second copy.")]

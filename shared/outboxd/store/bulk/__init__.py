@@ -1,0 +1,1 @@
+"""SQL for bulk actions: replay, cancel and resolve."""

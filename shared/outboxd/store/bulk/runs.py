@@ -1,0 +1,190 @@
+"""Runs of bulk actions, and the marks by which a replay knows what another has already done."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import Connection, text
+
+from outboxd.delivery.model import Delivery
+from outboxd.errors import NotFound
+from outboxd.store.db.sql import to_json
+
+Action = Literal["replay", "cancel", "resolve"]
+
+KEPT_DAYS = 30
+
+
+class Run(Struct):
+    id: int
+    action: Action
+    state: Literal["running", "interrupted", "finished", "cancelled"]
+    actor: str
+    reason: str
+    selection: str
+    planned: int
+    changed: dict[str, int]  # By risk.
+    passed_over: dict[str, int]  # By reason: these were in the preview, and had changed by their turn.
+    started_at: datetime
+    last_due_at: datetime | None
+
+    @property
+    def changed_count(self) -> int:
+        return sum(self.changed.values())
+
+    @property
+    def handled(self) -> int:
+        return self.changed_count + sum(self.passed_over.values())
+
+
+class Newcomer(NamedTuple):
+    """A replay, as far as it decides which earlier ones stand in its way."""
+
+    asked_at: datetime
+    again: bool
+
+
+_REPEATED = "action = 'replay' AND cancelled_at IS NULL AND active_at > now() - interval '1 day'"
+
+# Expects the aliases outbox o and replayed r, and a Newcomer's fields. Gives the run that a message belongs to:
+# one that overlaps the newcomer, one that was interrupted, or one whose slot for it is still unused.
+TAKEN_BY = f"""
+    CASE WHEN r.run_id IN (
+        SELECT id FROM runs WHERE {_REPEATED}
+            AND (active_at >= :asked_at OR (NOT :again AND finished_at IS NULL))
+    ) OR (NOT :again AND o.due_at = r.due_at AND o.status <> 'parked') THEN r.run_id END
+"""
+
+_SELECT = """
+    SELECT id, action,
+        CASE WHEN cancelled_at IS NOT NULL THEN 'cancelled' WHEN finished_at IS NOT NULL THEN 'finished'
+            WHEN active_at < now() - interval '30 seconds' THEN 'interrupted' ELSE 'running' END,
+        actor, reason, selection, planned, changed, passed_over, started_at, last_due_at
+    FROM runs
+"""
+
+_START = text("""
+    INSERT INTO runs (action, actor, reason, selection, planned)
+    VALUES (:action, :actor, :reason, :selection, :planned) RETURNING id
+""")
+
+_FIRST_FREE_SLOT = text(f"SELECT greatest(now(), max(last_due_at)) FROM runs WHERE {_REPEATED} AND reason = :reason")
+
+_TALLY = text("SELECT changed, passed_over FROM runs WHERE id = :id AND cancelled_at IS NULL FOR UPDATE")
+_ADVANCE = text("""
+    UPDATE runs SET changed = CAST(:changed AS jsonb), passed_over = CAST(:passed_over AS jsonb),
+        active_at = clock_timestamp(), last_due_at = greatest(last_due_at, CAST(:last_due_at AS timestamptz))
+    WHERE id = :id
+""")
+
+# A repeat that gets to the end has finished the interrupted run's work too.
+_FINISH = text("""
+    UPDATE runs SET finished_at = now() FROM runs own
+    WHERE own.id = :id AND runs.finished_at IS NULL AND (runs.id = own.id OR (
+        (runs.action, runs.reason, runs.selection) = (own.action, own.reason, own.selection)
+        AND runs.active_at < own.started_at
+    ))
+""")
+
+_TAKEN = text(f"""
+    SELECT message_id, {TAKEN_BY} FROM replayed r LEFT JOIN outbox o USING (message_id)
+    WHERE message_id = ANY(CAST(:ids AS uuid[]))
+""")
+
+_MARK = text("""
+    INSERT INTO replayed (message_id, run_id, due_at)
+    SELECT message_id, :run_id, due_at
+    FROM json_to_recordset(CAST(:marks AS json)) AS marks(message_id uuid, due_at timestamptz)
+    ON CONFLICT (message_id) DO UPDATE SET (run_id, due_at) = (excluded.run_id, excluded.due_at)
+""")
+
+_OLD = f"greatest(active_at, last_due_at) < now() - interval '{KEPT_DAYS} days'"
+_FORGET_MARKS = text(f"""
+    DELETE FROM replayed WHERE message_id = ANY(ARRAY(
+        SELECT message_id FROM replayed WHERE run_id = ANY(ARRAY(SELECT id FROM runs WHERE {_OLD}))
+        LIMIT :most FOR UPDATE SKIP LOCKED
+    ))
+""")
+_FORGET_RUNS = text(f"""
+    DELETE FROM runs WHERE id = ANY(ARRAY(
+        SELECT id FROM runs WHERE {_OLD} AND NOT EXISTS (SELECT FROM replayed WHERE run_id = runs.id)
+        FOR UPDATE SKIP LOCKED
+    ))
+""")
+
+_LEFT = text("SELECT count(*) FROM replayed JOIN outbox USING (message_id) WHERE run_id = :id")
+
+
+def start(connection: Connection, action: Action, actor: str, reason: str, selection: str, planned: int) -> int:
+    run = {"action": action, "actor": actor, "reason": reason, "selection": selection, "planned": planned}
+    run_id: int = connection.execute(_START, run).scalar_one()
+    return run_id
+
+
+def first_free_slot(connection: Connection, reason: str) -> datetime:
+    """A repeat of a staggered replay carries on after the first one's slots, or the two would double the rate."""
+    slot: datetime = connection.execute(_FIRST_FREE_SLOT, {"reason": reason}).scalar_one()
+    return slot
+
+
+def advance(
+    connection: Connection,
+    run_id: int,
+    changed: Mapping[str, int],
+    passed_over: Mapping[str, int],
+    last_due_at: datetime | None,
+) -> bool:
+    """Adds to the counts. If the run has been cancelled it returns False, and the transaction must not commit."""
+    before = connection.execute(_TALLY, {"id": run_id}).first()
+    if before is None:
+        return False
+    counts = {
+        "changed": to_json(dict(Counter(before.changed) + Counter(changed))),
+        "passed_over": to_json(dict(Counter(before.passed_over) + Counter(passed_over))),
+    }
+    connection.execute(_ADVANCE, counts | {"id": run_id, "last_due_at": last_due_at})
+    return True
+
+
+def finish(connection: Connection, run_id: int) -> None:
+    connection.execute(_FINISH, {"id": run_id})
+
+
+def stop(connection: Connection, run_id: int) -> None:
+    """Once this commits, the run changes nothing more."""
+    connection.execute(
+        text("UPDATE runs SET cancelled_at = coalesce(cancelled_at, now()) WHERE id = :id"), {"id": run_id}
+    )
+
+
+def numbered(connection: Connection, run_id: int) -> Run:
+    row = connection.execute(text(f"{_SELECT} WHERE id = CAST(:id AS numeric)"), {"id": run_id}).first()
+    if row is None:
+        raise NotFound(f"There is no run {run_id}. See `outboxd runs`.")
+    return Run(*row)
+
+
+def latest(connection: Connection, limit: int) -> list[Run]:
+    return [Run(*row) for row in connection.execute(text(f"{_SELECT} ORDER BY id DESC LIMIT :limit"), {"limit": limit})]
+
+
+def left(connection: Connection, run_id: int) -> int:
+    """How many of a replay's messages are still in the outbox."""
+    count: int = connection.execute(_LEFT, {"id": run_id}).scalar_one()
+    return count
+
+
+def taken(connection: Connection, message_ids: Sequence[str], newcomer: Newcomer) -> dict[str, int | None]:
+    return dict(connection.execute(_TAKEN, {"ids": message_ids} | newcomer._asdict()).all())
+
+
+def mark(connection: Connection, run_id: int, replayed: Sequence[Delivery]) -> None:
+    marks = [{"message_id": delivery.message_id, "due_at": delivery.due_at} for delivery in replayed]
+    connection.execute(_MARK, {"run_id": run_id, "marks": to_json(marks)})
+
+
+def trim(connection: Connection, most_marks: int) -> None:
+    connection.execute(_FORGET_MARKS, {"most": most_marks})
+    connection.execute(_FORGET_RUNS)

@@ -1,0 +1,1 @@
+"""Connections, transactions and the helpers that all SQL uses."""

@@ -1,0 +1,178 @@
+"""Runs a store function in one transaction, from plain or async code."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeVar, TypeVarTuple
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.string import TextLoader
+from sqlalchemy import Connection, create_engine, event, exc
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from outboxd.errors import BadSettings, DatabaseAway, DatabaseBusy
+from outboxd.store.db.modes import KEYED, SESSION_SETTINGS, Mode
+
+Returned = TypeVar("Returned")
+Arguments = TypeVarTuple("Arguments")
+
+
+_CONNECTION_DEFAULTS = {
+    "application_name": "outboxd",
+    "connect_timeout": 5,
+    "target_session_attrs": "read-write",
+    "keepalives_idle": 30,
+    "tcp_user_timeout": 10_000,
+}
+
+
+class Database:
+    def __init__(self, url: str, *, prepared_statements: bool | None = None) -> None:
+        self._engine = create_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements))
+        event.listen(self._engine, "connect", _load_uuids_as_text)
+
+    def run(
+        self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments, mode: Mode = KEYED
+    ) -> Returned:
+        """Returns only after the commit. `DatabaseAway` leaves open whether the work was committed."""
+        with _translated_errors(), self._engine.connect() as connection:
+            return _transact(connection, mode, work, arguments, _no_deadline)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncDatabase:
+    def __init__(self, url: str, *, prepared_statements: bool | None = None) -> None:
+        self._engine = create_async_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements))
+        event.listen(self._engine.sync_engine, "connect", _load_uuids_as_text)
+
+    async def run(
+        self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments, mode: Mode = KEYED
+    ) -> Returned:
+        """Like `Database.run`, with a deadline that holds even if the server goes silent."""
+        with _translated_errors():
+            connection = await self._engine.connect()
+            try:
+                return await connection.run_sync(_transact, mode, work, arguments, _deadline)
+            finally:
+                await connection.close()
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+
+def _engine_options(url: str, prepared_statements: bool | None) -> dict[str, Any]:
+    try:
+        named = conninfo_to_dict(url)
+    except psycopg.Error:
+        raise BadSettings("Bad settings. database_url: not a URL that libpq can read") from None
+    # psycopg's own BEGIN cannot carry our settings, so it is told to send none.
+    driver = {"autocommit": True, "client_encoding": "utf8", "prepare_threshold": 1 if prepared_statements else None}
+    return {
+        "connect_args": _CONNECTION_DEFAULTS | named | driver,
+        "execution_options": {"may_use_session": prepared_statements is not False},
+        "pool_size": 8,
+        "max_overflow": 0,
+        "pool_timeout": 5,
+        "pool_use_lifo": True,
+        "hide_parameters": True,
+        "use_native_hstore": False,
+    }
+
+
+def _load_uuids_as_text(_: object, record: Any) -> None:
+    record.driver_connection.adapters.register_loader("uuid", TextLoader)
+
+
+_Watch = Callable[[Connection, Mode], contextlib.AbstractContextManager[None]]
+
+
+def _transact(
+    connection: Connection, mode: Mode, work: Callable[..., Returned], arguments: tuple[Any, ...], watch: _Watch
+) -> Returned:
+    try:
+        with watch(connection, mode):
+            _begin(connection, mode)
+    except exc.DBAPIError as error:
+        if not error.connection_invalidated:
+            raise
+        # The connection died while it lay in the pool. Nothing has happened yet, so take a new one.
+        connection.rollback()
+        with watch(connection, mode):
+            _begin(connection, mode)
+    try:
+        with watch(connection, mode):
+            returned = work(connection, *arguments)
+            connection.commit()
+    except exc.DBAPIError as error:
+        if isinstance(error.orig, psycopg.errors.ReadOnlySqlTransaction):
+            connection.invalidate()  # The primary has moved; a new connection will look for it.
+        raise
+    return returned
+
+
+def _begin(connection: Connection, mode: Mode) -> None:
+    if (own_session := connection.info.get("own_session")) is None:
+        own_session = connection.info["own_session"] = _settle_in(connection)
+    if begin := mode.begin_in_own_session if own_session else mode.begin_in_any_session:
+        connection.exec_driver_sql(begin)
+
+
+def _settle_in(connection: Connection) -> bool:
+    """Whether the session is ours to keep things in. A pooler's is not, and a pooler makes up its process IDs."""
+    if not connection.get_execution_options()["may_use_session"]:
+        return False
+    driver: Any = connection.connection.driver_connection
+    if connection.exec_driver_sql("SELECT pg_backend_pid()").scalar() != driver.info.backend_pid:
+        return False
+    connection.exec_driver_sql(SESSION_SETTINGS)
+    driver.prepare_threshold = 1
+    return True
+
+
+def _no_deadline(connection: Connection, mode: Mode) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _deadline(connection: Connection, mode: Mode) -> Iterator[None]:
+    """Cuts the socket when time is up. Cancelling the task instead would wait for the same silent server."""
+    assert mode.deadline_seconds
+    timer = asyncio.get_running_loop().call_later(mode.deadline_seconds, _cut, connection.connection.driver_connection)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _cut(driver_connection: Any) -> None:
+    with contextlib.suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(driver_connection.fileno())) as link:
+        link.shutdown(socket.SHUT_RDWR)
+
+
+@contextlib.contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except exc.TimeoutError as error:
+        raise DatabaseAway("every connection is in use") from error
+    except exc.DBAPIError as error:
+        cause = error.orig
+        # Only the first line: the details that follow can quote a row.
+        summary = str(cause).partition("\n")[0]
+        lost = error.connection_invalidated or (isinstance(cause, psycopg.OperationalError) and not cause.sqlstate)
+        if lost or isinstance(cause, psycopg.errors.ReadOnlySqlTransaction):
+            raise DatabaseAway(summary) from error
+        if isinstance(cause, psycopg.OperationalError):
+            raise DatabaseBusy(summary) from error
+        raise

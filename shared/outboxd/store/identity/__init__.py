@@ -1,0 +1,1 @@
+"""SQL for accounts, their credentials, and operators."""

@@ -1,0 +1,1 @@
+"""SQL for the outbox, and for the workers and providers that empty it."""

@@ -1,0 +1,200 @@
+"""Claims outbox rows, and keeps the leases on them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import Connection, text
+
+from outboxd.delivery.model import Delivery, Lease
+from outboxd.store.db.sql import to_array
+from outboxd.store.db.sql import look_up
+from outboxd.store.queue import deliveries, providers
+
+
+class Lane(NamedTuple):
+    """Rows that are claimed in the same way."""
+
+    pinned_to: str = ""
+    solo: bool = False
+
+
+class Order(NamedTuple):
+    """What a worker asks for."""
+
+    token: str
+    provider: str
+    dedupe_seconds: float | None
+    lease_seconds: float
+    lane: Lane
+    most_rows: int
+    most_bytes: int
+    after_account: int
+    skipped_accounts: list[int]
+
+
+class Claimed(Struct, gc=False):
+    delivery: Delivery
+    content: str | None
+    suppressed: dict[str, str]  # Cause by address.
+    sender_pause: int | None  # In force for this sender at this provider.
+
+    def must_park(self) -> bool:
+        """Under a sender pause, the only mail that goes is the probe: one that this very pause has let out."""
+        return self.sender_pause is not None and self.sender_pause != self.delivery.parked_by
+
+    def slots(self) -> int:
+        """How much of a rate limit it takes."""
+        return 0 if self.must_park() else len(self.delivery.envelope().addresses)
+
+
+class Grant(NamedTuple):
+    claimed: list[Claimed]
+    more: bool = False  # The lane may have more for this worker.
+    wait: float = 0  # Seconds until the rate limit lets the first mail go.
+
+
+MOST_ACCOUNTS_A_CLAIM = 50
+RESERVE_AHEAD_SECONDS = 0.25
+
+_IN_LANE = "status = 'ready' AND pinned_to = :pinned_to AND solo = :solo"
+
+_CLAIM = text(f"""
+    -- Hop through the index from one account with ready mail to the next, once around at most.
+    WITH RECURSIVE ring (turn, account_id, first_account) AS (
+        SELECT 0, CAST(:after_account AS int), CAST(NULL AS int)
+        WHERE NOT (SELECT {providers.CLOSED} FROM providers WHERE name = :provider)
+        UNION ALL
+        SELECT turn + 1, next.account_id, coalesce(first_account, next.account_id)
+        FROM ring, LATERAL (
+            (SELECT account_id FROM outbox WHERE {_IN_LANE} AND account_id > ring.account_id ORDER BY 1 LIMIT 1)
+            UNION ALL
+            (SELECT account_id FROM outbox WHERE {_IN_LANE} ORDER BY 1 LIMIT 1)
+            LIMIT 1
+        ) next
+        WHERE next.account_id IS DISTINCT FROM first_account
+    ), turns AS MATERIALIZED (
+        SELECT turn, account_id, EXISTS (SELECT FROM suppressions WHERE account_id = ring.account_id) AS suppresses
+        FROM ring
+        WHERE turn > 0 AND account_id <> ALL(CAST(:skipped_accounts AS int[]))
+            AND (SELECT paused_at IS NULL FROM accounts WHERE id = ring.account_id)
+        LIMIT least(:most_rows, {MOST_ACCOUNTS_A_CLAIM})
+    -- Materialised, or a nested loop could run the limit again and claim more than was asked.
+    ), locked AS MATERIALIZED (
+        SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY priority, due_at) AS place
+        FROM turns, LATERAL (
+            SELECT message_id, size, recipient_count, priority, due_at FROM outbox
+            WHERE {_IN_LANE} AND account_id = turns.account_id
+            ORDER BY priority, due_at
+            LIMIT :most_rows / (SELECT count(*) FROM turns)
+            FOR UPDATE SKIP LOCKED
+        ) ready
+        WHERE size <= :most_bytes
+    ), affordable AS (
+        SELECT message_id FROM (
+            SELECT message_id, sum(size) OVER fairly AS bytes,
+                sum(recipient_count) OVER fairly - recipient_count AS recipients_before
+            FROM locked WINDOW fairly AS (ORDER BY place, turn ROWS UNBOUNDED PRECEDING)
+        ) running
+        WHERE bytes <= :most_bytes AND recipients_before < :most_recipients
+    ), o AS (
+        UPDATE outbox SET status = 'leased', overtaken = false, claim_token = CAST(:token AS uuid),
+            provider = :provider, dedupe_seconds = :dedupe_seconds,
+            claimed_at = now(), lease_until = now() + make_interval(secs => :lease_seconds)
+        WHERE message_id = ANY(ARRAY(SELECT message_id FROM affordable))
+        RETURNING *
+    )
+    SELECT
+        (SELECT CAST(row_to_json(delivery) AS text) FROM (SELECT {deliveries.COLUMNS}) delivery),
+        c.document,
+        CASE WHEN o.account_id = ANY(ARRAY(SELECT account_id FROM turns WHERE suppresses)) THEN (
+            SELECT json_object_agg(given, cause) FROM unnest(m.addresses) given, LATERAL (
+                SELECT cause FROM suppressions WHERE account_id = o.account_id AND address = lower(given) LIMIT 1
+            ) suppression
+        ) END,
+        CASE WHEN EXISTS (SELECT FROM sender_pauses WHERE lifted_at IS NULL) THEN (
+            SELECT id FROM sender_pauses
+            WHERE account_id = o.account_id AND sender = m.sender AND provider = :provider AND lifted_at IS NULL
+        ) END,
+        (
+            SELECT (SELECT count(*) FROM affordable) = :most_rows OR (
+                SELECT true FROM outbox WHERE {_IN_LANE} AND message_id NOT IN (SELECT message_id FROM affordable)
+                ORDER BY account_id LIMIT 1
+            ) IS NOT NULL
+        ) AS more,
+        o.claimed_at
+    FROM o
+    {look_up("m", "messages", "id = o.message_id")}
+    {look_up("a", "accounts", "id = o.account_id")}
+    {look_up("oc", "outcomes", "message_id = o.message_id")}
+    {look_up("c", "contents", "message_id = o.message_id")}
+""")
+
+_HELD = """
+    SELECT message_id, claim_token, overtaken FROM outbox
+    WHERE message_id = ANY(CAST(:ids AS uuid[])) AND claim_token = ANY(CAST(:tokens AS uuid[]))
+    ORDER BY message_id FOR UPDATE
+"""
+
+_LOCK_HELD = text(f"SELECT message_id, claim_token FROM ({_HELD}) held WHERE NOT overtaken")
+
+_RENEW = text(f"""
+    UPDATE outbox SET lease_until = now() + make_interval(secs => :lease_seconds)
+    WHERE message_id = ANY(ARRAY(SELECT message_id FROM ({_HELD}) held))
+    RETURNING message_id, claim_token, overtaken
+""")
+
+_LEASED_UNDER = text("SELECT message_id FROM outbox WHERE status = 'leased' AND claim_token = CAST(:token AS uuid)")
+
+
+def claim(connection: Connection, order: Order, most_recipients: int = 2**31 - 1) -> Grant:
+    """One statement. Accounts take turns, from after `after_account`. Within one: by priority, then oldest first."""
+    parameters = order._asdict() | order.lane._asdict() | {"most_recipients": most_recipients}
+    rows = connection.execute(_CLAIM, parameters).all()
+    if not rows:
+        return Grant([])
+    lease = Lease(order.token, order.provider, rows[0].claimed_at, order.dedupe_seconds)
+    claimed = []
+    for document, content, suppressed, sender_pause, _, _ in rows:
+        delivery = deliveries.decode(document)
+        delivery.lease = lease
+        claimed.append(Claimed(delivery, content, suppressed or {}, sender_pause))
+    claimed.sort(key=lambda one: (one.delivery.priority, one.delivery.due_at))
+    return Grant(claimed, rows[0].more)
+
+
+def claim_at_rate(connection: Connection, order: Order, per_second: float) -> Grant:
+    """Also reserves a time slot for each recipient, among all workers. The slots follow one another from `wait`."""
+    wait = providers.lock_next_slot(connection, order.provider)
+    if wait > RESERVE_AHEAD_SECONDS:
+        return Grant([], more=True, wait=wait)
+    grant = claim(connection, order, math.ceil(per_second * RESERVE_AHEAD_SECONDS))
+    if not grant.claimed:
+        return grant
+    seconds = sum(one.slots() for one in grant.claimed) / per_second
+    return grant._replace(wait=providers.reserve(connection, order.provider, seconds))
+
+
+def lock_held(connection: Connection, claims: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Of these (message ID, token) pairs, locks and returns those that are still just as they were claimed."""
+    return {(message_id, token) for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()}
+
+
+def renew(connection: Connection, claims: Sequence[tuple[str, str]], lease_seconds: float) -> set[tuple[str, str]]:
+    """Extends the leases that are still held, and returns those whose mail may still be sent."""
+    rows = connection.execute(_RENEW, _keys(claims) | {"lease_seconds": lease_seconds})
+    return {(message_id, token) for message_id, token, overtaken in rows if not overtaken}
+
+
+def release_unseen(connection: Connection, token: str) -> None:
+    """A claim whose reply was lost may have committed. Nothing was sent under it, so it costs its rows nothing."""
+    leased = deliveries.lock(connection, connection.scalars(_LEASED_UNDER, {"token": token}).all())
+    unseen = [delivery for delivery in leased if delivery.lease and delivery.lease.token == token]
+    for delivery in unseen:
+        delivery.lease = None
+    deliveries.save(connection, unseen)
+
+
+def _keys(claims: Sequence[tuple[str, str]]) -> dict[str, object]:
+    return {"ids": to_array([one for one, _ in claims]), "tokens": to_array({token for _, token in claims})}

@@ -1,0 +1,187 @@
+"""Loads and saves deliveries. Every change of a message's state ends in `save`."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+import msgspec
+from sqlalchemy import Connection, text
+
+from outboxd.delivery.model import IN_OUTBOX, Attempt, Delivery, State
+from outboxd.store.db.sql import to_json
+from outboxd.store.db.sql import look_up
+from outboxd.store.webhooks import webhook_queue
+
+# The fragments below expect these aliases: messages m, accounts a, outbox o, outcomes oc.
+RECIPIENTS = """coalesce(oc.recipients, (
+    SELECT jsonb_agg(jsonb_build_object('address', address, 'state', 'pending')) FROM unnest(m.addresses) address
+))"""
+
+COLUMNS = f"""
+    m.id AS message_id, m.notification_id, m.account_id, m.sender, m.size, m.expires_at, m.sensitive,
+    coalesce(o.priority, m.priority) AS priority,
+    coalesce(m.if_unsure, a.if_unsure) AS if_unsure,
+    m.erased_at IS NOT NULL AS erased,
+    EXISTS (SELECT FROM webhook_endpoints WHERE account_id = m.account_id AND state = 'active') AS watched,
+    coalesce(oc.state, 'queued') AS state,
+    {RECIPIENTS} AS recipients,
+    oc.cause, oc.provider, oc.cancelled_by, coalesce(oc.first_claims, '{{}}') AS first_claims,
+    o.due_at, o.deferrals, o.first_deferred_at, o.unknowns, o.lapses, o.solo, o.pinned_to, o.pinned_until, o.parked_by
+"""
+
+decode = msgspec.json.Decoder(Delivery).decode
+
+_LOAD = text(f"""
+    SELECT CAST(json_strip_nulls(row_to_json(delivery)) AS text)
+    FROM (
+        SELECT {COLUMNS}, o.status = 'parked' AS parked,
+            CASE WHEN o.claim_token IS NOT NULL THEN json_build_object(
+                'token', o.claim_token, 'provider', o.provider,
+                'dedupe_seconds', o.dedupe_seconds, 'claimed_at', o.claimed_at
+            ) END AS lease
+        FROM messages m
+        {look_up("a", "accounts", "id = m.account_id")}
+        {look_up("o", "outbox", "message_id = m.id")}
+        {look_up("oc", "outcomes", "message_id = m.id")}
+        WHERE m.id = ANY(CAST(:ids AS uuid[]))
+        ORDER BY m.id
+    ) delivery
+""")
+
+_LOCK_MESSAGES = text("""
+    SELECT count(*) FROM (SELECT FROM messages WHERE id = ANY(CAST(:ids AS uuid[])) ORDER BY id FOR NO KEY UPDATE) m
+""")
+
+_LOCK_OUTBOX = text("""
+    SELECT count(*) FROM (
+        SELECT FROM outbox WHERE message_id = ANY(CAST(:ids AS uuid[])) ORDER BY message_id FOR UPDATE
+    ) o
+""")
+
+_SAVE = text("""
+    WITH changed AS (
+        SELECT *, state IN ('queued', 'retrying') AS unfinished
+        FROM json_to_recordset(CAST(:deliveries AS json)) AS d(
+            message_id uuid, state text, cause text, provider text, cancelled_by text,
+            recipients jsonb, first_claims jsonb
+        )
+    ), finished AS (
+        DELETE FROM outbox WHERE message_id = ANY(ARRAY(SELECT message_id FROM changed WHERE NOT unfinished))
+    )
+    INSERT INTO outcomes (message_id, changed_at, state, cause, provider, cancelled_by, recipients, first_claims)
+    SELECT message_id, now(), state, cause, provider, cancelled_by, recipients, first_claims FROM changed
+    ON CONFLICT (message_id) DO UPDATE
+    SET (changed_at, state, cause, provider, cancelled_by, recipients, first_claims) = (
+        excluded.changed_at, excluded.state, excluded.cause, excluded.provider, excluded.cancelled_by,
+        excluded.recipients, excluded.first_claims
+    )
+""")
+
+_REQUEUE = text("""
+    INSERT INTO outbox (
+        message_id, account_id, size, priority, recipient_count, due_at, status, review_at,
+        deferrals, first_deferred_at, unknowns, lapses, solo, pinned_to, pinned_until, parked_by
+    )
+    SELECT message_id, account_id, size, priority, json_array_length(recipients), due_at,
+        CASE WHEN parked THEN 'parked' WHEN due_at > now() THEN 'waiting' ELSE 'ready' END,
+        least(expires_at, pinned_until),
+        coalesce(deferrals, 0), first_deferred_at, coalesce(unknowns, 0), coalesce(lapses, 0),
+        coalesce(solo, false), coalesce(pinned_to, ''), pinned_until, parked_by
+    FROM json_to_recordset(CAST(:deliveries AS json)) AS d(
+        message_id uuid, account_id int, size int, priority smallint, recipients json, due_at timestamptz,
+        expires_at timestamptz, deferrals int, first_deferred_at timestamptz, unknowns int, lapses int, solo boolean,
+        pinned_to text, pinned_until timestamptz, parked_by int, parked boolean
+    )
+    ON CONFLICT (message_id) DO UPDATE SET (
+        priority, due_at, status, review_at, deferrals, first_deferred_at, unknowns, lapses, solo,
+        pinned_to, pinned_until, parked_by
+    ) = (
+        excluded.priority, excluded.due_at, excluded.status, excluded.review_at, excluded.deferrals,
+        excluded.first_deferred_at, excluded.unknowns, excluded.lapses, excluded.solo,
+        excluded.pinned_to, excluded.pinned_until, excluded.parked_by
+    ), claim_token = NULL, provider = NULL, dedupe_seconds = NULL, claimed_at = NULL, lease_until = NULL
+""")
+
+_OVERTAKE = text("UPDATE outbox SET overtaken = true WHERE message_id = ANY(CAST(:ids AS uuid[]))")
+
+_ERASE = text("""
+    WITH contents_gone AS (DELETE FROM contents WHERE message_id = ANY(CAST(:ids AS uuid[])))
+    UPDATE messages SET erased_at = now() WHERE id = ANY(CAST(:ids AS uuid[])) AND erased_at IS NULL
+""")
+
+_RECORD = text("""
+    INSERT INTO attempts (
+        message_id, claim_token, lapsed, claimed_at, finished_at, duration_ms,
+        provider, result, reply, provider_message_id, recipients
+    )
+    SELECT message_id, claim_token, lapsed, claimed_at, now(), duration_ms,
+        provider, result, reply, provider_message_id, recipients
+    FROM json_to_recordset(CAST(:attempts AS json)) AS a(
+        message_id uuid, claim_token uuid, lapsed boolean, claimed_at timestamptz, duration_ms int,
+        provider text, result text, reply text, provider_message_id text, recipients jsonb
+    )
+""")
+
+_RECORDED = text("""
+    SELECT message_id, claim_token FROM attempts WHERE message_id = ANY(CAST(:ids AS uuid[])) AND NOT lapsed
+""")
+
+
+def now(connection: Connection) -> datetime:
+    """The database's clock, which is the only one that decisions use."""
+    moment: datetime = connection.execute(text("SELECT now()")).scalar_one()
+    return moment
+
+
+def load(connection: Connection, message_ids: Sequence[str]) -> list[Delivery]:
+    """A snapshot, for showing. To change a delivery, `lock` it."""
+    return [decode(document) for document in connection.scalars(_LOAD, {"ids": message_ids}).all()]
+
+
+def lock(connection: Connection, message_ids: Sequence[str]) -> list[Delivery]:
+    """For every writer but a lease's holder. Rows are locked in ID order, so that writers cannot deadlock.
+
+    The message's lock orders these writers among themselves, even when there is no outbox row. The outbox row's
+    orders them with claims and holders. Each is a new statement, so it sees what the last holder committed.
+    """
+    lock_messages(connection, message_ids)
+    connection.execute(_LOCK_OUTBOX, {"ids": message_ids})
+    return load(connection, message_ids)
+
+
+def lock_messages(connection: Connection, message_ids: Sequence[str]) -> None:
+    if message_ids:
+        connection.execute(_LOCK_MESSAGES, {"ids": message_ids})
+
+
+def save(connection: Connection, deliveries: Sequence[Delivery]) -> None:
+    """The rows must be locked. An unfinished delivery that still has its lease keeps it."""
+    if not deliveries:
+        return
+    webhook_queue.announce(connection, [delivery for delivery in deliveries if delivery.watched])
+    connection.execute(_SAVE, {"deliveries": to_json(deliveries)})
+    unfinished = [delivery for delivery in deliveries if delivery.state in IN_OUTBOX]
+    if unleased := [delivery for delivery in unfinished if not delivery.lease]:
+        connection.execute(_REQUEUE, {"deliveries": to_json(unleased)})
+    if leased := [delivery.message_id for delivery in unfinished if delivery.lease]:
+        connection.execute(_OVERTAKE, {"ids": leased})
+    erase(connection, [delivery.message_id for delivery in deliveries if delivery.sensitive and _is_final(delivery)])
+
+
+def erase(connection: Connection, message_ids: Sequence[str]) -> None:
+    """Removes subject, body and attachments. The messages must be locked, and out of the outbox."""
+    if message_ids:
+        connection.execute(_ERASE, {"ids": message_ids})
+
+
+def record(connection: Connection, attempts: Sequence[Attempt]) -> None:
+    if attempts:
+        connection.execute(_RECORD, {"attempts": to_json(attempts)})
+
+
+def reported_claims(connection: Connection, message_ids: Sequence[str]) -> Collection[tuple[str, str]]:
+    """The (message ID, claim token) pairs whose holders' reports are already in the history."""
+    return {(message_id, token) for message_id, token in connection.execute(_RECORDED, {"ids": message_ids})}
+
+
+def _is_final(delivery: Delivery) -> bool:
+    return delivery.state in (State.SENT, State.EXPIRED) or delivery.cancelled_by == "sender"

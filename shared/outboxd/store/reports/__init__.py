@@ -1,0 +1,1 @@
+"""SQL that finds and counts messages for people to read."""

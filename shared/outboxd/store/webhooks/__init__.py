@@ -1,0 +1,1 @@
+"""SQL for the webhooks that we send."""

@@ -1,0 +1,115 @@
+"""The URLs at which accounts hear of their mail."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import Connection, text
+
+from outboxd.auth import signatures
+from outboxd.errors import NotFound
+
+
+class Endpoint(Struct):
+    id: int
+    account: str
+    url: str
+    types: list[str]
+    state: Literal["active", "failing", "disabled"]
+    pending: int
+    oldest_pending_at: datetime | None
+    last_reply: str | None
+
+
+class EndpointSecret(Struct):
+    id: int
+    secret: str
+
+
+class Target(NamedTuple):
+    url: str
+    secrets: list[str]
+
+
+_ADD = text("""
+    WITH endpoint AS (
+        INSERT INTO webhook_endpoints (account_id, url, types, secret) VALUES (:account_id, :url, :types, :secret)
+        RETURNING id
+    )
+    INSERT INTO jobs (kind, endpoint_id) SELECT 'webhooks', id FROM endpoint RETURNING endpoint_id
+""")
+
+_EVERY = text("""
+    SELECT e.id, a.name, e.url, e.types,
+        CASE WHEN e.state = 'active' AND j.failures > 0 THEN 'failing' ELSE e.state END,
+        backlog.pending, backlog.oldest, e.last_reply
+    FROM webhook_endpoints e JOIN accounts a ON a.id = e.account_id JOIN jobs j ON j.endpoint_id = e.id,
+    LATERAL (
+        SELECT count(*), min(since) FROM webhook_events WHERE endpoint_id = e.id AND state = 'pending'
+    ) backlog(pending, oldest)
+    WHERE a.name = coalesce(:account, a.name)
+    ORDER BY e.id
+""")
+
+_TARGET = text("""
+    SELECT url, array_remove(ARRAY[secret, CASE WHEN old_secret_until > now() THEN old_secret END], NULL)
+    FROM webhook_endpoints WHERE id = :id AND state = 'active'
+""")
+
+_NOTE_REPLY = text("""
+    UPDATE webhook_endpoints SET last_reply = :reply, state = CASE WHEN :gone THEN 'disabled' ELSE state END
+    WHERE id = :id AND state = 'active' AND (:gone OR last_reply IS DISTINCT FROM :reply)
+""")
+
+
+def add(connection: Connection, account_id: int, url: str, types: Sequence[str]) -> EndpointSecret:
+    secret = signatures.new_secret()
+    row = {"account_id": account_id, "url": url, "types": [str(name) for name in types], "secret": secret}
+    return EndpointSecret(connection.execute(_ADD, row).scalar_one(), secret)
+
+
+def every(connection: Connection, account: str | None = None) -> list[Endpoint]:
+    """Run it in the SEARCHING mode."""
+    return [Endpoint(*row) for row in connection.execute(_EVERY, {"account": account})]
+
+
+def rotate(connection: Connection, endpoint_id: int, overlap_seconds: float) -> EndpointSecret:
+    secret = signatures.new_secret()
+    assignments = "secret = :secret, old_secret = secret, old_secret_until = now() + make_interval(secs => :overlap)"
+    _change(connection, endpoint_id, assignments, secret=secret, overlap=overlap_seconds)
+    return EndpointSecret(endpoint_id, secret)
+
+
+def disable(connection: Connection, endpoint_id: int) -> None:
+    _change(connection, endpoint_id, "state = 'disabled'")
+
+
+def enable(connection: Connection, endpoint_id: int) -> None:
+    """Also ends the endpoint's backoff."""
+    connection.execute(
+        text("UPDATE jobs SET due_at = now(), failures = 0 WHERE endpoint_id = :id"), {"id": endpoint_id}
+    )
+    _change(connection, endpoint_id, "state = 'active'")
+
+
+def remove(connection: Connection, endpoint_id: int) -> None:
+    connection.execute(text("DELETE FROM jobs WHERE endpoint_id = :id"), {"id": endpoint_id})
+    forgotten = "url = NULL, secret = NULL, old_secret = NULL, old_secret_until = NULL"
+    _change(connection, endpoint_id, f"state = 'removed', {forgotten}")
+
+
+def target(connection: Connection, endpoint_id: int) -> Target | None:
+    """None unless the endpoint is active."""
+    row = connection.execute(_TARGET, {"id": endpoint_id}).first()
+    return Target(*row) if row else None
+
+
+def note_reply(connection: Connection, endpoint_id: int, reply: str, gone: bool) -> None:
+    connection.execute(_NOTE_REPLY, {"id": endpoint_id, "reply": reply, "gone": gone})
+
+
+def _change(connection: Connection, endpoint_id: int, assignments: str, **values: object) -> None:
+    statement = text(f"UPDATE webhook_endpoints SET {assignments} WHERE id = :id AND state <> 'removed'")
+    if not connection.execute(statement, values | {"id": endpoint_id}).rowcount:
+        raise NotFound("No endpoint has that ID. See `outboxd webhooks list`.")

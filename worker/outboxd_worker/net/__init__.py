@@ -1,0 +1,1 @@
+"""Outgoing HTTP and TLS, for providers and webhooks."""

@@ -1,0 +1,49 @@
+"""What a provider must do. The worker owns retries, leases and backoff; a provider only sends and judges replies."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from outboxd.delivery.results import Verdict
+from outboxd.mail.content import Content
+
+
+class Mail(Protocol):
+    notification_id: str
+    dedupe_key: str  # For a provider's idempotency key. It differs from the ID when the envelope is a subset.
+    content: Content
+    envelope: list[str]  # The addresses still owed this mail.
+
+    def may_send(self) -> bool:
+        """Ask just before the step that cannot be taken back. If not, the mail must not leave: give it back."""
+
+    def report(self, verdicts: Sequence[Verdict]) -> None:
+        """End the attempt, with a verdict for each address of the envelope, in order."""
+
+    def give_back(self) -> None:
+        """End with no attempt made and nothing sent."""
+
+
+class Feed(Protocol):
+    def take(self) -> Mail | None:
+        """The next mail, if one is ready now. Whoever takes it reports it or gives it back, exactly once."""
+
+
+class Link(Protocol):
+    """One connection. It opens when it has mail, stays open between calls, and renews itself."""
+
+    async def deliver(self, feed: Feed) -> None:
+        """Send until the feed is empty. Faults of the provider or of one mail become verdicts, never exceptions.
+
+        If cancelled, abort the connection, and still end each mail that was taken.
+        """
+
+    async def check(self) -> Verdict | None:
+        """Connect and log in, sending nothing. Returns what went wrong, if anything."""
+
+    async def close(self) -> None: ...
+
+
+class Provider(Protocol):
+    def link(self) -> Link: ...
+
+    async def close(self) -> None: ...

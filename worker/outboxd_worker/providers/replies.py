@@ -1,0 +1,78 @@
+"""Makes a provider's words safe to store and show, and boils them down to a cause."""
+
+import os
+import re
+import socket
+import ssl
+from collections.abc import Iterable
+
+from outboxd.delivery.results import Hint, Result, Verdict
+
+LONGEST_REPLY = 500
+LONGEST_CAUSE = 160
+
+CODES = re.compile(r"(?:HTTP )?\d{3}\b(?: [245]\.\d{1,3}\.\d{1,3}\b)?")
+ADDRESS = re.compile(r"""<[^<>]*@[^<>]*>|(?:"[^"]*"|[^\s<>@]+)@[^\s<>,;:)]+""")
+GMAIL_SESSION = re.compile(r"\S+ - gsmtp$")
+# Any word with a digit (a queue ID, an IP address, a count, a time) or with a dot inside (a host, a link).
+VARYING = re.compile(r"(?<!\S)(?=\S*(?:\d|\w\.\w))\S+|\b[A-F]{8,}\b")
+RUN_OF_GAPS = re.compile(r"\*(?: \*)+")
+
+
+class CannotConnect(Exception):
+    """Its text is fit to be a verdict's reply."""
+
+
+def one_line(text: str, secrets: Iterable[str] = ()) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "[secret]")
+    if len(text) > LONGEST_REPLY:
+        # Cut between words: half an address would no longer be seen as one.
+        text = text[:LONGEST_REPLY].rsplit(" ", 1)[0]
+    if not text.isprintable():
+        text = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    return text
+
+
+def without_addresses(text: str) -> str:
+    return ADDRESS.sub("*", text)
+
+
+def cause_of(reply: str) -> str:
+    codes = found[0] if (found := CODES.match(reply)) else ""
+    words = GMAIL_SESSION.sub("", without_addresses(reply[len(codes) :]))
+    return (codes + RUN_OF_GAPS.sub("*", VARYING.sub("*", words)))[:LONGEST_CAUSE].strip()
+
+
+def failure(
+    result: Result,
+    words: str,
+    hint: Hint | None = None,
+    *,
+    secrets: Iterable[str] = (),
+    retry_after: float | None = None,
+) -> Verdict:
+    reply = one_line(words, secrets)
+    return Verdict(result, reply, cause_of(reply), hint, retry_after=retry_after)
+
+
+def cannot_compose(error: Exception) -> Verdict:
+    # The error's text may quote the mail, so only its type is kept.
+    return failure(Result.REFUSED, f"The mail cannot be composed ({type(error).__name__})")
+
+
+def why_no_connection(error: BaseException) -> str:
+    """Words for the root of a network or TLS error, alike whichever library wrapped it."""
+    if isinstance(error, TimeoutError):
+        return "Timed out while connecting"
+    while error.__cause__:
+        error = error.__cause__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"The certificate is not trusted: {error.verify_message}"
+    if isinstance(error, ssl.SSLError):
+        return f"The TLS handshake failed ({error.reason}). Check that this port expects TLS"
+    if isinstance(error, socket.gaierror):
+        return f"Cannot look up the host: {error.strerror}"
+    if isinstance(error, OSError) and error.errno:
+        return f"Cannot connect: {os.strerror(error.errno)}"
+    return f"Cannot connect: {str(error) or type(error).__name__}"

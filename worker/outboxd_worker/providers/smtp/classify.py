@@ -1,0 +1,88 @@
+"""What a relay's reply means. Every reply that ends an attempt is judged here."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from outboxd.delivery.bounces import proves_no_mailbox
+from outboxd.delivery.results import Hint, Result, Verdict
+from outboxd_worker.providers.replies import failure, one_line, without_addresses
+
+
+class Stage(Enum):
+    SESSION = auto()  # Greeting, EHLO, STARTTLS and AUTH.
+    MAIL = auto()
+    RCPT = auto()
+    DATA = auto()  # The command, the body and the dot.
+
+
+def _any_of(*phrases: str) -> re.Pattern[str]:
+    return re.compile("|".join(phrases), re.IGNORECASE)
+
+
+# Limits on our whole account. Kept narrow: a limit on one sender or one mailbox must not stop everyone's mail.
+THROTTLING = _any_of(
+    r"throttling failure|maximum sending rate exceeded|daily message quota exceeded",  # Amazon SES
+    r"^432 4\.3\.2|SubmissionQuotaExceeded|submission rate for this client",  # Microsoft 365
+    r"daily (user |smtp )?(sending|relay) (limit|quota) exceeded|too many login attempts",  # Gmail
+    r"maximum credits exceeded",  # SendGrid
+    r"too much mail from",  # Postfix
+    r"^421 .*(too many (concurrent |smtp )*connections|rate limit|limit exceeded)",
+    r"^4.*too many requests",
+)
+OUR_SESSION = _any_of(
+    r"^(421|530|534|535|538)\b",
+    r"^454 .*temporary (authentication|service) failure",
+)
+# A relay that checks addresses downstream quotes the other server, whose troubles are not the relay's.
+ABOUT_THE_MAILBOX = _any_of(r"recipient address rejected", r"^\d{3} [45]\.2\.[12]\b")
+ABOUT_US = _any_of(
+    r"^\d{3} 5\.(1\.[78]|7\.(8|2[0-7]|57|60|64))\b",
+    r"^\d{3} 5\.7\.1 .*access denied",  # Postfix, to a client that has not logged in.
+    r"\bsender\b|\bfrom address|\bmail from\b|client host|\bhelo\b|\behlo\b|\bspf\b|authenticat",
+    r"relay(ing)? (access )?(is )?(denied|not (permitted|allowed)|prohibited)|(unable|not permitted) to relay|no relay",
+)
+TOO_BIG = _any_of(r"^\d{3} 5\.(3\.4|2\.3)\b", r"^552 (?!\d\.\d)", r"too (big|large|long)|size (limit|exceeds)")
+TOO_MANY_RECIPIENTS = _any_of(r"^552 [45]\.5\.3\b", r"^5.*too many recipients")
+LINE_PREFIX = re.compile(r"\n\d{3}[ -]?(?:[245]\.\d{1,3}\.\d{1,3} )?")
+MESSAGE_ID = re.compile(
+    r"(?:queued as |\bid=|^250 Ok (?=[0-9a-f-]{20,}$)|^250 2\.0\.0 OK <|^250 (?=[0-9a-f-]{36}$))([^\s<>,;]+)"
+    r"|(\S+) (?:- gsmtp$|Message accepted for delivery)"
+)
+
+
+def reply_text(reply: bytes) -> str:
+    """One reply as one line, with its codes only at the start."""
+    text = reply.decode(errors="replace").rstrip()
+    if "\n" in text:
+        text = LINE_PREFIX.sub(" ", f"{text[:3]} {text[4:]}".replace("\r", ""))
+    return text
+
+
+def judge_acceptance(reply: bytes, secrets: Iterable[str]) -> Verdict:
+    text = one_line(reply_text(reply), secrets)
+    found = MESSAGE_ID.search(text)
+    return Verdict(Result.SENT, text, provider_message_id=found and (found[1] or found[2]))
+
+
+def judge_refusal(stage: Stage, text: str, secrets: Iterable[str] = ()) -> Verdict:
+    # Replies quote addresses, and whoever chooses an address must not choose the verdict.
+    result, hint = _meaning(stage, without_addresses(one_line(text)))
+    return failure(result, text, hint, secrets=secrets)
+
+
+def _meaning(stage: Stage, text: str) -> tuple[Result, Hint | None]:
+    if not (stage is Stage.RCPT and ABOUT_THE_MAILBOX.search(text)):
+        if THROTTLING.search(text):
+            return Result.UNAVAILABLE, Hint.THROTTLED
+        if stage is Stage.SESSION or OUR_SESSION.search(text):
+            return Result.UNAVAILABLE, None
+    if text.startswith("4"):
+        return Result.DEFERRED, None
+    if stage is not Stage.RCPT:
+        return Result.REFUSED, None if TOO_BIG.search(text) else Hint.NOT_ABOUT_RECIPIENT
+    if TOO_MANY_RECIPIENTS.search(text):  # RFC 5321, 4.5.3.1.10: the rest go in a later transaction.
+        return Result.DEFERRED, None
+    if ABOUT_US.search(text):
+        return Result.REFUSED, Hint.NOT_ABOUT_RECIPIENT
+    return Result.REFUSED, Hint.NO_SUCH_MAILBOX if proves_no_mailbox(text) else None
