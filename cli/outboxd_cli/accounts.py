@@ -103,7 +103,7 @@ def update(
 def list_accounts(as_json: AsJson = False) -> None:
     """List the accounts."""
     with open_database() as database:
-        found = database.run(accounts.every)
+        found = database.run(accounts.list_all)
     if as_json:
         print_json(found)
     else:

@@ -14,14 +14,14 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from outboxd.delivery.actions import Risk
 from outboxd.oncall.bulk import execution, planning
-from outboxd.oncall.bulk.action import Order
+from outboxd.oncall.bulk.action import BulkAction
 from outboxd.oncall.bulk.planning import Plan, Preview
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.oncall.filters import Filters, require_text
 from outboxd.oncall.formatting import counted, duration, relative, timestamp
 from outboxd.store.bulk.runs import Run
 from outboxd_cli import STARTED
-from outboxd_cli.connecting import open_desk
+from outboxd_cli.connecting import admin_context
 from outboxd_cli.filters import read_ids, with_filters
 from outboxd_cli.terminal import AsJson, badge, print_json, say, styled
 
@@ -32,7 +32,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the preview, and c
 PAST = {"replay": "Replayed", "cancel": "Cancelled", "resolve": "Resolved"}
 
 
-class Finding(StrEnum):
+class Resolution(StrEnum):
     SENT = "sent"
     FAILED = "failed"
 
@@ -66,7 +66,7 @@ def cancel(
 @with_filters
 def resolve(
     filters: Filters,
-    finding: Annotated[Finding, typer.Option("--as", help="What the provider's log shows.")],
+    finding: Annotated[Resolution, typer.Option("--as", help="What the provider's log shows.")],
     reason: Reason = None,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -81,19 +81,21 @@ def _act(filters: Filters, terms: dict[str, Any], reason: str | None, yes: bool,
         filters = structs.replace(filters, ids=read_ids() or None)
     if filters.ids == []:
         raise typer.BadParameter("standard input holds no ID")
-    order = Order(**structs.asdict(filters), **terms, reason="" if reason is None else require_text("reason", reason))
-    order.check()
+    bulk = BulkAction(
+        **structs.asdict(filters), **terms, reason="" if reason is None else require_text("reason", reason)
+    )
+    bulk.check()
     if yes and not (reason or dry_run):
         raise typer.BadParameter("--yes needs a reason for the audit trail", param_hint="--reason")
 
-    with open_desk() as desk:
-        plan = planning.plan(desk, order, asked_seconds_ago=time.monotonic() - STARTED)
+    with admin_context() as context:
+        plan = planning.plan(context, bulk, asked_seconds_ago=time.monotonic() - STARTED)
         if not as_json:
             _print_preview(plan)
-        wanted = (plan.preview.count or order.stops_a_run) and not dry_run
+        wanted = (plan.preview.count or bulk.stops_a_run) and not dry_run
         if wanted and not yes:
             reason = None if as_json else _ask(plan, reason)
-        run = _run(desk, plan, reason) if wanted and reason else None
+        run = _run(context, plan, reason) if wanted and reason else None
 
     if as_json:
         print_json({"preview": plan.preview, "run": run})
@@ -111,7 +113,7 @@ def _fell_short(plan: Plan, run: Run | None) -> bool:
     """A filter is expected to catch some mail that cannot be changed. An ID is not."""
     unmet = plan.preview.withheld or any(not refusal.harmless for refusal in plan.preview.refused)
     stopped = run is not None and run.state == "cancelled"
-    return stopped or bool(unmet and (plan.order.ids is not None or run is None))
+    return stopped or bool(unmet and (plan.bulk.ids is not None or run is None))
 
 
 def _ask(plan: Plan, reason: str | None) -> str | None:
@@ -125,31 +127,31 @@ def _ask(plan: Plan, reason: str | None) -> str | None:
             print(question, end=" ", flush=True)
             return keyboard.readline().strip()
 
-        if ask(f"{plan.order.action.capitalize()} {counted(plan.preview.count)}? [y/N]").lower() in ("y", "yes"):
+        if ask(f"{plan.bulk.action.capitalize()} {counted(plan.preview.count)}? [y/N]").lower() in ("y", "yes"):
             return reason or ask("Reason:")
     return None
 
 
-def _run(desk: Desk, plan: Plan, reason: str) -> Run:
-    started = execution.start(desk, plan, reason)
+def _run(context: AdminContext, plan: Plan, reason: str) -> Run:
+    started = execution.start(context, plan, reason)
     terminal = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     try:
         with Progress(*columns, console=terminal, disable=not terminal.is_terminal, transient=True) as progress:
             bar = progress.add_task(f"Run {started.run_id}", total=started.plan.preview.count)
-            return execution.carry_out(desk, started, lambda handled: progress.advance(bar, handled))
+            return execution.execute(context, started, lambda handled: progress.advance(bar, handled))
     except BaseException:
         print(f"Run {started.run_id} was interrupted. Repeat the command to do the rest.", file=sys.stderr)
         raise
 
 
 def _print_preview(plan: Plan) -> None:
-    order, preview = plan.order, plan.preview
+    bulk, preview = plan.bulk, plan.preview
 
     def line(count: int, text: str, style: str = "") -> None:
         say(styled(f"{count:>9,}  {text}", style if count else "dim"))
 
-    if order.action == "replay":
+    if bulk.action == "replay":
         until = preview.covered_until
         deadline = f" until {timestamp(until)} ({relative(until, preview.as_of)})" if until else ""
         fate = ": left out, unless you add --allow-duplicates" if preview.withheld else ""
@@ -157,7 +159,7 @@ def _print_preview(plan: Plan) -> None:
         line(preview.risks[Risk.COVERED], f"covered by the provider's dedupe{deadline}", "green")
         line(preview.risks[Risk.MAY_DUPLICATE], f"may duplicate{fate}", "yellow")
     else:
-        line(preview.count, f"to be marked {order.finding}" if order.finding else "to be cancelled")
+        line(preview.count, f"to be marked {bulk.finding}" if bulk.finding else "to be cancelled")
     for refusal in preview.refused:
         more = ", ..." if refusal.count > len(refusal.examples) else ""
         examples = f" ({', '.join(refusal.examples)}{more})" if refusal.examples else ""

@@ -2,7 +2,7 @@
 
 from outboxd.config.settings import load_settings
 from outboxd.runtime.logs import configure_logs
-from outboxd_cli.connecting import open_desk
+from outboxd_cli.connecting import admin_context
 from outboxd_cli.processes import Host, MetricsPort, Port
 
 
@@ -15,6 +15,6 @@ def admin(host: Host = "127.0.0.1", port: Port = 8001, metrics_port: MetricsPort
 
     settings = load_settings()
     configure_logs(settings.log_level)
-    with open_desk() as desk:
-        REGISTRY.register(FleetGauges(desk))
+    with admin_context() as context:
+        REGISTRY.register(FleetGauges(context))
         serve("outboxd_api.admin.app:create_app", settings, host, port, metrics_port)

@@ -7,23 +7,23 @@ import socket
 from collections.abc import Iterator
 
 from outboxd.config.settings import load_settings
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.store.db import schema
 from outboxd.store.db.engine import Database
 
 
 @contextlib.contextmanager
 def open_database() -> Iterator[Database]:
-    with open_desk() as desk:
-        yield desk.database
+    with admin_context() as context:
+        yield context.database
 
 
 @contextlib.contextmanager
-def open_desk() -> Iterator[Desk]:
+def admin_context() -> Iterator[AdminContext]:
     settings = load_settings()
     with Database(settings.database_url, prepared_statements=False) as database:
         database.run(schema.require_current)
-        yield Desk(database, settings.providers, actor())
+        yield AdminContext(database, settings.providers, actor())
 
 
 def actor() -> str:

@@ -6,7 +6,7 @@ import typer
 
 from outboxd.config.providers import ProviderSettings, SmtpSettings
 from outboxd.config.settings import Settings, load_settings
-from outboxd.delivery.results import Hint, Verdict
+from outboxd.delivery.results import Hint, RecipientOutcome
 from outboxd.errors import BadSettings, OutboxdError
 from outboxd.oncall import doctor
 from outboxd.oncall.doctor import Finding
@@ -37,7 +37,7 @@ _FIXES = {
 def run_doctor(as_json: AsJson = False) -> None:
     """Check the database, Redis and each provider, sending no mail. Exits 1 if it finds an error."""
     try:
-        findings = _examine(load_settings())
+        findings = _check_all(load_settings())
     except BadSettings as error:
         findings = [Finding("settings", "error", str(error), "Correct it in outboxd.toml or in the environment.")]
     if as_json:
@@ -51,9 +51,9 @@ def run_doctor(as_json: AsJson = False) -> None:
     raise typer.Exit(any(finding.level == "error" for finding in findings))
 
 
-def _examine(settings: Settings) -> list[Finding]:
+def _check_all(settings: Settings) -> list[Finding]:
     with Database(settings.database_url, prepared_statements=False) as database:
-        findings = [*doctor.examine_database(database), _examine_redis(settings.redis_url)]
+        findings = [*doctor.check_database(database), _check_redis(settings.redis_url)]
     if not settings.providers:
         fix = "Run this where a worker runs, or add [providers.main] to outboxd.toml."
         return [*findings, Finding("providers", "warning", "These settings name none, so none was checked.", fix)]
@@ -62,11 +62,11 @@ def _examine(settings: Settings) -> list[Finding]:
         return await asyncio.gather(*(_reach(name, provider) for name, provider in settings.providers.items()))
 
     for (name, provider), reached in zip(settings.providers.items(), asyncio.run(reach_all()), strict=True):
-        findings += [reached, *doctor.judge_dedupe(name, provider, settings)]
+        findings += [reached, *doctor.check_dedupe(name, provider, settings)]
     return findings
 
 
-def _examine_redis(url: str | None) -> Finding:
+def _check_redis(url: str | None) -> Finding:
     from redis import Redis, RedisError
     from redis.backoff import NoBackoff
     from redis.retry import Retry
@@ -96,7 +96,7 @@ async def _reach(name: str, settings: ProviderSettings) -> Finding:
     except OutboxdError as error:
         return Finding(check, "error", str(error), f"Correct [providers.{name}].")
     try:
-        fault = await provider.link().check()
+        fault = await provider.connection().check()
     finally:
         await provider.close()
     if fault:
@@ -107,7 +107,7 @@ async def _reach(name: str, settings: ProviderSettings) -> Finding:
     return Finding(check, "ok", f"Connected {tls}{', and logged in' if settings.username else '; no login is set'}.")
 
 
-def _fix(name: str, fault: Verdict) -> str:
+def _fix(name: str, fault: RecipientOutcome) -> str:
     if fault.hint is Hint.THROTTLED:
         return "Wait, lower connections and rate_per_second, or raise the provider's limit."
     fixes = (fix for signs, fix in _FIXES.items() if any(sign in fault.reply.lower() for sign in signs))

@@ -7,7 +7,7 @@ import typer
 from outboxd.oncall import search
 from outboxd.oncall.formatting import pairs
 from outboxd.store.bulk import runs
-from outboxd_cli.connecting import open_database, open_desk
+from outboxd_cli.connecting import admin_context, open_database
 from outboxd_cli.terminal import AsJson, badge, print_json, print_table
 
 Limit = Annotated[int, typer.Option(min=1, max=100_000)]
@@ -22,8 +22,8 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Show who did what, when and why, newest first."""
-    with open_desk() as desk:
-        entries = search.trail(desk, limit, message=message, actor=actor, action=action, since=since)
+    with admin_context() as context:
+        entries = search.audit_trail(context, limit, message=message, actor=actor, action=action, since=since)
     if as_json:
         return print_json(entries)
     rows = [[e.at, e.actor, e.action, e.reason, pairs({"message": e.message_id} | (e.detail or {}))] for e in entries]

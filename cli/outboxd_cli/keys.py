@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from outboxd.store import audit
 from outboxd.store.identity import accounts, credentials
-from outboxd.store.identity.credentials import NewKey
+from outboxd.store.identity.credentials import NewApiKey
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import plain_name
 from outboxd_cli.terminal import AsJson, print_json, print_table
@@ -26,8 +26,8 @@ def create(
 ) -> None:
     """Create a key. To rotate, create a second for the same client, deploy it, and revoke the first."""
 
-    def create_key(connection: Connection) -> NewKey:
-        key = credentials.create_key(connection, accounts.named(connection, account).id, client)
+    def create_key(connection: Connection) -> NewApiKey:
+        key = credentials.create_key(connection, accounts.get_by_name(connection, account).id, client)
         audit.record(connection, actor(), "key.create", detail={"account": account, "client": client, "key_id": key.id})
         return key
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from outboxd.errors import DatabaseTrouble, OutboxdError
+from outboxd.errors import DatabaseError, OutboxdError
 from outboxd.oncall.formatting import visible
 
 # Name: (module, attribute), where the attribute is a function or a group of commands.
@@ -76,7 +76,7 @@ def main() -> None:
     gc.enable()
     try:
         app(prog_name="outboxd")
-    except DatabaseTrouble as error:
+    except DatabaseError as error:
         sys.exit(f"{error} Check database_url and the server: {visible(error.cause)}")
     except OutboxdError as error:
         sys.exit("\n".join(map(visible, str(error).split("\n"))))

@@ -9,7 +9,7 @@ from outboxd.oncall import explain, search
 from outboxd.oncall.filters import Filters
 from outboxd.oncall.formatting import pairs
 from outboxd.store.reports.messages import MessageSummary
-from outboxd_cli.connecting import open_desk
+from outboxd_cli.connecting import admin_context
 from outboxd_cli.filters import with_filters
 from outboxd_cli.status import print_advice
 from outboxd_cli.terminal import AsJson, badge, print_json, print_table, say, styled
@@ -29,9 +29,9 @@ def list_messages(
     most = (USUAL_LIMIT * (not only_ids) if limit is None else limit) or sys.maxsize
     found: list[MessageSummary] = []
     count, cursor = 0, None
-    with open_desk() as desk:
+    with admin_context() as context:
         while count < most:
-            page = search.search(desk, filters, min(PAGE, most - count), cursor)
+            page = search.search(context, filters, min(PAGE, most - count), cursor)
             count, cursor = count + len(page.messages), page.next_cursor
             if only_ids and not as_json:
                 sys.stdout.writelines(f"{message.id}\n" for message in page.messages)
@@ -58,8 +58,8 @@ def explain_message(
     as_json: AsJson = False,
 ) -> None:
     """Show what has happened to a message, why it waits, and the next safe step."""
-    with open_desk() as desk:
-        message = explain.explain(desk, reference)
+    with admin_context() as context:
+        message = explain.explain(context, reference)
     if as_json:
         return print_json(message)
     say(badge(message.state), ": ", message.why)

@@ -35,7 +35,7 @@ def create(
 def list_operators(as_json: AsJson = False) -> None:
     """List the viewers and operators."""
     with open_database() as database:
-        found = database.run(operators.every)
+        found = database.run(operators.list_all)
     if as_json:
         print_json(found)
     else:

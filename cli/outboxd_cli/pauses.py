@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from outboxd.services import pauses
-from outboxd.services.pauses import Switched, Target
-from outboxd_cli.connecting import open_desk
+from outboxd.services.pauses import PauseChange, PauseTarget
+from outboxd_cli.connecting import admin_context
 from outboxd_cli.terminal import AsJson, print_json, say
 
 Provider = Annotated[str | None, typer.Argument(metavar="PROVIDER")]
@@ -18,8 +18,8 @@ def pause(
     reason: Annotated[str, _REASON], provider: Provider = None, account: Account = None, as_json: AsJson = False
 ) -> None:
     """Stop sending through a provider, or for an account. Mail is still accepted, and fails over or waits."""
-    with open_desk() as desk:
-        _report(pauses.pause(desk, *_target(provider, account), reason), as_json)
+    with admin_context() as context:
+        _report(pauses.pause(context, *_target(provider, account), reason), as_json)
 
 
 def resume(
@@ -29,11 +29,11 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """End a pause."""
-    with open_desk() as desk:
-        _report(pauses.resume(desk, *_target(provider, account), reason), as_json)
+    with admin_context() as context:
+        _report(pauses.resume(context, *_target(provider, account), reason), as_json)
 
 
-def _target(provider: str | None, account: str | None) -> tuple[Target, str]:
+def _target(provider: str | None, account: str | None) -> tuple[PauseTarget, str]:
     if provider and account is None:
         return "provider", provider
     if account and provider is None:
@@ -41,13 +41,13 @@ def _target(provider: str | None, account: str | None) -> tuple[Target, str]:
     raise typer.BadParameter("name either a provider or, with --account, an account")
 
 
-def _report(switched: Switched, as_json: bool) -> None:
+def _report(change: PauseChange, as_json: bool) -> None:
     if as_json:
-        return print_json(switched)
-    if switched.paused:
+        return print_json(change)
+    if change.paused:
         outcome = (
-            "is paused. Mail that workers have already claimed still goes" if switched.changed else "was paused already"
+            "is paused. Mail that workers have already claimed still goes" if change.changed else "was paused already"
         )
     else:
-        outcome = "is resumed" if switched.changed else "was not paused"
-    return say(f"{switched.target.capitalize()} {switched.name} {outcome}.")
+        outcome = "is resumed" if change.changed else "was not paused"
+    return say(f"{change.target.capitalize()} {change.name} {outcome}.")

@@ -9,13 +9,13 @@ from typing import Annotated
 import msgspec
 import typer
 
-from outboxd.errors import DatabaseTrouble, OutboxdError
+from outboxd.errors import DatabaseError, OutboxdError
 from outboxd.oncall import status as oncall
 from outboxd.oncall.advice import Advice
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.oncall.formatting import duration, relative, timestamp
 from outboxd.oncall.status import Status
-from outboxd_cli.connecting import open_desk
+from outboxd_cli.connecting import admin_context
 from outboxd_cli.options import span
 from outboxd_cli.terminal import AsJson, badge, console, print_json, print_table, say, styled
 
@@ -37,12 +37,12 @@ def status(
     """Show whether mail is moving, why not, and what to run next. Exits 0 if ok, 1 on a warning, 2 if critical."""
     max_age = oncall.MAX_AGE_SECONDS if max_age is None else max_age
     try:
-        with open_desk() as desk:
+        with admin_context() as context:
             if watch:
-                return _watch(desk, max_age, as_json)
-            found = oncall.read(desk, max_age)
+                return _watch(context, max_age, as_json)
+            found = oncall.read(context, max_age)
     except OutboxdError as error:
-        (print_json if as_json else _print_blindness)(_blindness(error))
+        (print_json if as_json else _print_unreachable)(_unreachable(error))
         raise typer.Exit(EXIT_CODES["critical"]) from None
     (print_json if as_json else _print)(found)
     raise typer.Exit(EXIT_CODES[found.level])
@@ -54,43 +54,43 @@ def print_advice(advice: Advice, indent: str) -> None:
         say(indent, "  ", styled(advice.command, "bold cyan"))
 
 
-class _Blindness(msgspec.Struct):
+class _DatabaseUnreachable(msgspec.Struct):
     """What is left of a status when the database cannot be asked."""
 
     level: str
-    problems: list[oncall.Problem]
+    problems: list[oncall.HealthProblem]
     next_command: str | None
 
 
-def _blindness(error: OutboxdError) -> _Blindness:
+def _unreachable(error: OutboxdError) -> _DatabaseUnreachable:
     advice = Advice("If the API and the workers see the same, no mail is accepted or sent.", "outboxd doctor")
     text = f"{error} {getattr(error, 'cause', '')}".strip()
-    return _Blindness("critical", [oncall.Problem("critical", text, advice)], advice.command)
+    return _DatabaseUnreachable("critical", [oncall.HealthProblem("critical", text, advice)], advice.command)
 
 
-def _print_blindness(found: _Blindness) -> None:
+def _print_unreachable(found: _DatabaseUnreachable) -> None:
     _print_problems(found.problems)
 
 
-def _watch(desk: Desk, max_age: float, as_json: bool) -> None:
+def _watch(context: AdminContext, max_age: float, as_json: bool) -> None:
     with contextlib.suppress(KeyboardInterrupt):
         while True:
-            found: Status | _Blindness
+            found: Status | _DatabaseUnreachable
             try:
-                found = oncall.read(desk, max_age)
-            except DatabaseTrouble as error:
-                found = _blindness(error)
+                found = oncall.read(context, max_age)
+            except DatabaseError as error:
+                found = _unreachable(error)
             if as_json:
                 print(msgspec.json.encode(found).decode())
             else:
                 with console:  # One write, so that the screen does not flicker.
                     console.clear()
-                    _print(found) if isinstance(found, Status) else _print_blindness(found)
+                    _print(found) if isinstance(found, Status) else _print_unreachable(found)
             sys.stdout.flush()
             time.sleep(WATCH_SECONDS)
 
 
-def _print_problems(problems: list[oncall.Problem]) -> None:
+def _print_problems(problems: list[oncall.HealthProblem]) -> None:
     for problem in problems:
         say(badge(problem.level), ": ", problem.text)
         print_advice(problem.advice, "  ")

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.headers import check_one_line
 from outboxd.store import suppressions
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.identity import accounts
 from outboxd.store.suppressions import Suppression
 from outboxd_cli.connecting import actor, open_database
@@ -30,13 +30,13 @@ def list_suppressions(
     """List an account's suppressed addresses, or look one up."""
 
     def read(connection: Connection) -> list[Suppression]:
-        account_id = accounts.named(connection, account).id
+        account_id = accounts.get_by_name(connection, account).id
         if address:
             return suppressions.find(connection, account_id, address)
         return suppressions.page(connection, account_id, "", None)
 
     with open_database() as database:
-        found = database.run(read, mode=SEARCHING)
+        found = database.run(read, mode=SEARCH)
     if as_json:
         print_json(found)
     else:
@@ -54,7 +54,7 @@ def add(
 ) -> None:
     """Stop an account's mail to some addresses, including mail that is queued."""
     with open_database() as database:
-        account_id = database.run(accounts.named, account).id
+        account_id = database.run(accounts.get_by_name, account).id
         added = database.run(suppressions.add_by_hand, actor(), account_id, addresses, reason)
     print(f"Added: {added}. Already suppressed: {len(addresses) - added}.")
 
@@ -63,6 +63,6 @@ def add(
 def remove(account: str, addresses: Addresses) -> None:
     """Let mail go to some addresses again. Mail that was stopped stays so until it is replayed."""
     with open_database() as database:
-        account_id = database.run(accounts.named, account).id
+        account_id = database.run(accounts.get_by_name, account).id
         removed = sum(database.run(suppressions.remove, actor(), account_id, address) for address in addresses)
     print(f"Removed: {removed}. Not suppressed: {len(addresses) - removed}.")

@@ -8,26 +8,26 @@ from uuid import UUID
 import typer
 from sqlalchemy import Connection
 
-from outboxd.delivery.webhook_events import EventType
+from outboxd.delivery.webhook_events import WebhookType
 from outboxd.errors import NotFound
 from outboxd.services import ingest_event
 from outboxd.store import audit
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.identity import accounts
 from outboxd.store.webhooks import webhook_endpoints, webhook_queue
 from outboxd.store.webhooks.webhook_endpoints import EndpointSecret
-from outboxd.store.webhooks.webhook_queue import EventSelection
+from outboxd.store.webhooks.webhook_queue import WebhookFilter
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import checked
 from outboxd_cli.terminal import AsJson, print_json, print_table
 
 app = typer.Typer(no_args_is_help=True, help="The endpoints at which accounts hear of their mail, and their events.")
 
-MOST_ID = 2**31 - 1
+MAX_ID = 2**31 - 1
 
 Result = TypeVar("Result")
-EndpointId = Annotated[int, typer.Argument(metavar="ID", min=1, max=MOST_ID)]
-EndpointOption = Annotated[int | None, typer.Option("--endpoint", metavar="ID", min=1, max=MOST_ID)]
+EndpointId = Annotated[int, typer.Argument(metavar="ID", min=1, max=MAX_ID)]
+EndpointOption = Annotated[int | None, typer.Option("--endpoint", metavar="ID", min=1, max=MAX_ID)]
 
 
 def _url(given: str) -> str:
@@ -42,11 +42,11 @@ def _url(given: str) -> str:
     return url
 
 
-def _types(given: list[str]) -> list[EventType]:
+def _types(given: list[str]) -> list[WebhookType]:
     names = {name.lower().removeprefix("email.") for listed in given for name in listed.replace(",", " ").split()}
-    if not names <= set(EventType):
-        raise typer.BadParameter(f"choose among {', '.join(EventType)}", param_hint="--event")
-    return [event_type for event_type in EventType if event_type in names or not names]
+    if not names <= set(WebhookType):
+        raise typer.BadParameter(f"choose among {', '.join(WebhookType)}", param_hint="--event")
+    return [event_type for event_type in WebhookType if event_type in names or not names]
 
 
 @app.command()
@@ -54,7 +54,8 @@ def add(
     account: str,
     url: Annotated[str, typer.Argument(metavar="URL", parser=checked(_url))],
     event: Annotated[
-        list[str] | None, typer.Option(metavar="TYPE", help=f"Repeat it for several. Default: {', '.join(EventType)}.")
+        list[str] | None,
+        typer.Option(metavar="TYPE", help=f"Repeat it for several. Default: {', '.join(WebhookType)}."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -62,7 +63,7 @@ def add(
     types = _types(event or [])
 
     def add_endpoint(connection: Connection) -> EndpointSecret:
-        added = webhook_endpoints.add(connection, accounts.named(connection, account).id, url, types)
+        added = webhook_endpoints.add(connection, accounts.get_by_name(connection, account).id, url, types)
         detail = {"endpoint_id": added.id, "account": account, "host": urlsplit(url).hostname, "types": types}
         audit.record(connection, actor(), "webhook.add", detail=detail)
         return added
@@ -76,8 +77,8 @@ def list_endpoints(account: Annotated[str | None, typer.Argument()] = None, as_j
     """List the endpoints, of one account or of all, with their backlogs."""
     with open_database() as database:
         if account:
-            database.run(accounts.named, account)
-        endpoints = database.run(webhook_endpoints.every, account, mode=SEARCHING)
+            database.run(accounts.get_by_name, account)
+        endpoints = database.run(webhook_endpoints.list_all, account, mode=SEARCH)
     if as_json:
         print_json(endpoints)
     else:
@@ -128,9 +129,9 @@ def events(
     as_json: AsJson = False,
 ) -> None:
     """List events, newest first."""
-    selection = EventSelection(None, endpoint_id, str(message) if message else None, state)
+    selection = WebhookFilter(None, endpoint_id, str(message) if message else None, state)
     with open_database() as database:
-        found = database.run(webhook_queue.search, selection, limit, mode=SEARCHING)
+        found = database.run(webhook_queue.search, selection, limit, mode=SEARCH)
     if as_json:
         print_json(found)
     else:
@@ -155,7 +156,7 @@ def replay(
     if not (ids or endpoint_id):
         raise typer.BadParameter("name some events, or an endpoint with --endpoint")
     named = [str(event_id) for event_id in ids] if ids else None
-    selection = EventSelection(named, endpoint_id, None, state or (None if ids else "failed"))
+    selection = WebhookFilter(named, endpoint_id, None, state or (None if ids else "failed"))
 
     def replay_events(connection: Connection) -> int:
         count = webhook_queue.replay(connection, selection)
@@ -167,7 +168,7 @@ def replay(
         return count
 
     with open_database() as database:
-        count = database.run(replay_events, mode=SEARCHING)
+        count = database.run(replay_events, mode=SEARCH)
     if as_json:
         print_json({"replayed": count})
     else:
@@ -178,7 +179,7 @@ def replay(
 def confirmations(as_json: AsJson = False) -> None:
     """Show the links that Amazon SNS has sent to confirm a subscription. Open one to start its events."""
     with open_database() as database:
-        found = database.run(ingest_event.confirmations, mode=SEARCHING)
+        found = database.run(ingest_event.confirmations, mode=SEARCH)
     if as_json:
         print_json(found)
     else:  # A table would fold the link.

@@ -8,13 +8,13 @@ from sqlalchemy import Connection
 
 from outboxd.store.db import schema
 from outboxd.store.db.engine import Database
-from outboxd.store.db.modes import MIGRATING
+from outboxd.store.db.modes import MIGRATION
 
 
 def migrate(database_url: str, revision: str = schema.REVISION) -> None:
     """Safe beside live processes and other migrators. A schema that is already there, or ahead, is left alone."""
     with Database(database_url, prepared_statements=False) as database:
-        database.run(_upgrade, revision, mode=MIGRATING)
+        database.run(_upgrade, revision, mode=MIGRATION)
 
 
 def _upgrade(connection: Connection, revision: str) -> None:

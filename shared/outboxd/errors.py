@@ -102,7 +102,7 @@ class Unavailable(OutboxdError):
         super().__init__(detail, retry_after=1)
 
 
-class DatabaseTrouble(Unavailable):
+class DatabaseError(Unavailable):
     """`cause` is for operators: it may name a host."""
 
     detail: ClassVar[str]
@@ -112,13 +112,13 @@ class DatabaseTrouble(Unavailable):
         self.cause = cause
 
 
-class DatabaseAway(DatabaseTrouble):
+class DatabaseUnavailable(DatabaseError):
     """The link failed, or the server takes no writes. A commit that was under way may have happened."""
 
     detail = "The database cannot be reached."
 
 
-class DatabaseBusy(DatabaseTrouble):
+class DatabaseBusy(DatabaseError):
     """A lock wait, deadlock or time limit ended the transaction."""
 
     detail = "The database is too busy."

@@ -9,8 +9,8 @@ from outboxd.delivery import actions, transitions
 from outboxd.delivery.actions import Risk
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.model import IN_OUTBOX, Delivery, Lease, Priority, Recipient, RecipientState
-from outboxd.delivery.results import SET_APART, Hint, Result, Verdict
-from outboxd.delivery.transitions import Report, RetryPolicy
+from outboxd.delivery.results import SPLIT_ENVELOPE, Hint, RecipientOutcome, Result
+from outboxd.delivery.transitions import AttemptResult, RetryPolicy
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 POLICY = RetryPolicy(Backoff(5, 3600), give_up_seconds=86_400)
@@ -36,14 +36,16 @@ def attempt(delivery, *results, when=0, hint=None, **lease):
     """Claims and settles. One result stands for the whole envelope. Returns the envelope."""
     envelope = delivery.envelope()
     results = results * len(envelope.addresses) if len(results) == 1 else results
-    verdicts = [one if one is SET_APART else Verdict(Result(one), one, one, hint) for one in results]
-    transitions.settle(delivery, Report(claim(delivery, when, **lease), envelope, verdicts), POLICY, at(when))
+    outcomes = [one if one is SPLIT_ENVELOPE else RecipientOutcome(Result(one), one, one, hint) for one in results]
+    transitions.complete_attempt(
+        delivery, AttemptResult(claim(delivery, when, **lease), envelope, outcomes), POLICY, at(when)
+    )
     return envelope
 
 
-def lapse(delivery, when=0, **lease):
+def expire_lease(delivery, when=0, **lease):
     claim(delivery, when, **lease)
-    transitions.lapse(delivery, POLICY, at(when))
+    transitions.expire_lease(delivery, POLICY, at(when))
 
 
 def states(delivery):
@@ -96,7 +98,7 @@ def test_without_dedupe_an_unknown_is_resent_twice_and_then_held():
 
 def test_hold_means_no_second_try():
     attempt(lost := new_delivery(if_unsure="hold"), "unknown")
-    lapse(lapsed := new_delivery(if_unsure="hold"))
+    expire_lease(lapsed := new_delivery(if_unsure="hold"))
     assert (lost.state, lapsed.state) == ("held", "held")
 
 
@@ -114,8 +116,8 @@ def test_inside_the_window_retries_stay_with_that_provider_and_a_success_ends_th
 @pytest.mark.parametrize(("if_unsure", "state"), [(None, "held"), ("hold", "held"), ("resend", "retrying")])
 def test_when_the_window_passes_if_unsure_decides(if_unsure, state):
     attempt(waiting := new_delivery(if_unsure=if_unsure), "unknown", dedupe=WINDOW)
-    assert not transitions.review(waiting, {}, at(899))
-    assert transitions.review(waiting, {}, at(900))
+    assert not transitions.apply_deadlines(waiting, {}, at(899))
+    assert transitions.apply_deadlines(waiting, {}, at(900))
 
     attempt(late := new_delivery(if_unsure=if_unsure), "deferred", dedupe=WINDOW)
     attempt(late, "unknown", when=900, dedupe=WINDOW)
@@ -125,9 +127,9 @@ def test_when_the_window_passes_if_unsure_decides(if_unsure, state):
 
 def test_a_pinned_retry_repeats_its_envelope_and_the_others_go_afterwards():
     delivery = new_delivery("abc")
-    attempt(delivery, "deferred", SET_APART, SET_APART, dedupe=WINDOW)
+    attempt(delivery, "deferred", SPLIT_ENVELOPE, SPLIT_ENVELOPE, dedupe=WINDOW)
     in_doubt = attempt(delivery, "unknown", dedupe=WINDOW)
-    assert not transitions.review(delivery, {"b": "complained"}, START)
+    assert not transitions.apply_deadlines(delivery, {"b": "complained"}, START)
 
     repeated = attempt(delivery, "sent", dedupe=WINDOW)
 
@@ -138,7 +140,7 @@ def test_a_pinned_retry_repeats_its_envelope_and_the_others_go_afterwards():
 
 def test_an_attempt_that_can_no_longer_be_repeated_whole_is_not_covered():
     attempt(delivery := new_delivery("ab"), "unknown", dedupe=WINDOW)
-    attempt(delivery, "refused", SET_APART, dedupe=WINDOW)
+    attempt(delivery, "refused", SPLIT_ENVELOPE, dedupe=WINDOW)
     assert states(delivery) == ["held", "failed", "pending"]
 
     delivery.recipients[0].state = RecipientState.DELIVERED
@@ -146,7 +148,7 @@ def test_an_attempt_that_can_no_longer_be_repeated_whole_is_not_covered():
 
 
 def test_a_provider_that_saw_another_payload_needs_a_person():
-    attempt(delivery := new_delivery(if_unsure="resend"), "unknown", hint=Hint.NEEDS_A_PERSON, dedupe=WINDOW)
+    attempt(delivery := new_delivery(if_unsure="resend"), "unknown", hint=Hint.MANUAL_REVIEW, dedupe=WINDOW)
     assert (delivery.state, actions.replay_risk(delivery, START)[0]) == ("held", Risk.MAY_DUPLICATE)
 
 
@@ -171,15 +173,15 @@ def test_only_a_lapse_while_alone_holds_a_row(dedupe):
     for _ in range(2):
         attempt(delivery, "unknown", dedupe=dedupe)
     for _ in range(3):
-        lapse(delivery, dedupe=dedupe)
-        seen.append((delivery.state, delivery.solo))
+        expire_lease(delivery, dedupe=dedupe)
+        seen.append((delivery.state, delivery.isolated))
     assert seen == [("retrying", False), ("retrying", True), ("held", True)]
 
 
 def test_expiry_closes_only_the_recipients_still_pending():
     attempt(delivery := new_delivery("ab", expires_at=at(60)), "sent", "deferred")
-    assert not transitions.review(delivery, {}, at(59))
-    assert transitions.review(delivery, {}, at(60))
+    assert not transitions.apply_deadlines(delivery, {}, at(59))
+    assert transitions.apply_deadlines(delivery, {}, at(60))
     assert states(delivery) == ["expired", "sent", "expired"]
 
 
@@ -195,7 +197,7 @@ class World:
         results = [at_rcpt[address] or at_dot.removesuffix(" but kept") for address in envelope.addresses]
         taken = [address for address in envelope.addresses if not at_rcpt[address]]
         if dedupe and taken != envelope.addresses:
-            results, taken = [at_rcpt[address] or SET_APART for address in envelope.addresses], []
+            results, taken = [at_rcpt[address] or SPLIT_ENVELOPE for address in envelope.addresses], []
         self.log.append((when, envelope, results, at_dot))
         repeat = dedupe and when - self.keys_seen.get(envelope.dedupe_key, -WINDOW) < WINDOW
         if taken and at_dot in ("sent", "unknown but kept") and not repeat:
@@ -212,7 +214,7 @@ def live_through_a_history(chance, dedupe, if_unsure, replay_at_most):
     for _ in range(8):
         when += chance.choice([1, 1, 1, 460, 950])
         if delivery.state in IN_OUTBOX:
-            transitions.review(delivery, {}, at(when))
+            transitions.apply_deadlines(delivery, {}, at(when))
         if delivery.state not in {*IN_OUTBOX, "sent"}:
             risk, _ = actions.replay_risk(delivery, at(when))
             if risk is not Risk.MAY_DUPLICATE or replay_at_most is Risk.MAY_DUPLICATE:

@@ -16,7 +16,7 @@ from tests.drill.run import Pass, run
 from tests.support import postfix
 
 FULL = [Pass("plain", 60_000, 120), Pass("deduping", 40_000, 80), Pass("postfix", 10_000, 30)]
-MOST_CASES_SHOWN = 5
+MAX_CASES_SHOWN = 5
 
 
 def main():
@@ -83,7 +83,7 @@ def report(name, drill, options, source=None):
     print(f"  copies: {figures['recipients_reached']:,} recipients reached, {figures['extra_copies']:,} extra")
     print(f"  correctness: {'VIOLATED' if violations else 'every invariant holds'}")
     for invariant, cases in violations.items():
-        print(f"    {invariant}: {len(cases):,}", *cases[:MOST_CASES_SHOWN], sep="\n      ")
+        print(f"    {invariant}: {len(cases):,}", *cases[:MAX_CASES_SHOWN], sep="\n      ")
     return violations
 
 

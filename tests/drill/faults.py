@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import redis
 
-from outboxd.delivery.transitions import LAPSE
+from outboxd.delivery.transitions import LEASE_EXPIRED
 from tests.drill.relays import worker_of
 from tests.drill.stage import LEASE_SECONDS
 from tests.drill.traffic import BUDGET
@@ -134,7 +134,7 @@ async def lease_lapses(traffic, bait):
         return message and (message["state"] == "held" or message["recipients"][0]["state"] == "sent") and message
 
     message = await seen(dealt_with)
-    return message and any(attempt["reply"] == LAPSE.reply for attempt in message["attempts"])
+    return message and any(attempt["reply"] == LEASE_EXPIRED.reply for attempt in message["attempts"])
 
 
 @fault("worker", SCRIPTED)

@@ -61,7 +61,7 @@ MUTANTS = [
         [
             Edit(
                 "outboxd/services/complete.py",
-                "if delivery.lease is None or delivery.lease.token != settlement.lease.token:",
+                "if delivery.lease is None or delivery.lease.token != completion.lease.token:",
                 "if False:",
             )
         ],

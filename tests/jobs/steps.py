@@ -6,7 +6,7 @@ import time
 
 from outboxd.config.settings import Settings
 from outboxd.delivery import actions
-from outboxd.delivery.webhook_events import EventType
+from outboxd.delivery.webhook_events import WebhookType
 from outboxd.store import jobs
 from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.identity import accounts
@@ -14,7 +14,7 @@ from outboxd.store.queue import deliveries
 from outboxd.store.retention import Sweep
 from outboxd.store.webhooks import webhook_endpoints
 from outboxd_worker.jobs import webhooks
-from outboxd_worker.jobs.lease import Tenure
+from outboxd_worker.jobs.lease import JobLease
 from tests.support.outbox import ending
 
 
@@ -22,8 +22,8 @@ def settings_of(site, **settings):
     return Settings(database_url=site.database_url, **settings)
 
 
-def subscribe(site, url="http://127.0.0.1:9/unused", types=tuple(EventType), account="acme"):
-    return site.database.run(webhook_endpoints.add, site.database.run(accounts.named, account).id, url, types)
+def subscribe(site, url="http://127.0.0.1:9/unused", types=tuple(WebhookType), account="acme"):
+    return site.database.run(webhook_endpoints.add, site.database.run(accounts.get_by_name, account).id, url, types)
 
 
 def finish(outbox, result="sent", count=1, **fields):
@@ -47,8 +47,8 @@ def queued_events(site):
     return [json.loads(row["payload"]) for row in site.sql("SELECT payload FROM webhook_events ORDER BY id")]
 
 
-def webhook_tickets(site, most_failing=8):
-    return [ticket for ticket in site.database.run(jobs.lease_due, 15, most_failing) if ticket.kind == "webhooks"]
+def webhook_tickets(site, max_failing=8):
+    return [ticket for ticket in site.database.run(jobs.lease_due, 15, max_failing) if ticket.kind == "webhooks"]
 
 
 def start(site, ticket):
@@ -58,7 +58,7 @@ def start(site, ticket):
 def run_turn(site, job, **settings):
     async def turn():
         database = AsyncDatabase(site.database_url)
-        tenure = Tenure(database, job, 3600, time.monotonic(), asyncio.Event())
+        tenure = JobLease(database, job, 3600, time.monotonic(), asyncio.Event())
         try:
             await database.run(jobs.finish, job, await webhooks.run(database, settings_of(site, **settings), tenure))
         finally:

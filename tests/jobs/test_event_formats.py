@@ -13,7 +13,7 @@ ID = "9b1de5a2-40c7-8f3e-a6d1-73c0e8b2f495"
 
 
 def said(event):
-    return [(finding.state, finding.cause) for finding in event.findings]
+    return [(update.state, update.cause) for update in event.updates]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_complaint_that_names_several_is_pinned_on_none_of_them():
 def test_names_and_either_shape_of_tags_are_read():
     tags = [{"name": "notification_id", "value": ID}]
     event = read_resend(resend_event("delivered", None, to=['"L, Ada" <ada@example.org>'], tags=tags).encode())
-    assert (event.notification_id, event.findings[0].address) == (ID, "ada@example.org")
+    assert (event.notification_id, event.updates[0].address) == (ID, "ada@example.org")
 
 
 def test_events_that_we_have_no_use_for_are_passed_over():

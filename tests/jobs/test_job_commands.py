@@ -49,9 +49,9 @@ def test_on_call_registers_lists_rotates_replays_and_removes(outbox, receiver, r
     assert run("webhooks", "list", "--json") == []
     with pytest.raises(NotFound):
         run("webhooks", "enable", added["id"])
-    trail = outbox.sql("SELECT action, detail FROM audit WHERE action LIKE 'webhook.%' ORDER BY id")
-    assert [row["action"][8:] for row in trail] == ["add", "rotate", "replay", "disable", "enable", "remove"]
-    assert "whsec_" not in str(trail) + str(outbox.sql("SELECT * FROM webhook_endpoints"))
+    audit_trail = outbox.sql("SELECT action, detail FROM audit WHERE action LIKE 'webhook.%' ORDER BY id")
+    assert [row["action"][8:] for row in audit_trail] == ["add", "rotate", "replay", "disable", "enable", "remove"]
+    assert "whsec_" not in str(audit_trail) + str(outbox.sql("SELECT * FROM webhook_endpoints"))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from outboxd.store import jobs
 from outboxd.store.queue import deliveries
 from outboxd.store.retention import Sweep
 from outboxd.store.webhooks import webhook_queue
-from outboxd.store.webhooks.webhook_queue import Try
+from outboxd.store.webhooks.webhook_queue import WebhookAttempt
 from tests.jobs.steps import finish, settings_of, subscribe
 
 MANY = 600
@@ -38,7 +38,7 @@ def test_no_step_reads_the_backlog_or_the_history(outbox, analysed):
 
     def deliver_three(connection):
         due = webhook_queue.due(connection, endpoint.id, 3)
-        webhook_queue.record(connection, endpoint.id, [Try(event.id, "HTTP 204") for event in due], 60)
+        webhook_queue.record(connection, endpoint.id, [WebhookAttempt(event.id, "HTTP 204") for event in due], 60)
 
     endpoint, sweep = subscribe(outbox), Sweep(settings_of(outbox))
     finish(outbox, count=3)

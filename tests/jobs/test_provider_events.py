@@ -9,8 +9,8 @@ from msgspec import structs
 
 from outboxd.delivery import provider_events as rules
 from outboxd.delivery.model import RecipientState
-from outboxd.delivery.provider_events import Finding, ProviderEvent
-from outboxd.delivery.results import Result, Verdict
+from outboxd.delivery.provider_events import ProviderEvent, RecipientUpdate
+from outboxd.delivery.results import RecipientOutcome, Result
 from outboxd.services import ingest_event
 from outboxd.store import suppressions
 from outboxd.store.queue import deliveries
@@ -23,7 +23,9 @@ DEAD = "no such mailbox: Permanent NoEmail"
 
 
 def event(state, address=A, cause=None, *, notification_id=None, taken_for=None):
-    return ProviderEvent(notification_id, "id", [Finding(address.lower(), RecipientState(state), cause)], taken_for)
+    return ProviderEvent(
+        notification_id, "id", [RecipientUpdate(address.lower(), RecipientState(state), cause)], taken_for
+    )
 
 
 def report(outbox, *what, provider="main", **options):
@@ -35,9 +37,11 @@ def report(outbox, *what, provider="main", **options):
 
 def end_with(outbox, *results):
     outbox.accept(to=[A, B], if_unsure="hold")
-    settlement = ending(outbox.claim()[0], "sent")
-    settlement.report = structs.replace(settlement.report, verdicts=[Verdict(Result(r), r, r) for r in results])
-    outbox.settle(settlement)
+    completion = ending(outbox.claim()[0], "sent")
+    completion.report = structs.replace(
+        completion.report, outcomes=[RecipientOutcome(Result(r), r, r) for r in results]
+    )
+    outbox.settle(completion)
 
 
 @pytest.mark.parametrize("result", ["sent", "unknown"])

@@ -13,7 +13,7 @@ from outboxd.intake.model import Submission
 from outboxd.mail.request import MessageRequest
 from outboxd.mail.validation import validate
 from outboxd.services import accept
-from outboxd.services.accept import Terms
+from outboxd.services.accept import AcceptSettings
 from outboxd.store import audit, jobs, retention
 from outboxd.store.identity import credentials
 from outboxd.store.intake import receipts
@@ -34,8 +34,8 @@ def age(outbox, days):
 def retry(connection, outbox):
     key = outbox.sql("SELECT key FROM receipts")[0]["key"]
     request, fingerprint = validate(MessageRequest, MESSAGE), idempotency.fingerprint(MESSAGE)
-    submission = Submission(outbox.caller(), key, fingerprint, request, "request", 1)
-    return accept.accept(connection, [submission], Terms(3600, 10))[0]
+    submission = Submission(outbox.principal(), key, fingerprint, request, "request", 1)
+    return accept.accept(connection, [submission], AcceptSettings(3600, 10))[0]
 
 
 def test_content_goes_after_30_days_and_history_after_90(outbox):
@@ -74,7 +74,7 @@ def test_unfinished_and_held_mail_is_never_pruned(outbox):
 def test_one_process_in_the_fleet_gets_the_pruning_and_it_comes_due_again(outbox):
     with ThreadPoolExecutor(4) as pool:
         [ticket] = chain(*pool.map(lambda _: outbox.database.run(jobs.lease_due, 15, 8), range(4)))
-    outbox.database.run(jobs.finish, start(outbox, ticket), jobs.Rest(60))
+    outbox.database.run(jobs.finish, start(outbox, ticket), jobs.JobResult(60))
     assert outbox.database.run(jobs.lease_due, 15, 8) == []
     outbox.sql("UPDATE jobs SET due_at = due_at - interval '60 s'")
     assert [ticket.kind for ticket in outbox.database.run(jobs.lease_due, 15, 8)] == ["prune"]

@@ -4,9 +4,9 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from outboxd.store import jobs
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.webhooks import webhook_endpoints, webhook_queue
-from outboxd.store.webhooks.webhook_queue import EventSelection
+from outboxd.store.webhooks.webhook_queue import WebhookFilter
 from outboxd_client import webhooks as client_webhooks
 from outboxd_worker.jobs.webhooks import CONNECTIONS
 from tests.jobs.receiver import ENDLESS_BODY
@@ -21,7 +21,7 @@ def only_event(outbox):
 
 
 def endpoint_state(outbox):
-    return outbox.database.run(webhook_endpoints.every, mode=SEARCHING)[0].state
+    return outbox.database.run(webhook_endpoints.list_all, mode=SEARCH)[0].state
 
 
 def test_the_reference_library_and_our_client_both_verify_a_delivery(outbox, receiver):
@@ -152,8 +152,8 @@ def test_a_dead_endpoint_is_probed_and_its_backlog_fails_in_time_and_can_be_repl
     outbox.sql("UPDATE webhook_events SET since = now() - interval '4 days'")
     assert prune(outbox) == {"stranded_events": 250}
 
-    failed = EventSelection(endpoint_id=endpoint.id, state="failed")
-    assert outbox.database.run(webhook_queue.replay, failed, mode=SEARCHING) == 250
+    failed = WebhookFilter(endpoint_id=endpoint.id, state="failed")
+    assert outbox.database.run(webhook_queue.replay, failed, mode=SEARCH) == 250
     while outbox.count("webhook_events WHERE state = 'pending'"):
         deliver(outbox)
 
@@ -201,7 +201,7 @@ def test_failing_endpoints_get_only_their_share_of_the_threads(outbox):
     outbox.sql("UPDATE jobs SET failures = 1 WHERE endpoint_id <> %s", healthy.id)
     finish(outbox)
 
-    leased = [start(outbox, ticket).endpoint_id for ticket in webhook_tickets(outbox, most_failing=2)]
+    leased = [start(outbox, ticket).endpoint_id for ticket in webhook_tickets(outbox, max_failing=2)]
 
     assert (len(leased), healthy.id in leased) == (3, True)
-    assert webhook_tickets(outbox, most_failing=2) == []
+    assert webhook_tickets(outbox, max_failing=2) == []

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import event
 
 from outboxd.services import complete
-from outboxd.services.complete import Settlement
+from outboxd.services.complete import Completion
 from outboxd.store import suppressions
 from outboxd.store.queue import deliveries, maintenance
 from outboxd.store.webhooks import webhook_endpoints
@@ -52,7 +52,7 @@ def test_a_suppressed_recipient_fails_with_the_cause(outbox):
     outbox.database.run(suppressions.add_by_hand, "someone", 1, ["ada@example.org"], "asked")
     outbox.accept()
     [claimed] = outbox.claim()
-    outbox.settle(Settlement(claimed.delivery, claimed.delivery.lease, suppressed=claimed.suppressed))
+    outbox.settle(Completion(claimed.delivery, claimed.delivery.lease, suppressed=claimed.suppressed))
     [written] = queued_events(outbox)
     told = written["type"], written["data"]["recipient_state"], written["data"]["cause"]
     assert told == ("email.failed", "suppressed", "suppressed: asked")
@@ -62,7 +62,7 @@ def test_mail_that_expires_says_so(outbox):
     subscribe(outbox)
     outbox.accept(expires_in=3600)
     outbox.sql("UPDATE messages SET expires_at = now(); UPDATE outbox SET review_at = now()")
-    outbox.database.run(maintenance.review)
+    outbox.database.run(maintenance.apply_deadlines)
     assert kinds(outbox) == [("email.expired", "ada@example.org")]
 
 
@@ -88,7 +88,7 @@ def test_failing_again_after_a_replay_is_a_new_event(outbox):
 
 def test_a_change_that_is_rolled_back_leaves_no_event(outbox):
     def settle_and_fail(connection):
-        complete.settle_held(connection, [ending(claimed, "sent")], POLICY)
+        complete.complete_unchanged(connection, [ending(claimed, "sent")], POLICY)
         raise RuntimeError
 
     subscribe(outbox)
@@ -116,7 +116,7 @@ def test_an_account_with_no_endpoint_pays_no_statement(outbox):
     def statements_to_settle(bearer):
         def settle(connection):
             event.listen(connection, "before_cursor_execute", lambda *call: statements.append(call[2]))
-            complete.settle_held(connection, endings, POLICY)
+            complete.complete_unchanged(connection, endings, POLICY)
 
         outbox.accept(5, bearer=bearer)
         statements, endings = [], [ending(one, "sent") for one in outbox.claim()]
@@ -126,7 +126,7 @@ def test_an_account_with_no_endpoint_pays_no_statement(outbox):
     _, watched_key = outbox.add_account("watched")
     subscribe(outbox, account="watched")
 
-    plain, watched = statements_to_settle(outbox.key), statements_to_settle(watched_key)
+    plain, has_webhooks = statements_to_settle(outbox.key), statements_to_settle(watched_key)
 
     assert not any("webhook" in statement for statement in plain)
-    assert len(watched) == len(plain) + 2
+    assert len(has_webhooks) == len(plain) + 2

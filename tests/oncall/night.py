@@ -7,13 +7,13 @@ import time
 from types import SimpleNamespace
 from unittest import mock
 
-from outboxd.delivery.results import Result, Verdict
-from outboxd.delivery.transitions import Report
+from outboxd.delivery.results import RecipientOutcome, Result
+from outboxd.delivery.transitions import AttemptResult
 from outboxd.intake import idempotency
 from outboxd.oncall.bulk import execution, planning
-from outboxd.oncall.bulk.action import Order
-from outboxd.oncall.context import Desk
-from outboxd.services.complete import Settlement
+from outboxd.oncall.bulk.action import BulkAction
+from outboxd.oncall.context import AdminContext
+from outboxd.services.complete import Completion
 from outboxd.store.identity import operators
 from outboxd.store.queue import workers
 from outboxd.store.queue.workers import Heartbeat, ProviderHealth
@@ -27,8 +27,8 @@ LOST = "The reply was lost"
 
 class Night(Outbox):
     @property
-    def desk(self):
-        return Desk(self.database, {}, "ada")
+    def context(self):
+        return AdminContext(self.database, {}, "ada")
 
     def attempt(self, result, cause=REJECTED, provider_id=None, most=10_000, park=False, **claim):
         """One attempt at everything that is due. `result` may be a list, with one for each recipient."""
@@ -36,9 +36,9 @@ class Night(Outbox):
         for claimed in self.claim(most, **claim):
             delivery, envelope = claimed.delivery, claimed.delivery.envelope()
             results = result if isinstance(result, list) else [result] * len(envelope.addresses)
-            verdicts = [Verdict(Result(one), cause, cause, provider_message_id=provider_id) for one in results]
+            outcomes = [RecipientOutcome(Result(one), cause, cause, provider_message_id=provider_id) for one in results]
             endings.append(
-                Settlement(delivery, delivery.lease, Report(delivery.lease, envelope, verdicts, 5), park=park)
+                Completion(delivery, delivery.lease, AttemptResult(delivery.lease, envelope, outcomes, 5), park=park)
             )
         self.settle(*endings)
 
@@ -83,11 +83,11 @@ class Night(Outbox):
         return self.database.run(operators.create, name, operators.Role(role), "test").key
 
     def plan(self, action="replay", **order):
-        return planning.plan(self.desk, Order(action=action, **order))
+        return planning.plan(self.context, BulkAction(action=action, **order))
 
     def run(self, plan, reason=None, **options):
-        started = execution.start(self.desk, plan, reason or plan.order.reason or idempotency.new_id())
-        return execution.carry_out(self.desk, started, **options)
+        started = execution.start(self.context, plan, reason or plan.bulk.reason or idempotency.new_id())
+        return execution.execute(self.context, started, **options)
 
     def act(self, action="replay", **order):
         return self.run(self.plan(action, **order))

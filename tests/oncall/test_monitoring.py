@@ -8,9 +8,9 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.store.db.engine import Database
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.reports import samples
 from outboxd_api.admin import sampler
 from outboxd_api.admin.console import charts
@@ -72,14 +72,14 @@ def test_every_metric_in_the_alerts_and_dashboard_is_exported_with_bounded_label
     assert labels <= {"provider", "result", "state", "stage", "method", "route", "status", "le", "replayed", "what"}
 
 
-def gauges(desk):
-    return {(s.name, *s.labels.values()): s.value for family in FleetGauges(desk).collect() for s in family.samples}
+def gauges(context):
+    return {(s.name, *s.labels.values()): s.value for family in FleetGauges(context).collect() for s in family.samples}
 
 
 def test_the_gauges_tell_the_truth(night):
     night.held(2), night.accept(3), night.heartbeat("535 Bad credentials")
     night.sql("UPDATE outbox SET due_at = now() - interval '10 minutes'")
-    found = gauges(night.desk)
+    found = gauges(night.context)
     assert found["outboxd_oldest_due_seconds",] >= 600
     assert (found["outboxd_unsent_messages", "held"], found["outboxd_backlog_messages", "due"]) == (2, 3)
     assert [found["outboxd_provider_state", "main", state] for state in ("backing_off", "healthy")] == [1, 0]
@@ -87,7 +87,7 @@ def test_the_gauges_tell_the_truth(night):
 
 def test_without_a_database_no_gauge_pretends_to_be_zero():
     with Database(f"postgresql://{HOST}:{free_port()}/none") as away:
-        assert gauges(Desk(away, {}, "test")) == {("outboxd_database_up",): 0}
+        assert gauges(AdminContext(away, {}, "test")) == {("outboxd_database_up",): 0}
 
 
 def test_samples_fill_in_the_past_count_nothing_twice_and_trim_themselves(night):
@@ -96,11 +96,11 @@ def test_samples_fill_in_the_past_count_nothing_twice_and_trim_themselves(night)
     night.failed(2)
     night.sql("INSERT INTO samples VALUES (now() - interval '8 days', 9, 9, 9, 9, 9, 9, 9)")
     for _ in range(2):
-        while not night.database.run(sampler.sample, mode=SEARCHING):
+        while not night.database.run(sampler.sample, mode=SEARCH):
             pass
 
     period = charts.PERIODS["6h"]
-    flow, _, failures = charts.charts(night.database.run(samples.series, *period, mode=SEARCHING), period)
+    flow, _, failures = charts.charts(night.database.run(samples.series, *period, mode=SEARCH), period)
 
     assert (flow.legend, failures.legend["refused"]) == ({"accepted": "5", "sent": "3"}, "2")
     assert [segment.height for column in flow.columns for segment in column.segments] == [50]

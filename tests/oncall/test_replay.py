@@ -5,11 +5,11 @@ import pytest
 
 from outboxd.errors import InvalidFields
 from outboxd.oncall.bulk import planning
-from outboxd.oncall.bulk.action import Order
+from outboxd.oncall.bulk.action import BulkAction
 from outboxd.store import suppressions
 from outboxd.store.bulk import runs
-from outboxd.store.db.modes import SEARCHING
-from outboxd.store.queue.claims import Lane
+from outboxd.store.db.modes import SEARCH
+from outboxd.store.queue.claims import Partition
 from tests.oncall.night import refusals
 
 TOMORROW = (datetime.now(UTC) + timedelta(days=1)).isoformat()
@@ -70,7 +70,7 @@ def test_covered_mail_goes_back_to_the_same_provider_under_the_same_key(night):
     night.act("cancel", ids=[covered])
     assert night.act(ids=[covered]).changed == {"covered": 1}
     assert night.claim(provider="backup") == []
-    [claimed] = night.claim(lane=Lane("main"))
+    [claimed] = night.claim(partition=Partition("main"))
     assert claimed.delivery.envelope().dedupe_key == claimed.delivery.notification_id
 
 
@@ -142,7 +142,7 @@ def test_mail_that_fails_after_an_approved_preview_is_not_swept_in(night):
     night.failed(2)
     seen = night.plan(state=["failed"]).preview
     night.failed(5)
-    plan = planning.plan(night.desk, Order(action="replay", state=["failed"]), seen_at=seen.as_of)
+    plan = planning.plan(night.context, BulkAction(action="replay", state=["failed"]), seen_at=seen.as_of)
     assert (plan.preview.count, refusals(plan)) == (2, {"it arrived or changed after the preview": 5})
 
 
@@ -210,7 +210,7 @@ def test_old_runs_and_their_marks_are_trimmed(night):
     night.failed(3)
     night.act(state=["failed"])
     night.sql("UPDATE runs SET active_at = now() - interval '31 days', last_due_at = now() - interval '31 days'")
-    night.database.run(runs.trim, 2, mode=SEARCHING)
+    night.database.run(runs.trim, 2, mode=SEARCH)
     assert (night.count("replayed"), night.count("runs")) == (1, 1)
     recent = night.act("cancel", state=["queued"])
     assert (night.count("replayed"), night.sql("SELECT id FROM runs")) == (0, [{"id": recent.id}])

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from outboxd.oncall.bulk import execution, planning
-from outboxd.oncall.bulk.action import Order
+from outboxd.oncall.bulk.action import BulkAction
 from tests.oncall.night import refusals
 
 
@@ -19,7 +19,7 @@ def replays_of_each(night):
 
 def interrupt(night, plan):
     """Does the first two chunks, as a process would that is then killed."""
-    started = execution.start(night.desk, plan, plan.order.reason)
+    started = execution.start(night.context, plan, plan.bulk.reason)
     for first in (0, 5):
         night.database.run(execution._do_chunk, "ada", started, first)
     return started
@@ -47,8 +47,8 @@ def test_the_slower_engineer_leaves_alone_what_has_failed_again_since(night, res
 def test_a_command_that_was_slow_to_start_still_counts_as_being_at_once(night):
     message_ids = night.failed()
     night.act(ids=message_ids), night.attempt("refused")
-    order = Order(action="replay", ids=message_ids)
-    assert [planning.plan(night.desk, order, asked_seconds_ago=ago).preview.count for ago in (60, 0)] == [0, 1]
+    order = BulkAction(action="replay", ids=message_ids)
+    assert [planning.plan(night.context, order, asked_seconds_ago=ago).preview.count for ago in (60, 0)] == [0, 1]
 
 
 @pytest.mark.parametrize("reason", ["relay fixed", "in other words"])
@@ -100,5 +100,5 @@ def test_cancelling_a_run_stops_it_while_it_is_at_work(night):
     night.failed(23)
     started = interrupt(night, night.plan(state=["failed"], reason="too soon"))
     night.act("cancel", run=started.run_id)
-    assert execution.carry_out(night.desk, started).state == "cancelled"
+    assert execution.execute(night.context, started).state == "cancelled"
     assert night.states() == {"cancelled": 10, "failed": 13}

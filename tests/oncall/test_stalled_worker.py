@@ -15,7 +15,7 @@ async def test_a_worker_is_unhealthy_while_its_loop_is_stalled(database_url, rel
     monkeypatch.setattr(maintenance, "STALLED_SECONDS", 1)
     database, stop, port = AsyncDatabase(database_url), asyncio.Event(), free_port()
     worker = Worker(Settings(database_url=database_url, providers={"main": relay.settings()}), database)
-    serve_monitoring(HOST, port, {"/healthz": worker.keeper.fault, "/livez": worker.keeper.stall})
+    serve_monitoring(HOST, port, {"/healthz": worker.maintenance.fault, "/livez": worker.maintenance.stall})
     running = asyncio.create_task(worker.run(stop))
 
     with httpx.Client(base_url=f"http://{HOST}:{port}", trust_env=False, verify=False) as probe:

@@ -23,7 +23,7 @@ async def connect():
         def connect(table):
             provider = open_provider(TypeAdapter(ProviderSettings).validate_python(table))
             stack.push_async_callback(provider.close)
-            link = provider.link()
+            link = provider.connection()
             stack.push_async_callback(link.close)
             return link
 

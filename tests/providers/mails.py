@@ -35,9 +35,9 @@ class Mail:
     def may_send(self):
         return self.allowed
 
-    def report(self, verdicts):
-        assert len(verdicts) == len(self.envelope)
-        self.endings.append(list(verdicts))
+    def report(self, outcomes):
+        assert len(outcomes) == len(self.envelope)
+        self.endings.append(list(outcomes))
 
     def give_back(self):
         self.endings.append(None)
@@ -47,21 +47,21 @@ class Mail:
         return self
 
     @property
-    def verdicts(self):
-        [verdicts] = self.endings  # Each mail is ended exactly once.
-        return verdicts
-
-    @property
-    def verdict(self):
-        [verdict] = set(self.verdicts)
-        return verdict
+    def outcomes(self):
+        [outcomes] = self.endings  # Each mail is ended exactly once.
+        return outcomes
 
     @property
     def outcome(self):
-        return "given back" if self.verdicts is None else " ".join(verdict.result for verdict in self.verdicts)
+        [outcome] = set(self.outcomes)
+        return outcome
+
+    @property
+    def summary(self):
+        return "given back" if self.outcomes is None else " ".join(outcome.result for outcome in self.outcomes)
 
 
-class Feed:
+class MailSource:
     def __init__(self, *mails):
         self.waiting = deque(mails)
 
@@ -71,5 +71,5 @@ class Feed:
 
 async def send(link, *mails):
     """Deliver the mails, and return how each ended."""
-    await link.deliver(Feed(*mails))
-    return [mail.outcome for mail in mails]
+    await link.deliver(MailSource(*mails))
+    return [mail.summary for mail in mails]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from outboxd.delivery.results import Hint
-from tests.providers.mails import Feed, Mail, attachment, send
+from tests.providers.mails import Mail, MailSource, attachment, send
 from tests.support.relay import Relay
 from tests.support.resend import Resend, error
 from tests.support.scripted import STORE_THEN_DROP, Hold, Store
@@ -77,7 +77,7 @@ async def test_each_mail_arrives_once_in_order_with_its_envelope_and_the_provide
     mails = [Mail(f"to{n}@example.org", cc=["cc@example.org"], bcc=["bcc@example.org"]) for n in range(20)]
     assert await send(link, *mails) == ["sent sent sent"] * 20
     assert [(copy.notification_id, copy.sender, copy.recipients, copy.id) for copy in server.copies] == [
-        (mail.notification_id, "shop@example.com", mail.envelope, mail.verdict.provider_message_id) for mail in mails
+        (mail.notification_id, "shop@example.com", mail.envelope, mail.outcome.provider_message_id) for mail in mails
     ]
 
 
@@ -110,7 +110,7 @@ async def test_an_answer_that_never_comes_is_unknown(kind, server, connect):
 async def test_an_outage_is_unavailable_and_the_link_recovers(server, link):
     server.stop()
     assert await send(link, mail := Mail()) == ["unavailable"]
-    assert (mail.verdict.cause, mail.verdict.hint) == ("Cannot connect: Connection refused", None)
+    assert (mail.outcome.cause, mail.outcome.hint) == ("Cannot connect: Connection refused", None)
     assert (await link.check()).result == "unavailable"
     server.start()
     assert await send(link, mail.again()) == ["sent"]
@@ -119,7 +119,7 @@ async def test_an_outage_is_unavailable_and_the_link_recovers(server, link):
 async def test_a_wrong_secret_is_unavailable(kind, server, connect):
     link = connect(server.settings(**{kind.secret_setting: "wrong"}))
     assert await send(link, mail := Mail()) == ["unavailable"]
-    assert (await link.check()).cause == mail.verdict.cause
+    assert (await link.check()).cause == mail.outcome.cause
     assert not server.copies
 
 
@@ -131,26 +131,26 @@ async def test_a_check_sends_nothing(server, link):
 async def test_throttling_is_unavailable_to_all(kind, server, link):
     server.answer(kind.last_stage, kind.throttling)
     assert await send(link, mail := Mail()) == ["unavailable"]
-    assert mail.verdict.hint is Hint.THROTTLED
+    assert mail.outcome.hint is Hint.THROTTLED
 
 
 async def test_an_unverified_sender_is_refused_and_does_not_stop_other_mail(kind, server, link):
     server.answer(kind.last_stage, kind.unverified_sender, times=1)
     assert await send(link, mail := Mail(), Mail()) == ["refused", "sent"]
-    assert mail.verdict.hint is Hint.NOT_ABOUT_RECIPIENT
+    assert mail.outcome.hint is Hint.NOT_ABOUT_RECIPIENT
 
 
 async def test_a_mail_that_cannot_be_composed_disturbs_no_other(server, link):
     bad = Mail(sender=None)
     assert await send(link, Mail(), bad, Mail()) == ["sent", "refused", "sent"]
-    assert bad.verdict.cause == "The mail cannot be composed (AttributeError)"
+    assert bad.outcome.cause == "The mail cannot be composed (AttributeError)"
 
 
 async def test_a_reply_is_bounded_printable_and_holds_no_secret(kind, server, link):
     server.answer(kind.last_stage, kind.refusal(f"No\0\x1b[2J {SECRET} for ann@example.org " + "long " * 2000))
     mail = Mail()
     assert await send(link, mail) == ["refused"]
-    reply, cause = mail.verdict.reply, mail.verdict.cause
+    reply, cause = mail.outcome.reply, mail.outcome.cause
     assert reply.isprintable()
     assert len(reply) <= 500
     assert "[secret] for ann@example.org" in reply
@@ -166,31 +166,31 @@ async def test_a_mail_that_may_not_be_sent_is_given_back_unsent(server, link, fi
 
 async def test_cancelling_ends_each_mail_that_was_taken(kind, server, link):
     server.answer(kind.last_stage, hold := Hold())
-    feed = Feed(first := Mail(), second := Mail())
+    feed = MailSource(first := Mail(), second := Mail())
     task = asyncio.create_task(link.deliver(feed))
     await eventually(hold.reached.is_set)
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    assert first.outcome == "unknown"
+    assert first.summary == "unknown"
     assert second.endings == ([] if feed.waiting else [None])
 
 
 async def test_cancelling_while_connecting_gives_the_mail_back(server, link):
-    task = asyncio.create_task(link.deliver(Feed(mail := Mail())))
+    task = asyncio.create_task(link.deliver(MailSource(mail := Mail())))
     await asyncio.sleep(0)
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    assert mail.outcome == "given back"
+    assert mail.summary == "given back"
     assert await send(link, mail.again()) == ["sent"]
     assert len(server.copies) == 1
 
 
 async def test_a_fault_in_the_worker_is_raised_not_swallowed(link):
     class Faulty(Mail):
-        def report(self, verdicts):
+        def report(self, outcomes):
             raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
-        await link.deliver(Feed(Faulty()))
+        await link.deliver(MailSource(Faulty()))

@@ -113,7 +113,7 @@ async def test_what_an_answer_means_and_that_nothing_is_repeated(resend, link, a
     await send(link, Mail())  # A kept connection is where HTTP libraries like to retry.
     resend.answer("request", answer)
     await send(link, mail := Mail())
-    assert (mail.outcome, mail.verdict.hint, len(resend.requests)) == (result, hint, 2)
+    assert (mail.summary, mail.outcome.hint, len(resend.requests)) == (result, hint, 2)
 
 
 async def test_a_key_in_flight_is_unknown_and_a_changed_payload_needs_a_person(resend, connect, link):
@@ -126,8 +126,8 @@ async def test_a_key_in_flight_is_unknown_and_a_changed_payload_needs_a_person(r
     hold.release()
     await task
     await send(link, changed)
-    assert (twin.outcome, twin.verdict.hint) == ("unknown", None)
-    assert (changed.outcome, changed.verdict.hint) == ("unknown", Hint.NEEDS_A_PERSON)
+    assert (twin.summary, twin.outcome.hint) == ("unknown", None)
+    assert (changed.summary, changed.outcome.hint) == ("unknown", Hint.MANUAL_REVIEW)
     assert len(resend.copies) == 1
 
 
@@ -135,7 +135,7 @@ async def test_a_key_in_flight_is_unknown_and_a_changed_payload_needs_a_person(r
 async def test_retry_after_is_passed_on(resend, link, header):
     resend.answer("request", Answer(429, headers={"Retry-After": header, "Date": "Fri, 01 Jan 2021 00:00:00 GMT"}))
     await send(link, mail := Mail())
-    assert mail.verdict.retry_after == 7
+    assert mail.outcome.retry_after == 7
 
 
 @pytest.mark.parametrize(
@@ -160,5 +160,5 @@ async def test_the_certificate_is_checked(connect):
     with Resend(tls=True) as resend:
         assert await send(connect(resend.settings()), Mail()) == ["sent"]
         await send(connect(resend.settings(ca_file=None)), mail := Mail())
-    assert mail.outcome == "unavailable"
-    assert mail.verdict.cause.startswith("The certificate is not trusted")
+    assert mail.summary == "unavailable"
+    assert mail.outcome.cause.startswith("The certificate is not trusted")

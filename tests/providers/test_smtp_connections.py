@@ -26,10 +26,10 @@ async def test_tls_works_when_both_sides_agree_and_never_falls_back(connect, off
         link = connect(relay.settings(tls=setting, ca_file=ca_file(), connect_timeout_seconds=patience))
         await send(link, mail := Mail())
     if offered == setting:
-        assert (mail.outcome, relay.logins) == ("sent", 1)
+        assert (mail.summary, relay.logins) == ("sent", 1)
     else:
-        assert (mail.outcome, relay.logins) == ("unavailable", 0)
-        assert "tls" in mail.verdict.cause.lower()
+        assert (mail.summary, relay.logins) == ("unavailable", 0)
+        assert "tls" in mail.outcome.cause.lower()
 
 
 @pytest.mark.parametrize("tls", ["starttls", "implicit"])
@@ -37,8 +37,8 @@ async def test_tls_works_when_both_sides_agree_and_never_falls_back(connect, off
 async def test_a_certificate_needs_a_trusted_authority_and_the_right_name(connect, tls, name, authority):
     with Relay(tls=tls, certificate_name=name, password=PASSWORD) as relay:
         await send(connect(relay.settings(ca_file=ca_file() if authority else None)), mail := Mail())
-    assert (mail.outcome, relay.logins) == ("unavailable", 0)
-    assert mail.verdict.cause.startswith("The certificate is not trusted")
+    assert (mail.summary, relay.logins) == ("unavailable", 0)
+    assert mail.outcome.cause.startswith("The certificate is not trusted")
 
 
 async def test_a_missing_ca_file_is_named_at_the_start(connect, tmp_path):
@@ -69,7 +69,7 @@ async def test_any_failure_before_the_first_mail_is_unavailable_and_leaves_no_co
     with Relay(password=PASSWORD) as relay:
         relay.answer(stage, fault)
         await send(connect(relay.settings(connect_timeout_seconds=0.3)), mail := Mail())
-        assert (mail.outcome, mail.verdict.hint) == ("unavailable", None)
+        assert (mail.summary, mail.outcome.hint) == ("unavailable", None)
         await eventually(lambda: isinstance(fault, Hold) or not relay.writers)
 
 
@@ -167,8 +167,8 @@ async def test_an_expired_token_is_replaced(connect, oauth):
 async def test_a_wrong_client_secret_is_unavailable_and_not_repeated(connect, oauth):
     _, relay, settings = oauth
     await send(connect(settings | {"oauth_client_secret": "marker"}), mail := Mail())
-    assert (mail.outcome, relay.connections) == ("unavailable", 0)
-    assert mail.verdict.reply == "No OAuth token. HTTP 401 invalid_client: Not [secret]"
+    assert (mail.summary, relay.connections) == ("unavailable", 0)
+    assert mail.outcome.reply == "No OAuth token. HTTP 401 invalid_client: Not [secret]"
 
 
 async def test_a_token_endpoint_that_is_down_or_wrong_is_unavailable(connect, oauth):
@@ -185,6 +185,6 @@ async def test_mailpit_reads_what_we_send(connect, mailpit):
     assert await send(link, Mail(), mail, Mail()) == ["sent"] * 3
     async with httpx.AsyncClient(base_url=f"{mailpit.url}/api/v1", trust_env=False) as api:
         assert (await api.get("/messages")).json()["total"] == 3
-        seen = (await api.get(f"/message/{mail.verdict.provider_message_id}")).json()
+        seen = (await api.get(f"/message/{mail.outcome.provider_message_id}")).json()
     assert (seen["Subject"], seen["Text"].splitlines()) == ("Grüße", [".", "Ça va"])
     assert (seen["Bcc"][0]["Address"], seen["Attachments"][0]["Size"]) == ("eve@example.org", 700_000)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outboxd_worker.providers.replies import cause_of
-from outboxd_worker.providers.smtp.classify import Stage, judge_acceptance, judge_refusal, reply_text
+from outboxd_worker.providers.smtp.classify import Stage, classify_acceptance, classify_refusal, reply_text
 
 MEANINGS = {
     ("refused", "no_such_mailbox"): [
@@ -65,8 +65,8 @@ MEANINGS = {
 @pytest.mark.parametrize(("case", "meaning"), [(case, key) for key, cases in MEANINGS.items() for case in cases])
 def test_what_a_refusal_means(case, meaning):
     stage, reply = case.split(" ", 1)
-    verdict = judge_refusal(Stage[stage], reply)
-    assert (verdict.result, verdict.hint) == meaning
+    outcome = classify_refusal(Stage[stage], reply)
+    assert (outcome.result, outcome.hint) == meaning
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_what_a_refusal_means(case, meaning):
     ],
 )
 def test_the_relays_id_is_read_from_its_acceptance(reply, message_id):
-    assert judge_acceptance(f"{reply}\r".encode(), []).provider_message_id == message_id
+    assert classify_acceptance(f"{reply}\r".encode(), []).provider_message_id == message_id
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_cause_keeps_the_codes_and_drops_what_varies(reply, cause):
 
 @given(st.sampled_from(Stage), st.binary(max_size=40), st.integers(1, 40))
 def test_any_bytes_make_a_reply_that_can_be_stored(stage, noise, times):
-    verdict = judge_refusal(stage, reply_text(b"550 " + (noise + b" ann@example.org ") * times))
-    assert verdict.reply.isprintable()
-    assert len(verdict.reply) <= 500
-    assert "ann" not in verdict.cause
+    outcome = classify_refusal(stage, reply_text(b"550 " + (noise + b" ann@example.org ") * times))
+    assert outcome.reply.isprintable()
+    assert len(outcome.reply) <= 500
+    assert "ann" not in outcome.cause

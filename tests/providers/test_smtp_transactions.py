@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from outboxd.delivery.results import Hint
 from outboxd.mail.composer import compose
 from outboxd.mail.content import Mailbox
-from outboxd_worker.providers.smtp.transaction import Letter
-from tests.providers.mails import Feed, Mail, attachment, send
+from outboxd_worker.providers.smtp.transaction import SmtpTransaction
+from tests.providers.mails import Mail, MailSource, attachment, send
 from tests.support.relay import DROP, Delay, Hold, Relay, Store
 from tests.support.waiting import eventually
 
@@ -32,14 +32,14 @@ async def test_the_relay_gets_the_composed_bytes_whatever_dots_they_hold(relay, 
 
 @given(st.lists(st.text(".a", max_size=3)), st.integers(1, 7))
 def test_dots_are_doubled_alike_wherever_the_body_is_cut(lines, size):
-    letter = Letter(Mail(), "".join(f"{line}\r\n" for line in lines).encode())
+    letter = SmtpTransaction(Mail(), "".join(f"{line}\r\n" for line in lines).encode())
     pieces = [letter.stuffed(start, start + size) for start in range(0, len(letter.body), size)]
     assert b"".join(pieces).decode() == "".join(f"{'.' * line.startswith('.')}{line}\r\n" for line in lines)
 
 
 async def test_the_next_envelope_goes_out_with_the_body_only_where_pipelining_is_offered(relay, link):
     relay.answer("dot", hold := Hold())
-    feed = Feed(Mail(), Mail(), Mail())
+    feed = MailSource(Mail(), Mail(), Mail())
     task = asyncio.create_task(link.deliver(feed))
     await eventually(hold.reached.is_set)
     assert len(feed.waiting) == (1 if relay.pipelining else 2)
@@ -53,7 +53,7 @@ async def test_each_recipient_gets_a_verdict_of_its_own(relay, link):
     relay.answer("rcpt", "552 5.5.3 Too many recipients", to=CAT)
     mail = Mail(ANN, BOB, CAT)
     assert await send(link, mail) == ["sent refused deferred"]
-    assert mail.verdicts[1].hint is Hint.NO_SUCH_MAILBOX
+    assert mail.outcomes[1].hint is Hint.NO_SUCH_MAILBOX
     assert relay.copies[0].recipients == [ANN]
 
 
@@ -69,7 +69,7 @@ async def test_a_refusal_at_any_stage_ends_that_mail_alone_and_keeps_the_connect
     relay.script = lambda step: reply if (step.stage, step.sender) == (stage, "bad@example.com") else None
     bad = Mail(ANN, BOB, sender=Mailbox("bad@example.com"))
     assert await send(link, Mail(), bad, Mail()) == ["sent", f"{result} {result}", "sent"]
-    assert bad.verdict.reply == reply
+    assert bad.outcome.reply == reply
     assert (len(relay.copies), relay.connections) == (2, 1)
 
 
@@ -143,13 +143,13 @@ async def test_the_answer_to_the_dot_is_awaited_longer_than_others(relay, connec
 async def test_a_reply_may_have_many_lines_and_stray_bytes(relay, link):
     relay.answer("dot", b"550-5.7.1 Not \xff\r\n550-5.7.1 this\r\n550 5.7.1 one\r\n")
     await send(link, mail := Mail())
-    assert mail.verdict.reply == "550 5.7.1 Not \ufffd this one"
+    assert mail.outcome.reply == "550 5.7.1 Not \ufffd this one"
 
 
 async def test_a_repeated_plain_250_shares_one_verdict(relay, link):
     relay.answer("dot", "250 Ok")
     await send(link, first := Mail(), second := Mail())
-    assert first.verdict is second.verdict
+    assert first.outcome is second.outcome
 
 
 async def test_a_stalled_upload_is_deferred_with_no_second_copy_in_memory(relay, connect):
@@ -208,7 +208,7 @@ async def test_without_smtputf8_only_what_needs_it_is_refused(relay, link):
     mails = Mail(ANN, "jürgen@example.org"), Mail(bcc=["jürgen@example.org", BOB, CAT])
     relay.answer("rcpt", NO_SUCH_USER, to=CAT)
     assert await send(link, *mails) == ["refused refused", "refused sent refused"]
-    assert mails[1].verdicts[2].reply == NO_SUCH_USER
+    assert mails[1].outcomes[2].reply == NO_SUCH_USER
 
 
 async def test_an_address_never_becomes_a_command(relay, link):

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.providers.mails import Feed, Mail, attachment
+from tests.providers.mails import Mail, MailSource, attachment
 from tests.support.relay import DROP, STORE_THEN_DROP, Relay
 
 FAULTS = [DROP, "421 4.3.2 Going down", "451 4.3.0 Later", "550 5.7.1 No", "454 Throttling failure", "what?"]
@@ -28,13 +28,13 @@ async def test_sent_means_one_copy_and_only_unknown_may_hide_one(connect, tls, p
 
     with Relay(tls=tls, pipelining=pipelining) as relay:
         relay.script = script
-        feed = Feed(*mails)
+        feed = MailSource(*mails)
         await asyncio.gather(*(connect(relay.settings(renew_after_mails=20)).deliver(feed) for _ in range(4)))
     copies = Counter((copy.notification_id, address) for copy in relay.copies for address in copy.recipients)
     seen = set()
     for mail in mails:
         for index, address in enumerate(mail.envelope):
-            result = mail.verdicts[index].result if mail.verdicts else "given back"
+            result = mail.outcomes[index].result if mail.outcomes else "given back"
             seen.add((result, copies[mail.notification_id, address]))
     unsent = {(result, 0) for result in ("unknown", "deferred", "refused", "unavailable", "given back")}
     assert seen - {("unknown", 1)} == unsent | {("sent", 1)}

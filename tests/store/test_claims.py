@@ -7,7 +7,7 @@ from sqlalchemy import text
 
 from outboxd.services import complete
 from outboxd.store.queue import claims, deliveries, maintenance
-from tests.support.outbox import POLICY, ending, order
+from tests.support.outbox import POLICY, claim_request, ending
 
 FAR_OFF = "2999-01-01T00:00:00Z"
 
@@ -38,15 +38,15 @@ def test_accounts_share_a_claim_and_take_turns_when_it_is_too_small_to_share(out
 def test_a_claim_says_whether_another_is_worth_making(outbox):
     outbox.accept(5)
     outbox.accept(bearer=outbox.add_account("second")[1])
-    grants = [outbox.database.run(claims.claim, order(4)) for _ in range(2)]
-    assert [(len(grant.claimed), grant.more) for grant in grants] == [(3, True), (3, False)]
+    grants = [outbox.database.run(claims.claim, claim_request(4)) for _ in range(2)]
+    assert [(len(claim.claimed), claim.more) for claim in grants] == [(3, True), (3, False)]
 
 
 def test_a_claim_skips_rows_that_another_has_locked(outbox):
     outbox.accept(10)
 
     def claim_twice(connection):
-        return ids(claims.claim(connection, order(6)).claimed), ids(outbox.claim(6))
+        return ids(claims.claim(connection, claim_request(6)).claimed), ids(outbox.claim(6))
 
     first, second = outbox.database.run(claim_twice)
     assert (len(first), len(second), len({*first, *second})) == (6, 4, 10)
@@ -55,15 +55,15 @@ def test_a_claim_skips_rows_that_another_has_locked(outbox):
 def test_a_claim_is_bounded_in_bytes_and_small_mail_passes_mail_that_does_not_fit(outbox):
     outbox.accept(5, text="x" * 10_000)
     small = outbox.accept()
-    assert len(outbox.claim(most_bytes=25_000)) == 2
-    assert ids(outbox.claim(most_bytes=5_000)) == small
+    assert len(outbox.claim(max_bytes=25_000)) == 2
+    assert ids(outbox.claim(max_bytes=5_000)) == small
 
 
 def test_nothing_is_claimed_before_its_time_or_under_a_pause(outbox):
     [scheduled] = outbox.accept(send_at=FAR_OFF)
     assert outbox.claim() == []
     outbox.sql("UPDATE outbox SET due_at = now()")
-    assert outbox.database.run(maintenance.survey, ["main"], 15).lanes == [claims.Lane()]
+    assert outbox.database.run(maintenance.poll, ["main"], 15).partitions == [claims.Partition()]
 
     for table in ("accounts", "providers"):
         outbox.sql(f"UPDATE {table} SET paused_at = now(), pause_reason = 'test'")
@@ -75,7 +75,7 @@ def test_nothing_is_claimed_before_its_time_or_under_a_pause(outbox):
 def test_a_rate_limit_is_reserved_by_recipient_across_claims(outbox):
     outbox.accept(10, to=[f"user{n}@example.org" for n in range(30)])
 
-    first, second = (outbox.database.run(claims.claim_at_rate, order(), 1) for _ in range(2))
+    first, second = (outbox.database.run(claims.claim_at_rate, claim_request(), 1) for _ in range(2))
 
     assert (len(first.claimed), len(second.claimed)) == (1, 0)
     assert 15 < second.wait <= 30
@@ -98,12 +98,14 @@ def blocks_touched(outbox, work):
 @pytest.mark.parametrize("statistics", ["never gathered", "gathered when empty", "gathered at one row", "fresh"])
 def test_the_cost_of_a_claim_and_its_settling_follows_the_batch_whatever_the_planner_believes(outbox, statistics):
     def cycle():
-        grant, claiming = blocks_touched(outbox, lambda connection: claims.claim(connection, order(5)))
-        endings = [ending(claimed, "sent") for claimed in grant.claimed]
-        _, locking = blocks_touched(outbox, lambda connection: deliveries.lock(connection, ids(grant.claimed)))
-        _, settling = blocks_touched(outbox, lambda connection: complete.settle_held(connection, endings, POLICY))
-        _, surveying = blocks_touched(outbox, lambda connection: maintenance.survey(connection, ["main"], 15))
-        return len(grant.claimed), max(claiming, locking, settling, surveying)
+        claim, claiming = blocks_touched(outbox, lambda connection: claims.claim(connection, claim_request(5)))
+        endings = [ending(claimed, "sent") for claimed in claim.claimed]
+        _, locking = blocks_touched(outbox, lambda connection: deliveries.lock(connection, ids(claim.claimed)))
+        _, settling = blocks_touched(
+            outbox, lambda connection: complete.complete_unchanged(connection, endings, POLICY)
+        )
+        _, surveying = blocks_touched(outbox, lambda connection: maintenance.poll(connection, ["main"], 15))
+        return len(claim.claimed), max(claiming, locking, settling, surveying)
 
     for table in ("outbox", "messages", "contents", "outcomes"):
         outbox.sql(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")

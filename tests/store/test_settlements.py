@@ -12,7 +12,7 @@ from tests.support.outbox import POLICY, ending
 
 def lapse_all(outbox):
     outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s' WHERE status = 'leased'")
-    return outbox.database.run(maintenance.reclaim, 0, POLICY)
+    return outbox.database.run(maintenance.expire_leases, 0, POLICY)
 
 
 def history(outbox, message_id):
@@ -64,7 +64,7 @@ def test_a_late_sent_for_some_survives_the_new_holders_failure(outbox):
     lapse_all(outbox)
     [current] = outbox.claim()
     late = ending(stale, "sent")
-    late.report.verdicts[1] = ending(stale, "deferred").report.verdicts[1]
+    late.report.outcomes[1] = ending(stale, "deferred").report.outcomes[1]
 
     outbox.settle(late)
     assert outbox.database.run(claims.renew, [ending(current, "sent").claim()], 15) == set()
@@ -80,8 +80,8 @@ def test_only_lapsed_leases_are_reclaimed_and_not_just_after_the_server_started(
     outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s'")
     outbox.database.run(claims.renew, [ending(renewed, "sent").claim()], 15)
 
-    assert outbox.database.run(maintenance.reclaim, 86_400, POLICY) == []
-    assert [one.message_id for one in outbox.database.run(maintenance.reclaim, 0, POLICY)] == [
+    assert outbox.database.run(maintenance.expire_leases, 86_400, POLICY) == []
+    assert [one.message_id for one in outbox.database.run(maintenance.expire_leases, 0, POLICY)] == [
         lapsed.delivery.message_id
     ]
 
@@ -89,7 +89,7 @@ def test_only_lapsed_leases_are_reclaimed_and_not_just_after_the_server_started(
 def test_a_claim_whose_reply_was_lost_is_released_at_no_cost(outbox):
     [message_id] = outbox.accept(if_unsure="hold")
     [unseen] = outbox.claim()
-    outbox.database.run(claims.release_unseen, unseen.delivery.lease.token)
+    outbox.database.run(claims.release_unacknowledged, unseen.delivery.lease.token)
     assert history(outbox, message_id) == ("queued", [])
 
 
@@ -101,7 +101,7 @@ def test_renewing_settling_and_reclaiming_at_once_neither_deadlock_nor_lose_a_se
             endings = [ending(claimed, "sent") for claimed in outbox.claim(200)]
             outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s'")
             racers = [
-                pool.submit(outbox.database.run, maintenance.reclaim, 0, POLICY),
+                pool.submit(outbox.database.run, maintenance.expire_leases, 0, POLICY),
                 pool.submit(outbox.database.run, claims.renew, [one.claim() for one in endings[::3]], 15),
                 pool.submit(outbox.settle, *endings[::-2]),
                 pool.submit(outbox.settle, *endings[::2]),

@@ -4,58 +4,58 @@ import pytest
 
 from outboxd.auth.principal import hash_secret
 from outboxd.delivery.backoff import Backoff
-from outboxd.delivery.results import Result, Verdict
-from outboxd.delivery.transitions import Report, RetryPolicy
+from outboxd.delivery.results import RecipientOutcome, Result
+from outboxd.delivery.transitions import AttemptResult, RetryPolicy
 from outboxd.intake import idempotency
 from outboxd.intake.model import Submission
 from outboxd.mail.request import MessageRequest
 from outboxd.mail.validation import validate
 from outboxd.services import accept, complete
-from outboxd.services.accept import Terms
-from outboxd.services.complete import Settlement
+from outboxd.services.accept import AcceptSettings
+from outboxd.services.complete import Completion
 from outboxd.store.identity import credentials
 from outboxd.store.queue import claims, providers
-from outboxd.store.queue.claims import Lane, Order
+from outboxd.store.queue.claims import ClaimRequest, Partition
 from tests.support.site import MESSAGE, Site, new_key
 
 POLICY = RetryPolicy(Backoff(3600, 3600), 86_400)
 
 
-def order(most_rows=10, **fields):
-    usual = Order(idempotency.new_id(), "main", None, 15, Lane(), most_rows, 2**26, 0, [])
+def claim_request(max_rows=10, **fields):
+    usual = ClaimRequest(idempotency.new_id(), "main", None, 15, Partition(), max_rows, 2**26, 0, [])
     return usual._replace(**fields)
 
 
 def ending(claimed, result):
     delivery = claimed.delivery
     envelope = delivery.envelope()
-    verdicts = [Verdict(Result(result), result, result)] * len(envelope.addresses)
-    return Settlement(delivery, delivery.lease, Report(delivery.lease, envelope, verdicts))
+    outcomes = [RecipientOutcome(Result(result), result, result)] * len(envelope.addresses)
+    return Completion(delivery, delivery.lease, AttemptResult(delivery.lease, envelope, outcomes))
 
 
 class Outbox(Site):
-    def caller(self, bearer=None):
+    def principal(self, bearer=None):
         return self.database.run(credentials.authenticate, hash_secret(bearer or self.key))
 
     def accept(self, count=1, bearer=None, **fields):
         """Returns the message IDs."""
         document, message_ids = MESSAGE | fields, []
         request, fingerprint = validate(MessageRequest, document), idempotency.fingerprint(document)
-        caller = self.caller(bearer)
+        caller = self.principal(bearer)
         for first in range(0, count, 500):
             batch = [
                 Submission(caller, new_key(), fingerprint, request, "request", 1)
                 for _ in range(min(500, count - first))
             ]
-            message_ids += [receipt.id for receipt in self.database.run(accept.accept, batch, Terms(3600, 10))]
+            message_ids += [receipt.id for receipt in self.database.run(accept.accept, batch, AcceptSettings(3600, 10))]
         return message_ids
 
-    def claim(self, most_rows=10, **fields):
-        return self.database.run(claims.claim, order(most_rows, **fields)).claimed
+    def claim(self, max_rows=10, **fields):
+        return self.database.run(claims.claim, claim_request(max_rows, **fields)).claimed
 
     def settle(self, *endings):
-        if overtaken := self.database.run(complete.settle_held, endings, POLICY):
-            self.database.run(complete.settle_overtaken, overtaken, POLICY)
+        if modified := self.database.run(complete.complete_unchanged, endings, POLICY):
+            self.database.run(complete.complete_modified, modified, POLICY)
 
 
 @pytest.fixture

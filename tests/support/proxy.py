@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from outboxd_cli.local.ports import HOST, free_port
 
-LONGEST_TRIGGER = 1024
+MAX_TRIGGER = 1024
 
 
 @dataclass(eq=False)
@@ -121,7 +121,7 @@ class Proxy:
         earlier = b""
         while data := await self._read(reader):
             rule = self._take_rule(earlier, data)
-            earlier = (earlier + data)[-LONGEST_TRIGGER:]
+            earlier = (earlier + data)[-MAX_TRIGGER:]
             match rule:
                 case Rule(action="drop_request"):
                     rule.fired = True

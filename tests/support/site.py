@@ -116,7 +116,7 @@ class Site:
         self.database.run(accounts.update, name, settings)
 
     def add_key(self, account="acme", client="default"):
-        key = self.database.run(credentials.create_key, self.database.run(accounts.named, account).id, client)
+        key = self.database.run(credentials.create_key, self.database.run(accounts.get_by_name, account).id, client)
         return key.id, key.key
 
     def environment(self, **settings):

@@ -6,7 +6,7 @@ import pytest
 import redis
 
 from outboxd.runtime.wakeups import CHANNEL
-from outboxd_worker.routing.send_queue import MOST_AHEAD
+from outboxd_worker.routing.send_queue import MAX_PREFETCH
 from tests.support.relay import Hold, Store
 from tests.support.waiting import wait_until
 
@@ -94,7 +94,7 @@ def test_a_row_that_kills_workers_is_held_and_its_neighbours_are_sent(site, rela
 
 def test_a_database_outage_of_several_leases_causes_no_duplicate(site, relay, database_link):
     relay.answer("dot", hold := Hold(), times=20)
-    backlog = 2 * MOST_AHEAD + 100  # More than two workers can have claimed at the cut.
+    backlog = 2 * MAX_PREFETCH + 100  # More than two workers can have claimed at the cut.
     site.send_many(backlog)
     workers = [
         site.start_worker(lease_seconds=3, database_url=database_link.route(site.database_url)) for _ in range(2)

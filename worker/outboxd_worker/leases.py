@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterable
 from typing import NoReturn
 
-from outboxd.errors import DatabaseTrouble
+from outboxd.errors import DatabaseError
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.queue import claims
 from outboxd_worker.mail import ClaimedMail
 
-MOST_BYTES = 64 * 1024 * 1024
-LARGEST_MESSAGE_BYTES = 41 * 1024 * 1024  # The limit on a request, and the account's defaults.
+MAX_BYTES = 64 * 1024 * 1024
+MAX_MESSAGE_BYTES = 41 * 1024 * 1024  # The limit on a request, and the account's defaults.
 SAFE_SHARE_OF_LEASE = 0.9
 
 
@@ -29,11 +29,11 @@ class Leases:
         return len(self._held)
 
     def spare_bytes(self) -> int:
-        return max(0, MOST_BYTES - self._bytes)
+        return max(0, MAX_BYTES - self._bytes)
 
     def short_of_bytes(self) -> bool:
         """Whether a claim might pass over a large message for lack of memory."""
-        return self.spare_bytes() < LARGEST_MESSAGE_BYTES
+        return self.spare_bytes() < MAX_MESSAGE_BYTES
 
     def safe_until(self, asked_at: float) -> float:
         return asked_at + self.seconds * SAFE_SHARE_OF_LEASE
@@ -61,7 +61,7 @@ class Leases:
             await asyncio.sleep(min(1, self.seconds / 6))
             try:
                 await self.renew()
-            except DatabaseTrouble as error:
+            except DatabaseError as error:
                 log.warning("renew.failed", **describe_error(error))
 
     async def renew(self) -> None:

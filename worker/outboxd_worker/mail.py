@@ -5,20 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from outboxd.delivery.model import Lease
-from outboxd.delivery.results import Verdict
-from outboxd.delivery.transitions import Report
+from outboxd.delivery.results import RecipientOutcome
+from outboxd.delivery.transitions import AttemptResult
 from outboxd.mail.content import Content
 from outboxd.store.queue.claims import Claimed
 
 if TYPE_CHECKING:
-    from outboxd_worker.routing.send_queue import Seat
+    from outboxd_worker.routing.send_queue import ConnectionSlot
 
 
 class ClaimedMail:
     """Times here are on the monotonic clock and count from before the request, so a skewed clock changes nothing."""
 
     content: Content
-    seat: "Seat | None" = None  # The connection that took it.
+    slot: "ConnectionSlot | None" = None  # The connection that took it.
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class ClaimedMail:
         lease: Lease,
         asked_at: float,
         safe_until: float,
-        on_end: Callable[["ClaimedMail", Report | None], None],
+        on_end: Callable[["ClaimedMail", AttemptResult | None], None],
     ) -> None:
         self.delivery = delivery = claimed.delivery
         self.lease, self.suppressed, self.sender_pause = lease, claimed.suppressed, claimed.sender_pause
@@ -45,9 +45,9 @@ class ClaimedMail:
         now = time.monotonic()
         return now < self.safe_until and now < self._send_by
 
-    def report(self, verdicts: Sequence[Verdict]) -> None:
+    def report(self, outcomes: Sequence[RecipientOutcome]) -> None:
         duration_ms = round((time.monotonic() - self.taken_at) * 1000)
-        self._on_end(self, Report(self.lease, self._envelope, verdicts, duration_ms))
+        self._on_end(self, AttemptResult(self.lease, self._envelope, outcomes, duration_ms))
 
     def give_back(self) -> None:
         self._on_end(self, None)

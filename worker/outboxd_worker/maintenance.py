@@ -9,7 +9,7 @@ from prometheus_client import Counter
 
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.transitions import RetryPolicy
-from outboxd.errors import DatabaseTrouble
+from outboxd.errors import DatabaseError
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.db.modes import ONE_STATEMENT
@@ -18,17 +18,17 @@ from outboxd.store.queue.workers import HEARTBEAT_SECONDS, Heartbeat
 from outboxd_worker.claimer import Claimer
 
 POLL_SECONDS = 0.5
-LEAST_POLL_SECONDS = 0.05
+MIN_POLL_SECONDS = 0.05
 STALLED_SECONDS = 30
 OUT_OF_TOUCH_SECONDS = 10
 # A new worker cannot know whether the database was just away. Holders retry their writes well within this.
 NEWCOMER_SECONDS = 3
 SENDER_PROBING = Backoff(base_seconds=1, cap_seconds=60)
 
-_LAPSES = Counter("outboxd_leases_lapsed", "Lapsed leases that this worker has reclaimed.")
+_EXPIRED_LEASES = Counter("outboxd_leases_lapsed", "Lapsed leases that this worker has reclaimed.")
 
 
-class Keeper:
+class Maintenance:
     def __init__(
         self,
         database: AsyncDatabase,
@@ -41,7 +41,7 @@ class Keeper:
         self._lease_seconds, self._policy = lease_seconds, policy
         self._turned_at = self._in_touch_at = time.monotonic()
         self._reclaim_from = self._turned_at + min(lease_seconds, NEWCOMER_SECONDS)
-        self._away = False
+        self._database_down = False
         self._beat_at = 0.0
         self._last_news: object = None
 
@@ -54,49 +54,51 @@ class Keeper:
         out_of_touch = time.monotonic() - self._in_touch_at > OUT_OF_TOUCH_SECONDS
         return self.stall() or ("no answer from the database" if out_of_touch else None)
 
-    async def keep_forever(self) -> NoReturn:
+    async def run_forever(self) -> NoReturn:
         while True:
             try:
                 pause = await self.step()
-            except DatabaseTrouble as error:
-                if not self._away:
+            except DatabaseError as error:
+                if not self._database_down:
                     log.warning("database.away", **describe_error(error))
-                self._away, pause = True, POLL_SECONDS
+                self._database_down, pause = True, POLL_SECONDS
             self._turned_at = time.monotonic()
             await asyncio.sleep(pause)
 
     async def step(self) -> float:
         """Returns how long to wait before the next."""
-        names = [outlet.name for outlet in self._claimer.outlets]
-        survey = await self._database.run(maintenance.survey, names, self._lease_seconds, mode=ONE_STATEMENT)
+        names = [pool.name for pool in self._claimer.pools]
+        poll = await self._database.run(maintenance.poll, names, self._lease_seconds, mode=ONE_STATEMENT)
         self._note_contact()
-        self._claimer.close_providers(survey.closed_providers)
-        self._claimer.stock(survey.lanes)
-        for outlet in self._claimer.outlets:
-            outlet.rack.rouse()
+        self._claimer.close_providers(poll.closed_providers)
+        self._claimer.mark_ready(poll.partitions)
+        for pool in self._claimer.pools:
+            pool.send_queue.wake_one()
 
-        moved = survey.promoted == maintenance.MOST_ROWS_A_STEP
-        if survey.has_lapsed_leases and time.monotonic() >= self._reclaim_from:
-            moved |= await self._reclaim()
-        if survey.has_rows_to_review:
-            moved |= bool(await self._database.run(maintenance.review))
-        if survey.has_sender_pauses:
-            moved |= bool(await self._database.run(sender_pauses.tend, SENDER_PROBING, maintenance.MOST_ROWS_A_STEP))
+        moved = poll.promoted == maintenance.MAX_ROWS_PER_STEP
+        if poll.has_expired_leases and time.monotonic() >= self._reclaim_from:
+            moved |= await self._expire_leases()
+        if poll.has_rows_to_review:
+            moved |= bool(await self._database.run(maintenance.apply_deadlines))
+        if poll.has_sender_pauses:
+            moved |= bool(
+                await self._database.run(sender_pauses.release_probes, SENDER_PROBING, maintenance.MAX_ROWS_PER_STEP)
+            )
         await self._beat()
-        return 0 if moved else min(POLL_SECONDS, max(LEAST_POLL_SECONDS, survey.next_due_in or POLL_SECONDS))
+        return 0 if moved else min(POLL_SECONDS, max(MIN_POLL_SECONDS, poll.next_due_in or POLL_SECONDS))
 
     def _note_contact(self) -> None:
         """After an outage, reclaim nothing for one lease: the other workers were cut off too, and are settling."""
         now = time.monotonic()
-        if self._away or now - self._in_touch_at > max(self._lease_seconds / 3, 2 * POLL_SECONDS):
+        if self._database_down or now - self._in_touch_at > max(self._lease_seconds / 3, 2 * POLL_SECONDS):
             self._reclaim_from = now + self._lease_seconds
-        if self._away:
+        if self._database_down:
             log.info("database.back")
-        self._in_touch_at, self._away = now, False
+        self._in_touch_at, self._database_down = now, False
 
-    async def _reclaim(self) -> bool:
-        lapsed = await self._database.run(maintenance.reclaim, self._lease_seconds, self._policy)
-        _LAPSES.inc(len(lapsed))
+    async def _expire_leases(self) -> bool:
+        lapsed = await self._database.run(maintenance.expire_leases, self._lease_seconds, self._policy)
+        _EXPIRED_LEASES.inc(len(lapsed))
         for one in lapsed:
             log.warning("lease.lapsed", message_id=one.message_id, notification_id=one.notification_id, state=one.state)
         return bool(lapsed)

@@ -11,11 +11,11 @@ from prometheus_client import Gauge
 
 from outboxd.config.settings import Settings
 from outboxd.errors import BadSettings, OutboxdError
-from outboxd.runtime.gc import calm_the_collector
+from outboxd.runtime.gc import tune_gc
 from outboxd.runtime.logs import describe_error, log
 from outboxd.runtime.monitoring import serve_monitoring
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd_worker.jobs.background_thread import run_beside_mail
+from outboxd_worker.jobs.background_thread import run_in_background_thread
 from outboxd_worker.jobs.dispatcher import Dispatcher
 from outboxd_worker.worker import Worker
 
@@ -60,9 +60,11 @@ async def _work(settings: Settings, host: str, metrics_port: int | None, jobs: b
         worker = Worker(settings, database)
         _LEASED.set_function(lambda: len(worker.leases))
         if metrics_port is not None:
-            serve_monitoring(host, metrics_port, {"/healthz": worker.keeper.fault, "/livez": worker.keeper.stall})
-        calm_the_collector()
-        async with run_beside_mail(settings, stop) if jobs else contextlib.nullcontext():
+            serve_monitoring(
+                host, metrics_port, {"/healthz": worker.maintenance.fault, "/livez": worker.maintenance.stall}
+            )
+        tune_gc()
+        async with run_in_background_thread(settings, stop) if jobs else contextlib.nullcontext():
             await worker.run(stop)
     finally:
         await database.close()

@@ -12,7 +12,7 @@ from typing import NoReturn
 from outboxd.config.settings import Settings
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.transitions import RetryPolicy
-from outboxd.errors import DatabaseTrouble
+from outboxd.errors import DatabaseError
 from outboxd.intake.idempotency import new_id
 from outboxd.runtime.logs import log
 from outboxd.runtime.wakeups import Wakeups
@@ -21,9 +21,9 @@ from outboxd.store.queue import providers, workers
 from outboxd.store.queue.workers import Heartbeat
 from outboxd_worker.claimer import Claimer
 from outboxd_worker.leases import Leases
-from outboxd_worker.maintenance import Keeper
-from outboxd_worker.result_writer import Settler
-from outboxd_worker.routing.pool import Outlet
+from outboxd_worker.maintenance import Maintenance
+from outboxd_worker.result_writer import ResultWriter
+from outboxd_worker.routing.pool import ProviderPool
 
 LAST_WRITES_SECONDS = 3
 
@@ -35,13 +35,13 @@ class Worker:
         self._draining = False
         policy = RetryPolicy(Backoff(settings.retry_base_seconds, settings.retry_cap_seconds), settings.give_up_seconds)
         self.leases = Leases(database, settings.lease_seconds)
-        self._settler = Settler(database, self.leases, policy)
-        self._claimer = Claimer(database, self.leases, self._settler)
-        self._outlets = self._claimer.outlets = [
-            Outlet(name, provider, self.leases, self._settler, self._claimer.look_again)
+        self._writer = ResultWriter(database, self.leases, policy)
+        self._claimer = Claimer(database, self.leases, self._writer)
+        self._pools = self._claimer.pools = [
+            ProviderPool(name, provider, self.leases, self._writer, self._claimer.wake)
             for name, provider in sorted(settings.providers.items(), key=lambda named: named[1].order)
         ]
-        self.keeper = Keeper(database, self._claimer, settings.lease_seconds, policy, self._heartbeat)
+        self.maintenance = Maintenance(database, self._claimer, settings.lease_seconds, policy, self._heartbeat)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set and the drain is over. If any loop dies, this raises: a worker is whole or it is gone."""
@@ -49,20 +49,20 @@ class Worker:
         log.info("worker.started", worker_id=self._id, providers=list(self._settings.providers))
         async with asyncio.TaskGroup() as tasks:
             claiming = tasks.create_task(self._claimer.claim_until_stopped())
-            sending = [tasks.create_task(loop) for outlet in self._outlets for loop in outlet.connections()]
+            sending = [tasks.create_task(loop) for pool in self._pools for loop in pool.connections()]
             keeping = [
-                tasks.create_task(self._settler.settle_forever(on_progress=self._claimer.note_settled)),
+                tasks.create_task(self._writer.write_forever(on_progress=self._claimer.note_completed)),
                 tasks.create_task(self.leases.renew_forever()),
-                tasks.create_task(self.keeper.keep_forever()),
-                tasks.create_task(Wakeups(self._settings.redis_url).listen_forever(self._claimer.stock)),
+                tasks.create_task(self.maintenance.run_forever()),
+                tasks.create_task(Wakeups(self._settings.redis_url).listen_forever(self._claimer.mark_ready)),
             ]
             await stop.wait()
             await self._drain(claiming, sending)
             for task in (claiming, *keeping):
                 task.cancel()
-        with contextlib.suppress(DatabaseTrouble):
+        with contextlib.suppress(DatabaseError):
             await self._database.run(workers.sign_off, self._id)
-        await asyncio.gather(*(outlet.close() for outlet in self._outlets))
+        await asyncio.gather(*(pool.close() for pool in self._pools))
         log.info("worker.stopped", unsettled=len(self.leases))
 
     async def _drain(self, claiming: asyncio.Task[None], sending: Sequence[asyncio.Task[NoReturn]]) -> None:
@@ -71,8 +71,8 @@ class Worker:
         deadline = time.monotonic() + self._settings.drain_seconds
         self._draining = True
         self._claimer.stop()
-        for outlet in self._outlets:
-            outlet.drain()
+        for pool in self._pools:
+            pool.drain()
         await asyncio.wait([claiming], timeout=self._settings.drain_seconds)
         await self.leases.wait_until_none(deadline - time.monotonic())
         for task in sending:
@@ -80,5 +80,5 @@ class Worker:
         await self.leases.wait_until_none(LAST_WRITES_SECONDS)
 
     def _heartbeat(self) -> Heartbeat:
-        health = {outlet.name: outlet.health() for outlet in self._outlets}
+        health = {pool.name: pool.health() for pool in self._pools}
         return Heartbeat(self._id, self._name, self._version, self._draining, len(self.leases), health)

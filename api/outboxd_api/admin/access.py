@@ -9,7 +9,7 @@ from fastapi import Depends, Request
 from starlette.datastructures import QueryParams
 
 from outboxd.errors import Forbidden, Unauthorized
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.store.identity import operators
 from outboxd.store.identity.operators import Operator
 from outboxd_api.http.bodies import MEGABYTE, Body
@@ -22,44 +22,46 @@ class SignedOut(Unauthorized):
     pass
 
 
-class Visit(NamedTuple):
-    desk: Desk
+class Access(NamedTuple):
+    context: AdminContext
     operator: Operator
     csrf_token: str = ""
 
 
-def shared_desk(request: Request) -> Desk:
-    desk: Desk = request.scope["state"]["desk"]
-    return desk
+def shared_context(request: Request) -> AdminContext:
+    context: AdminContext = request.scope["state"]["context"]
+    return context
 
 
-def _admit(request: Request, operator: Operator, csrf_token: str = "") -> Visit:
+def _admit(request: Request, operator: Operator, csrf_token: str = "") -> Access:
     request.scope["log"]["role"] = operator.role
-    request.scope["visit"] = visit = Visit(shared_desk(request)._replace(actor=operator.actor), operator, csrf_token)
-    return visit
+    request.scope["access"] = access = Access(
+        shared_context(request)._replace(actor=operator.actor), operator, csrf_token
+    )
+    return access
 
 
-def _by_key(request: Request) -> Visit:
+def _by_key(request: Request) -> Access:
     key = bearer_secret(request.headers.get("authorization", ""))
-    return _admit(request, shared_desk(request).database.run(operators.authenticate, key))
+    return _admit(request, shared_context(request).database.run(operators.authenticate, key))
 
 
-def _by_session(request: Request) -> Visit:
+def _by_session(request: Request) -> Access:
     session = request.cookies.get(COOKIE, "")
-    operator = shared_desk(request).database.run(operators.signed_in, session) if session else None
+    operator = shared_context(request).database.run(operators.signed_in, session) if session else None
     if operator is None:
         raise SignedOut("Sign in first.")
     return _admit(request, operator, hashlib.sha256(f"csrf {session}".encode()).hexdigest())
 
 
-KeyHolder = Annotated[Visit, Depends(_by_key)]
-SignedIn = Annotated[Visit, Depends(_by_session)]
+OperatorAuth = Annotated[Access, Depends(_by_key)]
+SignedIn = Annotated[Access, Depends(_by_session)]
 
 
-def require_operator(visit: Visit) -> Desk:
-    if not visit.operator.may_act:
+def require_operator(access: Access) -> AdminContext:
+    if not access.operator.may_act:
         raise Forbidden("This takes the role operator, and yours is viewer.")
-    return visit.desk
+    return access.context
 
 
 async def own_form(request: Request) -> QueryParams:
@@ -75,9 +77,9 @@ async def own_form(request: Request) -> QueryParams:
         return QueryParams(parse_qsl((await body.read()).decode(errors="replace")))
 
 
-async def _checked_form(visit: SignedIn, request: Request) -> QueryParams:
+async def _checked_form(access: SignedIn, request: Request) -> QueryParams:
     form = await own_form(request)
-    if not hmac.compare_digest(form.get("csrf", "").encode(), visit.csrf_token.encode()):
+    if not hmac.compare_digest(form.get("csrf", "").encode(), access.csrf_token.encode()):
         raise Forbidden("This form is out of date. Go back, reload the page and try again.")
     return form
 

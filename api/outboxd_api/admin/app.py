@@ -11,13 +11,13 @@ from fastapi.middleware import Middleware
 from fastapi.staticfiles import StaticFiles
 
 from outboxd.config.settings import load_settings
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.store.db.engine import AsyncDatabase, Database
 from outboxd_api.admin import json_api
 from outboxd_api.admin.console import forms, pages, sessions
 from outboxd_api.admin.sampler import sample_forever
 from outboxd_api.http import health
-from outboxd_api.http.access_log import Tracing
+from outboxd_api.http.access_log import AccessLogMiddleware
 from outboxd_api.http.problems import answer_with_problems
 from outboxd_api.http.serving import in_background
 
@@ -30,14 +30,14 @@ def create_app() -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         with Database(settings.database_url, prepared_statements=False) as database:
             async with in_background(sample_forever(background)):
-                yield {"desk": Desk(database, settings.providers, "admin")}
+                yield {"context": AdminContext(database, settings.providers, "admin")}
         await background.close()
 
     app = FastAPI(
         title="outboxd admin",
         version=version("outboxd"),
         lifespan=lifespan,
-        middleware=[Middleware(Tracing)],
+        middleware=[Middleware(AccessLogMiddleware)],
         redirect_slashes=False,
         openapi_url=None,
     )

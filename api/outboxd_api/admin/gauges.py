@@ -6,15 +6,15 @@ from typing import get_args
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.registry import Collector
 
-from outboxd.errors import DatabaseTrouble
+from outboxd.errors import DatabaseError
 from outboxd.oncall import status
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.oncall.fleet import ProviderState
 
 
 class FleetGauges(Collector):
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, context: AdminContext) -> None:
+        self._context = context
 
     def describe(self) -> list[Gauge]:
         """Without this, registering would run a scrape."""
@@ -22,8 +22,8 @@ class FleetGauges(Collector):
 
     def collect(self) -> Iterator[Gauge]:
         try:
-            found = status.read(self._desk)
-        except DatabaseTrouble:
+            found = status.read(self._context)
+        except DatabaseError:
             found = None
         yield Gauge("outboxd_database_up", "Whether the database answered this scrape.", found is not None)
         if found is None:

@@ -10,13 +10,13 @@ from msgspec import Struct
 from outboxd.mail.strict_json import parse_json
 from outboxd.oncall import explain, search, status
 from outboxd.oncall.bulk import execution, planning
-from outboxd.oncall.bulk.action import Order
-from outboxd.oncall.context import Desk
+from outboxd.oncall.bulk.action import BulkAction
+from outboxd.oncall.context import AdminContext
 from outboxd.oncall.filters import Filters, invalid
 from outboxd.services import pauses
 from outboxd.store.bulk import runs
 from outboxd_api.admin import parameters
-from outboxd_api.admin.access import KeyHolder, require_operator
+from outboxd_api.admin.access import OperatorAuth, require_operator
 from outboxd_api.http.bodies import MEGABYTE, Body
 from outboxd_api.http.responses import json_response
 
@@ -35,37 +35,37 @@ class Confirmation(Struct):
     seen_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
-async def _document(_: KeyHolder, request: Request) -> dict[str, Any]:
+async def _document(_: OperatorAuth, request: Request) -> dict[str, Any]:
     with Body(request, 8 * MEGABYTE) as body:
         return _shaped(await body.parse(lambda data: parse_json(data or b"{}")), dict[str, Any])
 
 
-async def _operator_desk(visit: KeyHolder) -> Desk:
-    return require_operator(visit)
+async def _operator_context(access: OperatorAuth) -> AdminContext:
+    return require_operator(access)
 
 
 Document = Annotated[dict[str, Any], Depends(_document)]
-OperatorDesk = Annotated[Desk, Depends(_operator_desk)]
+OperatorContext = Annotated[AdminContext, Depends(_operator_context)]
 
 
 @router.get("/status")
-def get_status(visit: KeyHolder) -> Response:
-    return _answer(status.read(visit.desk))
+def get_status(access: OperatorAuth) -> Response:
+    return _answer(status.read(access.context))
 
 
 @router.get("/messages")
-def list_messages(visit: KeyHolder, request: Request, limit: Limit = 50, cursor: str | None = None) -> Response:
-    return _answer(search.search(visit.desk, parameters.read(request.query_params, Filters), limit, cursor))
+def list_messages(access: OperatorAuth, request: Request, limit: Limit = 50, cursor: str | None = None) -> Response:
+    return _answer(search.search(access.context, parameters.read(request.query_params, Filters), limit, cursor))
 
 
 @router.get("/messages/{reference:path}")
-def explain_message(visit: KeyHolder, reference: str) -> Response:
-    return _answer(explain.explain(visit.desk, reference))
+def explain_message(access: OperatorAuth, reference: str) -> Response:
+    return _answer(explain.explain(access.context, reference))
 
 
 @router.get("/audit")
 def audit(
-    visit: KeyHolder,
+    access: OperatorAuth,
     limit: Limit = 50,
     message: str | None = None,
     actor: str | None = None,
@@ -74,38 +74,40 @@ def audit(
     before_id: int | None = None,
 ) -> Response:
     return _answer(
-        search.trail(visit.desk, limit, message=message, actor=actor, action=action, since=since, before_id=before_id)
+        search.audit_trail(
+            access.context, limit, message=message, actor=actor, action=action, since=since, before_id=before_id
+        )
     )
 
 
 @router.get("/runs")
-def list_runs(visit: KeyHolder, limit: Limit = 50) -> Response:
-    return _answer(visit.desk.database.run(runs.latest, limit))
+def list_runs(access: OperatorAuth, limit: Limit = 50) -> Response:
+    return _answer(access.context.database.run(runs.latest, limit))
 
 
 @router.get("/runs/{run_id}")
-def get_run(visit: KeyHolder, run_id: int) -> Response:
-    return _answer(visit.desk.database.run(runs.numbered, run_id))
+def get_run(access: OperatorAuth, run_id: int) -> Response:
+    return _answer(access.context.database.run(runs.get, run_id))
 
 
 @router.post("/runs")
-def start_run(visit: KeyHolder, document: Document) -> Response:
+def start_run(access: OperatorAuth, document: Document) -> Response:
     """Answers when the run has finished. A viewer may ask for a dry run."""
     confirmation = _shaped(document, Confirmation)
-    order = _shaped(
-        {name: value for name, value in document.items() if name not in Confirmation.__struct_fields__}, Order
+    bulk = _shaped(
+        {name: value for name, value in document.items() if name not in Confirmation.__struct_fields__}, BulkAction
     )
     if confirmation.dry_run:
-        return _answer({"preview": planning.preview(visit.desk, order), "run": None})
-    desk = require_operator(visit)
-    plan = planning.plan(desk, order, seen_at=confirmation.seen_at)
-    run = execution.carry_out(desk, execution.start(desk, plan, order.reason))
+        return _answer({"preview": planning.preview(access.context, bulk), "run": None})
+    context = require_operator(access)
+    plan = planning.plan(context, bulk, seen_at=confirmation.seen_at)
+    run = execution.execute(context, execution.start(context, plan, bulk.reason))
     return _answer({"preview": plan.preview, "run": run})
 
 
 @router.post("/{targets}/{name}/{switch}")
 def pause_or_resume(
-    desk: OperatorDesk,
+    context: OperatorContext,
     document: Document,
     targets: Literal["providers", "accounts"],
     name: str,
@@ -113,7 +115,7 @@ def pause_or_resume(
 ) -> Response:
     act = pauses.pause if switch == "pause" else pauses.resume
     return _answer(
-        act(desk, "provider" if targets == "providers" else "account", name, _shaped(document, Reason).reason)
+        act(context, "provider" if targets == "providers" else "account", name, _shaped(document, Reason).reason)
     )
 
 

@@ -5,12 +5,12 @@ from typing import NoReturn
 
 from sqlalchemy import Connection
 
-from outboxd.errors import DatabaseTrouble
+from outboxd.errors import DatabaseError
 from outboxd.oncall.status import backlog_of
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store.bulk import runs
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.reports import overview, samples
 
 SAMPLE_SECONDS = 15
@@ -20,8 +20,8 @@ MARKS_TRIMMED_A_STEP = 5000
 async def sample_forever(database: AsyncDatabase) -> NoReturn:
     while True:
         try:
-            caught_up = await database.run(sample, mode=SEARCHING)
-        except DatabaseTrouble as error:
+            caught_up = await database.run(sample, mode=SEARCH)
+        except DatabaseError as error:
             log.warning("sample.missed", **describe_error(error))
             caught_up = True
         await asyncio.sleep(SAMPLE_SECONDS if caught_up else 0)

@@ -25,7 +25,7 @@ _SECONDS = Histogram(
 )
 
 
-class Tracing:
+class AccessLogMiddleware:
     """Handlers find `request_id` in the scope, and may add fields to its `log`."""
 
     def __init__(self, app: ASGIApp) -> None:

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from outboxd.errors import RequestTimeout, TooLarge, Unavailable
 
 MEGABYTE = 1024 * 1024
-MOST_BYTES_HELD = 200 * MEGABYTE
+MAX_BYTES_HELD = 200 * MEGABYTE
 LARGE_BODY = MEGABYTE
 READ_SECONDS = 300
 
@@ -64,7 +64,7 @@ class Body:
         Body._held_by_all += size
         self._check_size(self.size)
         # Large uploads give way first, so that they cannot crowd out ordinary mail.
-        if Body._held_by_all > MOST_BYTES_HELD * (1 if self.size > LARGE_BODY else 2):
+        if Body._held_by_all > MAX_BYTES_HELD * (1 if self.size > LARGE_BODY else 2):
             raise Unavailable("Too many large requests are under way.")
 
     def _check_size(self, size: int) -> None:

@@ -6,12 +6,12 @@ from typing import Any, cast
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 
-class OneWriteProtocol(HttpToolsProtocol):
+class CoalescingProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _Joining(transport)))
+        super().connection_made(cast(asyncio.Transport, _CorkedTransport(transport)))
 
 
-class _Joining:
+class _CorkedTransport:
     """Holds a write until the next one, or else until the loop's next turn."""
 
     def __init__(self, transport: asyncio.Transport) -> None:

@@ -8,7 +8,7 @@ from outboxd.errors import OutboxdError
 from outboxd_api.http.problems import answer_error
 
 
-class Shortcut:
+class FastRoute:
     def __init__(self, app: FastAPI, route: APIRoute) -> None:
         self._app, self._route, self._methods = app, route, route.methods or ()
         self._direct: ASGIApp = self._answer

@@ -10,7 +10,7 @@ from msgspec import Struct
 from starlette.exceptions import HTTPException
 
 from outboxd.errors import (
-    DatabaseTrouble,
+    DatabaseError,
     FieldError,
     IdempotencyExpired,
     InvalidFields,
@@ -19,7 +19,7 @@ from outboxd.errors import (
     TooLarge,
     Unauthorized,
 )
-from outboxd_api.http.responses import HangUp
+from outboxd_api.http.responses import LingeringClose
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -56,13 +56,13 @@ def problem_response(error: OutboxdError, request_id: str) -> Response:
         headers["Retry-After"] = str(math.ceil(error.retry_after))
     if isinstance(error, Unauthorized):
         headers["WWW-Authenticate"] = "Bearer"
-    kind = HangUp if isinstance(error, TooLarge | RequestTimeout) else Response
+    kind = LingeringClose if isinstance(error, TooLarge | RequestTimeout) else Response
     return kind(msgspec.json.encode(problem_of(error, request_id)), error.status, headers, MEDIA_TYPE)
 
 
 async def answer_error(request: Request, error: OutboxdError) -> Response:
     request.scope["log"]["code"] = error.code
-    if isinstance(error, DatabaseTrouble):
+    if isinstance(error, DatabaseError):
         request.scope["log"]["cause"] = error.cause
     return problem_response(error, request.scope["request_id"])
 

@@ -18,7 +18,7 @@ def json_response(value: object, status: int = 200, headers: Mapping[str, str] |
     return Response(_encode(value), status, headers, "application/json")
 
 
-class HangUp(Response):
+class LingeringClose(Response):
     """Answers a request whose body is unwanted, and then closes the connection.
 
     Many clients read nothing until they have sent everything, and closing on unread bytes would destroy the answer.

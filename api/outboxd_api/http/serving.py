@@ -17,10 +17,10 @@ from uvicorn.supervisors import Multiprocess
 
 from outboxd.config.settings import Settings
 from outboxd.errors import OutboxdError
-from outboxd.runtime.gc import calm_the_collector
+from outboxd.runtime.gc import tune_gc
 from outboxd.runtime.logs import describe_error, log
 from outboxd.runtime.monitoring import serve_monitoring
-from outboxd_api.http.coalescing import OneWriteProtocol
+from outboxd_api.http.coalescing import CoalescingProtocol
 
 # Longer than a load balancer's usual 60 s, so that it is never we who close a connection it is about to use.
 KEEP_ALIVE_SECONDS = 75
@@ -39,7 +39,7 @@ def serve(factory: str, settings: Settings, host: str, port: int, metrics_port: 
             factory=True,
             workers=processes,
             loop="uvloop",
-            http=OneWriteProtocol,
+            http=CoalescingProtocol,
             ws="none",
             log_config=None,
             access_log=False,
@@ -48,12 +48,12 @@ def serve(factory: str, settings: Settings, host: str, port: int, metrics_port: 
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=int(settings.drain_seconds),
         )
-        server = _Supervisor(config, [listener]) if processes > 1 else _Alone(config, listener)
+        server = _Supervisor(config, [listener]) if processes > 1 else _SingleProcess(config, listener)
         log.info("listening", host=host, port=address[1], processes=processes)
         server.run()
 
 
-class _Alone:
+class _SingleProcess:
     def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
         self._server, self._listener = uvicorn.Server(config), listener
         # For a signal that comes before uvicorn listens for one, and for the one that it raises again after its drain.
@@ -92,7 +92,7 @@ async def in_background(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[No
     for task in tasks:
         task.add_done_callback(_exit_if_failed)
     _drain_when_orphaned()
-    calm_the_collector()
+    tune_gc()
     try:
         yield
     finally:

@@ -15,16 +15,16 @@ from starlette.types import ASGIApp
 from outboxd.config.settings import load_settings
 from outboxd.runtime.logs import configure_logs
 from outboxd.runtime.wakeups import Wakeups
-from outboxd.services.accept import Terms
-from outboxd.services.batch_writer import Acceptor
+from outboxd.services.accept import AcceptSettings
+from outboxd.services.batch_writer import BatchWriter
 from outboxd.store.db.engine import AsyncDatabase
 from outboxd_api.http import health
-from outboxd_api.http.access_log import Tracing
-from outboxd_api.http.fast_route import Shortcut
+from outboxd_api.http.access_log import AccessLogMiddleware
+from outboxd_api.http.fast_route import FastRoute
 from outboxd_api.http.problems import answer_with_problems
 from outboxd_api.http.serving import in_background
 from outboxd_api.public import openapi
-from outboxd_api.public.auth_cache import Gatekeeper
+from outboxd_api.public.auth_cache import AuthCache
 from outboxd_api.public.cors import Cors
 from outboxd_api.public.dependencies import Services
 from outboxd_api.public.routes import events, history, messages, suppressions, tokens
@@ -43,10 +43,10 @@ def create_app() -> ASGIApp:
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         wakeups = Wakeups(settings.redis_url)
-        terms = Terms(settings.receipt_seconds, settings.token_messages_per_minute)
-        acceptor = Acceptor(database, terms, on_commit=wakeups.announce)
-        async with in_background(wakeups.publish_forever(), *acceptor.writers()):
-            yield {"services": Services(database, Gatekeeper(database), acceptor)}
+        limits = AcceptSettings(settings.receipt_seconds, settings.token_messages_per_minute)
+        batch_writer = BatchWriter(database, limits, on_commit=wakeups.announce)
+        async with in_background(wakeups.publish_forever(), *batch_writer.writers()):
+            yield {"services": Services(database, AuthCache(database), batch_writer)}
         await database.close()
 
     app = FastAPI(
@@ -54,7 +54,7 @@ def create_app() -> ASGIApp:
         version=version("outboxd"),
         description=DESCRIPTION,
         lifespan=lifespan,
-        middleware=[Middleware(Tracing), Middleware(Cors, database)],
+        middleware=[Middleware(AccessLogMiddleware), Middleware(Cors, database)],
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         docs_url=None,  # Both viewers load their scripts from a CDN.
@@ -66,4 +66,4 @@ def create_app() -> ASGIApp:
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     answer_with_problems(app)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
-    return Shortcut(app, messages.SINGLE_POST)
+    return FastRoute(app, messages.SINGLE_POST)

@@ -6,52 +6,56 @@ from functools import partial
 
 from starlette.requests import Request
 
-from outboxd.auth.principal import Caller, hash_secret
+from outboxd.auth.principal import Principal, hash_secret
 from outboxd.errors import Forbidden, Unauthorized
 from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.identity import credentials
 
-TURN_SECONDS = 2
+CACHE_SECONDS = 2
 
 
-class Gatekeeper:
+class AuthCache:
     """A credential in use is looked up once a turn. Requests share that look-up, and use the last until it is done."""
 
     def __init__(self, database: AsyncDatabase) -> None:
         self._database = database
-        self._turn = 0
-        self._look_ups: dict[str, asyncio.Task[Caller]] = {}
-        self._last_turns: dict[str, asyncio.Task[Caller]] = {}
+        self._period = 0
+        self._lookups: dict[str, asyncio.Task[Principal]] = {}
+        self._previous_lookups: dict[str, asyncio.Task[Principal]] = {}
 
-    async def caller(self, request: Request) -> Caller:
-        caller = await self._look_up(request.headers.get("authorization", ""))
-        request.scope["log"]["account"] = caller.account
+    async def principal(self, request: Request) -> Principal:
+        principal = await self._authenticate(request.headers.get("authorization", ""))
+        request.scope["log"]["account"] = principal.account
         origin = request.headers.get("origin")
-        if origin and origin not in caller.cors_origins and origin.partition("://")[2] != request.headers.get("host"):
+        if (
+            origin
+            and origin not in principal.cors_origins
+            and origin.partition("://")[2] != request.headers.get("host")
+        ):
             raise Forbidden("This account does not allow requests from this page's origin.")
-        return caller
+        return principal
 
-    async def key_holder(self, request: Request) -> Caller:
-        caller = await self.caller(request)
-        if caller.user:
+    async def api_key_principal(self, request: Request) -> Principal:
+        principal = await self.principal(request)
+        if principal.user:
             raise Forbidden("A browser token can only post a message and read its own receipts.")
-        return caller
+        return principal
 
-    def _look_up(self, authorization: str) -> asyncio.Task[Caller]:
-        if (turn := int(time.monotonic() / TURN_SECONDS)) != self._turn:
-            self._last_turns = self._look_ups if turn == self._turn + 1 else {}
-            self._turn, self._look_ups = turn, {}
-        if (look_up := self._look_ups.get(authorization)) is None:
+    def _authenticate(self, authorization: str) -> asyncio.Task[Principal]:
+        if (period := int(time.monotonic() / CACHE_SECONDS)) != self._period:
+            self._previous_lookups = self._lookups if period == self._period + 1 else {}
+            self._period, self._lookups = period, {}
+        if (lookup := self._lookups.get(authorization)) is None:
             secret_hash = hash_secret(bearer_secret(authorization))
-            look_up = asyncio.create_task(self._database.run(credentials.authenticate, secret_hash))
-            look_up.add_done_callback(partial(self._forget_if_failed, authorization))
-            self._look_ups[authorization] = look_up
-        return look_up if look_up.done() else self._last_turns.get(authorization, look_up)
+            lookup = asyncio.create_task(self._database.run(credentials.authenticate, secret_hash))
+            lookup.add_done_callback(partial(self._forget_if_failed, authorization))
+            self._lookups[authorization] = lookup
+        return lookup if lookup.done() else self._previous_lookups.get(authorization, lookup)
 
-    def _forget_if_failed(self, authorization: str, look_up: asyncio.Task[Caller]) -> None:
-        if look_up.cancelled() or look_up.exception():
-            self._look_ups.pop(authorization, None)
-            self._last_turns.pop(authorization, None)
+    def _forget_if_failed(self, authorization: str, lookup: asyncio.Task[Principal]) -> None:
+        if lookup.cancelled() or lookup.exception():
+            self._lookups.pop(authorization, None)
+            self._previous_lookups.pop(authorization, None)
 
 
 def bearer_secret(authorization: str) -> str:

@@ -6,7 +6,7 @@ import time
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from outboxd.errors import DatabaseTrouble
+from outboxd.errors import DatabaseError
 from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.identity import accounts
 
@@ -51,7 +51,7 @@ class Cors:
     async def _known_origins(self) -> frozenset[str]:
         if time.monotonic() > self._forget_at:
             # With the database away, the last list lets a page read its 503.
-            with contextlib.suppress(DatabaseTrouble):
+            with contextlib.suppress(DatabaseError):
                 self._origins = await self._database.run(accounts.cors_origins)
             self._forget_at = time.monotonic() + REMEMBER_SECONDS
         return self._origins

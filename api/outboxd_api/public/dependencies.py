@@ -4,16 +4,16 @@ from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Request
 
-from outboxd.auth.principal import Caller
-from outboxd.services.batch_writer import Acceptor
+from outboxd.auth.principal import Principal
+from outboxd.services.batch_writer import BatchWriter
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd_api.public.auth_cache import Gatekeeper
+from outboxd_api.public.auth_cache import AuthCache
 
 
 class Services(NamedTuple):
     database: AsyncDatabase
-    gatekeeper: Gatekeeper
-    acceptor: Acceptor
+    auth_cache: AuthCache
+    batch_writer: BatchWriter
 
 
 def services(request: Request) -> Services:
@@ -25,14 +25,14 @@ async def _database(request: Request) -> AsyncDatabase:
     return services(request).database
 
 
-async def _caller(request: Request) -> Caller:
-    return await services(request).gatekeeper.caller(request)
+async def _principal(request: Request) -> Principal:
+    return await services(request).auth_cache.principal(request)
 
 
-async def _key_holder(request: Request) -> Caller:
-    return await services(request).gatekeeper.key_holder(request)
+async def _api_key_principal(request: Request) -> Principal:
+    return await services(request).auth_cache.api_key_principal(request)
 
 
 SharedDatabase = Annotated[AsyncDatabase, Depends(_database)]
-AnyCaller = Annotated[Caller, Depends(_caller)]
-KeyHolder = Annotated[Caller, Depends(_key_holder)]
+AnyAuth = Annotated[Principal, Depends(_principal)]
+ApiKeyAuth = Annotated[Principal, Depends(_api_key_principal)]

@@ -14,7 +14,7 @@ SENDER, RECIPIENT = "outboxd@example.com", "you@example.com"
 def new_key(connection: Connection, account_name: str) -> str:
     """Creates the account too, if need be."""
     try:
-        account = accounts.named(connection, account_name)
+        account = accounts.get_by_name(connection, account_name)
     except NotFound:
         account = accounts.create(connection, account_name, {"sender": SENDER, "notify": [RECIPIENT]})
     return credentials.create_key(connection, account.id, "default").key

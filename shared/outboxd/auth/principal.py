@@ -16,7 +16,7 @@ _stored_mailbox = lru_cache(4096)(parse_mailbox)
 
 
 @dataclass(frozen=True)
-class Caller:
+class Principal:
     credential_id: str
     secret_hash: bytes
     valid: bool  # Neither revoked nor expired, and nor is the key that minted it.
@@ -32,7 +32,9 @@ class Caller:
     notify: list[str]
     cors_origins: list[str]
     daily_quota: int | None
-    stamp: str  # Names the credential and this version of its account, so that a write can tell if it is stale.
+    credential_version: (
+        str  # Names the credential and this version of its account, so that a write can tell if it is stale.
+    )
     read_at: datetime
     _ticks_when_read: float = field(default_factory=time.monotonic)
 

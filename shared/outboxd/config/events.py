@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, SecretStr, model_validator
 from outboxd.auth import signatures
 
 
-class EventSettings(BaseModel):
+class ProviderEventSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, str_strip_whitespace=True)
 
     kind: Literal["resend", "ses"]

@@ -20,7 +20,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from outboxd.config.events import EventSettings
+from outboxd.config.events import ProviderEventSettings
 from outboxd.config.providers import ProviderSettings
 from outboxd.errors import BadSettings
 
@@ -76,7 +76,7 @@ class Settings(BaseSettings):
     retry_cap_seconds: PositiveFloat = 3600
     give_up_seconds: PositiveFloat = 4 * DAY
     providers: dict[ProviderName, ProviderSettings] = {}
-    provider_events: dict[ProviderName, EventSettings] = {}
+    provider_events: dict[ProviderName, ProviderEventSettings] = {}
 
     webhook_timeout_seconds: PositiveFloat = 15
     webhook_give_up_seconds: Window = 3 * DAY
@@ -88,7 +88,9 @@ class Settings(BaseSettings):
 
     @field_validator("provider_events")
     @classmethod
-    def _events_name_providers(cls, events: dict[str, EventSettings], info: ValidationInfo) -> dict[str, EventSettings]:
+    def _events_name_providers(
+        cls, events: dict[str, ProviderEventSettings], info: ValidationInfo
+    ) -> dict[str, ProviderEventSettings]:
         """Under another name, events would never clear the provider's doubts."""
         if (providers := info.data.get("providers")) and (strangers := sorted(events.keys() - providers.keys())):
             raise ValueError(f"{strangers[0]} is not a provider's name. Use one of: {', '.join(providers)}")

@@ -6,8 +6,8 @@ from typing import Literal
 
 from outboxd.delivery import transitions
 from outboxd.delivery.model import (
+    ACCEPTED_BY_PROVIDER,
     IN_OUTBOX,
-    TAKEN_BY_PROVIDER,
     Canceller,
     Delivery,
     Priority,
@@ -38,7 +38,7 @@ def cancel(delivery: Delivery, by: Canceller) -> None:
     delivery.cancelled_by = by
     cause = "cancelled by its sender" if by == "sender" else "cancelled by an operator"
     transitions.close_pending(delivery, RecipientState.CANCELLED, cause)
-    transitions.conclude(delivery)
+    transitions.derive_state(delivery)
 
 
 def why_not_replay(delivery: Delivery, now: datetime) -> str | None:
@@ -76,7 +76,7 @@ def replay(delivery: Delivery, due_at: datetime, now: datetime) -> None:
         delivery.state, delivery.cause = State.QUEUED, None
     delivery.priority, delivery.due_at, delivery.cancelled_by = Priority.LOW, due_at, None
     delivery.deferrals, delivery.first_deferred_at, delivery.unknowns = 0, None, 0
-    delivery.lapses, delivery.solo, delivery.parked = 0, False, False
+    delivery.expired_leases, delivery.isolated, delivery.parked = 0, False, False
     # A pin whose window has passed would hold the mail again at its next review.
     goes_at = max(due_at, now)
     if not (delivery.pinned_until and delivery.pinned_until > goes_at):
@@ -96,8 +96,8 @@ def resolve(delivery: Delivery, finding: Literal["sent", "failed"]) -> None:
         else:
             recipient.state, recipient.cause = RecipientState.FAILED, "an operator found that it was not sent"
         recipient.doubts = {}
-    transitions.conclude(delivery)
+    transitions.derive_state(delivery)
 
 
 def _owed(delivery: Delivery) -> list[Recipient]:
-    return [recipient for recipient in delivery.recipients if recipient.state not in TAKEN_BY_PROVIDER]
+    return [recipient for recipient in delivery.recipients if recipient.state not in ACCEPTED_BY_PROVIDER]

@@ -10,11 +10,11 @@ from msgspec import Meta, Struct
 
 from outboxd.delivery.bounces import proves_no_mailbox
 from outboxd.delivery.model import RecipientState
-from outboxd.delivery.provider_events import NO_SUCH_MAILBOX, Finding, ProviderEvent
+from outboxd.delivery.provider_events import NO_SUCH_MAILBOX, ProviderEvent, RecipientUpdate
 from outboxd.errors import InvalidJson
 from outboxd.mail.addresses import parse_mailbox
 
-LONGEST_DIAGNOSTIC = 2000
+MAX_DIAGNOSTIC_LENGTH = 2000
 
 Shape = TypeVar("Shape")
 ProvidersId = Annotated[str, Meta(pattern=r"^[!-~]{1,255}\Z")]
@@ -93,17 +93,17 @@ def read_resend(body: bytes) -> ProviderEvent | None:
     addresses = _addresses(data.to)
     # An event that names several does not say which of them it is about, only that Resend took the mail.
     if envelope.type == "email.sent" or len(addresses) != 1:
-        findings = [Finding(address, RecipientState.SENT) for address in addresses]
+        updates = [RecipientUpdate(address, RecipientState.SENT) for address in addresses]
     elif envelope.type == "email.delivered":
-        findings = [Finding(addresses[0], RecipientState.DELIVERED)]
+        updates = [RecipientUpdate(addresses[0], RecipientState.DELIVERED)]
     elif envelope.type == "email.complained":
-        findings = [Finding(addresses[0], RecipientState.COMPLAINED, _COMPLAINT)]
+        updates = [RecipientUpdate(addresses[0], RecipientState.COMPLAINED, _COMPLAINT)]
     else:
         codes = data.bounce.diagnostic_code
         diagnostic = " ".join(filter(None, codes)) if isinstance(codes, list) else codes
-        findings = [_bounce(addresses[0], data.bounce.type, data.bounce.sub_type, diagnostic or "")]
+        updates = [_bounce(addresses[0], data.bounce.type, data.bounce.sub_type, diagnostic or "")]
     tags = {tag.get("name"): tag.get("value") for tag in data.tags} if isinstance(data.tags, list) else data.tags
-    return ProviderEvent(_notification_id(tags and tags.get("notification_id")), data.email_id, findings)
+    return ProviderEvent(_notification_id(tags and tags.get("notification_id")), data.email_id, updates)
 
 
 def read_sns(body: bytes) -> ProviderEvent | str | None:
@@ -125,40 +125,44 @@ def _read_ses(document: bytes | str) -> ProviderEvent | None:
         return None
     destination = _addresses(event.mail.destination)
     if event.delivery:
-        findings = [Finding(address, RecipientState.DELIVERED) for address in _addresses(event.delivery.recipients)]
+        updates = [
+            RecipientUpdate(address, RecipientState.DELIVERED) for address in _addresses(event.delivery.recipients)
+        ]
     elif event.bounce:
-        findings = [_ses_bounce(event.bounce, recipient) for recipient in event.bounce.bounced_recipients]
+        updates = [_ses_bounce(event.bounce, recipient) for recipient in event.bounce.bounced_recipients]
     elif event.complaint and event.complaint.complaint_feedback_type not in ("not-spam", "auth-failure"):
         addresses = _addresses(recipient.email_address for recipient in event.complaint.complained_recipients)
-        findings = [Finding(address, RecipientState.COMPLAINED, _COMPLAINT) for address in addresses]
+        updates = [RecipientUpdate(address, RecipientState.COMPLAINED, _COMPLAINT) for address in addresses]
     elif event.event_type == "Reject":
-        findings = [Finding(address, RecipientState.BOUNCED, "bounced: SES rejected it") for address in destination]
+        updates = [
+            RecipientUpdate(address, RecipientState.BOUNCED, "bounced: SES rejected it") for address in destination
+        ]
     elif event.event_type == "Send":
-        findings = [Finding(address, RecipientState.SENT) for address in destination]
+        updates = [RecipientUpdate(address, RecipientState.SENT) for address in destination]
     else:
         return None
     tag = next(iter(event.mail.tags.get("notification_id", [])), None)
-    return ProviderEvent(_notification_id(tag), event.mail.message_id, findings, destination)
+    return ProviderEvent(_notification_id(tag), event.mail.message_id, updates, destination)
 
 
-def _ses_bounce(bounce: _SesBounce, recipient: _SesRecipient) -> Finding:
+def _ses_bounce(bounce: _SesBounce, recipient: _SesRecipient) -> RecipientUpdate:
     [address] = _addresses([recipient.email_address])
     if recipient.action == "delayed":
-        return Finding(address, RecipientState.SENT)
+        return RecipientUpdate(address, RecipientState.SENT)
     diagnostic = recipient.diagnostic_code or recipient.status or ""
     return _bounce(address, bounce.bounce_type, bounce.bounce_sub_type, diagnostic)
 
 
-def _bounce(address: str, kind: str, sub_kind: str | None, diagnostic: str) -> Finding:
+def _bounce(address: str, kind: str, sub_kind: str | None, diagnostic: str) -> RecipientUpdate:
     # An out-of-office reply comes as a general, passing bounce that no server refused.
     if (kind, sub_kind) == ("Transient", "General") and not diagnostic:
-        return Finding(address, RecipientState.SENT)
-    words = diagnostic[:LONGEST_DIAGNOSTIC].lower().removeprefix("smtp;").split()
+        return RecipientUpdate(address, RecipientState.SENT)
+    words = diagnostic[:MAX_DIAGNOSTIC_LENGTH].lower().removeprefix("smtp;").split()
     reply = " ".join(word for word in words if "@" not in word)
     dead = kind == "Permanent" and (sub_kind == "NoEmail" or proves_no_mailbox(reply))
     status = _STATUS.search(reply)
     labels = " ".join(filter(None, [kind, sub_kind, status and status[0]])) or "no reason given"
-    return Finding(address, RecipientState.BOUNCED, f"{NO_SUCH_MAILBOX if dead else 'bounced'}: {labels}")
+    return RecipientUpdate(address, RecipientState.BOUNCED, f"{NO_SUCH_MAILBOX if dead else 'bounced'}: {labels}")
 
 
 def _addresses(mailboxes: Iterable[str]) -> list[str]:

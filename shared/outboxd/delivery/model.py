@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from outboxd.delivery.results import SET_APART, Result
+from outboxd.delivery.results import SPLIT_ENVELOPE, Result
 
 IfUnsure = Literal["resend", "hold"]
 Canceller = Literal["sender", "operator"]
@@ -44,7 +44,7 @@ class RecipientState(StrEnum):
 
 
 IN_OUTBOX = frozenset({State.QUEUED, State.RETRYING})
-TAKEN_BY_PROVIDER = frozenset(
+ACCEPTED_BY_PROVIDER = frozenset(
     {RecipientState.SENT, RecipientState.DELIVERED, RecipientState.BOUNCED, RecipientState.COMPLAINED}
 )
 
@@ -91,7 +91,7 @@ class Delivery(Struct, kw_only=True, omit_defaults=True, gc=False):
     if_unsure: IfUnsure | None = None
     sensitive: bool = False
     erased: bool = False
-    watched: bool = False  # Its account has a webhook endpoint.
+    has_webhooks: bool = False  # Its account has a webhook endpoint.
 
     state: State  # Never SENDING: that is any state with a lease.
     recipients: list[Recipient]
@@ -106,8 +106,8 @@ class Delivery(Struct, kw_only=True, omit_defaults=True, gc=False):
     deferrals: int = 0
     first_deferred_at: datetime | None = None
     unknowns: int = 0
-    lapses: int = 0
-    solo: bool = False
+    expired_leases: int = 0
+    isolated: bool = False
     pinned_to: str = ""  # While its dedupe covers a doubt, only this provider may send.
     pinned_until: datetime | None = None
     parked_by: int | None = None  # The last sender pause that set this mail aside.
@@ -121,7 +121,9 @@ class Delivery(Struct, kw_only=True, omit_defaults=True, gc=False):
         pending = self.pending()
         if self.pinned_to and (doubted := self.pinned_recipients()):
             return self.envelope_for(doubted)
-        return self.envelope_for([recipient for recipient in pending if recipient.cause == SET_APART.cause] or pending)
+        return self.envelope_for(
+            [recipient for recipient in pending if recipient.cause == SPLIT_ENVELOPE.cause] or pending
+        )
 
     def envelope_for(self, recipients: list[Recipient]) -> Envelope:
         """One key stands for one set of recipients. Used for another, it would have the provider drop their mail."""
@@ -150,12 +152,12 @@ class RecipientResult(Struct, omit_defaults=True, gc=False):
     reply: str = ""  # Only where it differs from the attempt's.
 
 
-class Attempt(Struct, kw_only=True, omit_defaults=True, gc=False):
+class AttemptRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
     """One entry of a message's history."""
 
     message_id: str
     claim_token: str
-    lapsed: bool
+    lease_expired: bool
     claimed_at: datetime
     duration_ms: int | None = None
     provider: str

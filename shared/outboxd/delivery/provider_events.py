@@ -8,14 +8,14 @@ from datetime import datetime
 from msgspec import Struct
 
 from outboxd.delivery import transitions
-from outboxd.delivery.model import TAKEN_BY_PROVIDER, Delivery, Recipient, RecipientState, State
+from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Recipient, RecipientState, State
 
 NO_SUCH_MAILBOX = "no such mailbox"
 
 _RANKS = {RecipientState.SENT: 1, RecipientState.DELIVERED: 2, RecipientState.BOUNCED: 3, RecipientState.COMPLAINED: 4}
 
 
-class Finding(Struct, frozen=True):
+class RecipientUpdate(Struct, frozen=True):
     """What became of one address. The cause is in our words, for the provider's may quote the mail."""
 
     address: str
@@ -26,34 +26,34 @@ class Finding(Struct, frozen=True):
 class ProviderEvent(Struct, frozen=True):
     notification_id: str | None
     provider_message_id: str | None
-    findings: list[Finding]
+    updates: list[RecipientUpdate]
     # Whom the provider took the mail for. None if it takes a request for all of its recipients or for none.
     taken_for: list[str] | None = None
 
 
 def apply(delivery: Delivery, provider: str, event: ProviderEvent, now: datetime) -> list[Recipient]:
     """Returns the recipients that changed."""
-    findings = {finding.address.lower(): finding for finding in event.findings}
+    updates = {update.address.lower(): update for update in event.updates}
     taken = _taken_with(delivery, provider, event)
     changed = []
     for recipient in delivery.recipients:
-        finding = findings.get(recipient.address.lower())
+        update = updates.get(recipient.address.lower())
         # That a provider took the mail says nothing of a recipient whom that attempt was not for.
-        if finding is None or finding.state is RecipientState.SENT:
-            finding = Finding(recipient.address, RecipientState.SENT) if recipient.address in taken else None
-        if finding is None:
+        if update is None or update.state is RecipientState.SENT:
+            update = RecipientUpdate(recipient.address, RecipientState.SENT) if recipient.address in taken else None
+        if update is None:
             continue
         was_in_doubt = recipient.doubts.pop(provider, None) is not None
-        moves_up = _rank(finding) > _rank(recipient)
+        moves_up = _rank(update) > _rank(recipient)
         if moves_up:
-            if recipient.state not in TAKEN_BY_PROVIDER:
+            if recipient.state not in ACCEPTED_BY_PROVIDER:
                 delivery.provider = provider
-            recipient.state, recipient.cause = finding.state, finding.cause
+            recipient.state, recipient.cause = update.state, update.cause
         if moves_up or was_in_doubt:
             changed.append(recipient)
     if changed:
         _release_if_sure(delivery, now)
-        transitions.conclude(delivery)
+        transitions.derive_state(delivery)
     return changed
 
 
@@ -67,7 +67,7 @@ def _taken_with(delivery: Delivery, provider: str, event: ProviderEvent) -> set[
     if delivery.lease and delivery.lease.provider == provider:
         envelope = delivery.envelope()
         keys = dict.fromkeys(envelope.addresses, envelope.dedupe_key) | keys
-    named = {finding.address.lower() for finding in event.findings}
+    named = {update.address.lower() for update in event.updates}
     proven = {key for address, key in keys.items() if address.lower() in named}
     listed = {address.lower() for address in (keys if event.taken_for is None else event.taken_for)}
     return {address for address, key in keys.items() if key in proven and address.lower() in listed}
@@ -80,9 +80,9 @@ def _release_if_sure(delivery: Delivery, now: datetime) -> None:
         delivery.state, delivery.cause, delivery.due_at = State.RETRYING, pending[0].cause, now
 
 
-def _rank(one: Finding | Recipient) -> tuple[int, bool, str]:
+def _rank(one: RecipientUpdate | Recipient) -> tuple[int, bool, str]:
     return _RANKS.get(one.state, 0), _has_no_mailbox(one), one.cause or ""
 
 
-def _has_no_mailbox(one: Finding | Recipient) -> bool:
+def _has_no_mailbox(one: RecipientUpdate | Recipient) -> bool:
     return one.state is RecipientState.BOUNCED and (one.cause or "").startswith(NO_SUCH_MAILBOX)

@@ -19,10 +19,10 @@ class Hint(StrEnum):
     NO_SUCH_MAILBOX = "no_such_mailbox"  # Refused, with proof: suppress the address.
     NOT_ABOUT_RECIPIENT = "not_about_recipient"  # Refused: a run of these points to a wrong setting.
     THROTTLED = "throttled"  # Unavailable to every worker, not only to this one.
-    NEEDS_A_PERSON = "needs_a_person"  # Unknown, and no retry can settle it.
+    MANUAL_REVIEW = "needs_a_person"  # Unknown, and no retry can settle it.
 
 
-class Verdict(Struct, frozen=True, gc=False):
+class RecipientOutcome(Struct, frozen=True, gc=False):
     """How one attempt ended for one recipient."""
 
     result: Result
@@ -35,7 +35,7 @@ class Verdict(Struct, frozen=True, gc=False):
 
 # A dedupe key must stand for its whole envelope. Had it been spent on some recipients by a worker that then died,
 # the relay would drop the retry and answer "sent" for the others too. So these go next, under a key of their own.
-SET_APART = Verdict(
+SPLIT_ENVELOPE = RecipientOutcome(
     Result.DEFERRED,
     "The relay turned down other recipients, so this one will be sent without them.",
     "set apart from recipients that the relay turned down",

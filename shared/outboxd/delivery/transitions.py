@@ -8,8 +8,8 @@ from msgspec import Struct, structs
 
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.model import (
-    TAKEN_BY_PROVIDER,
-    Attempt,
+    ACCEPTED_BY_PROVIDER,
+    AttemptRecord,
     Delivery,
     Doubt,
     Envelope,
@@ -19,13 +19,15 @@ from outboxd.delivery.model import (
     RecipientState,
     State,
 )
-from outboxd.delivery.results import Hint, Result, Verdict
+from outboxd.delivery.results import Hint, RecipientOutcome, Result
 
-MOST_RESENDS = 2
-LAPSES_BEFORE_SOLO = 2
-LAPSE = Verdict(Result.UNKNOWN, "The worker's lease lapsed before it reported.", "the worker's lease lapsed")
+MAX_RESENDS = 2
+EXPIRED_LEASES_BEFORE_ISOLATION = 2
+LEASE_EXPIRED = RecipientOutcome(
+    Result.UNKNOWN, "The worker's lease lapsed before it reported.", "the worker's lease lapsed"
+)
 
-_GRAVEST_FIRST = (Result.UNKNOWN, Result.DEFERRED, Result.UNAVAILABLE, Result.REFUSED, Result.SENT)
+_WORST_FIRST = (Result.UNKNOWN, Result.DEFERRED, Result.UNAVAILABLE, Result.REFUSED, Result.SENT)
 
 
 class RetryPolicy(NamedTuple):
@@ -33,84 +35,84 @@ class RetryPolicy(NamedTuple):
     give_up_seconds: float
 
 
-class Report(Struct, frozen=True, gc=False):
+class AttemptResult(Struct, frozen=True, gc=False):
     """How an attempt ended: a verdict for each address of its envelope."""
 
     lease: Lease
     envelope: Envelope
-    verdicts: Sequence[Verdict]
+    outcomes: Sequence[RecipientOutcome]
     duration_ms: int | None = None
 
-    def gravest(self) -> Verdict:
-        if len(self.verdicts) == 1:
-            return self.verdicts[0]
-        return min(self.verdicts, key=lambda verdict: _GRAVEST_FIRST.index(verdict.result))
+    def worst(self) -> RecipientOutcome:
+        if len(self.outcomes) == 1:
+            return self.outcomes[0]
+        return min(self.outcomes, key=lambda outcome: _WORST_FIRST.index(outcome.result))
 
     def anyone_sent(self) -> bool:
-        return any(verdict.result is Result.SENT for verdict in self.verdicts)
+        return any(outcome.result is Result.SENT for outcome in self.outcomes)
 
-    def recast(self, result: Result, where: Callable[[Verdict], bool]) -> Self:
+    def reclassify(self, result: Result, where: Callable[[RecipientOutcome], bool]) -> Self:
         """For a worker that knows more than the provider could from one reply."""
-        verdicts = [structs.replace(one, result=result) if where(one) else one for one in self.verdicts]
-        return structs.replace(self, verdicts=verdicts)
+        outcomes = [structs.replace(one, result=result) if where(one) else one for one in self.outcomes]
+        return structs.replace(self, outcomes=outcomes)
 
-    def as_attempt(self, message_id: str) -> Attempt:
-        gravest = self.gravest()
+    def to_record(self, message_id: str) -> AttemptRecord:
+        worst = self.worst()
         provider_message_id = None
         recipients = []
-        for address, verdict in zip(self.envelope.addresses, self.verdicts, strict=True):
-            provider_message_id = provider_message_id or verdict.provider_message_id
-            own_reply = "" if verdict.reply == gravest.reply else verdict.reply
-            recipients.append(RecipientResult(address, verdict.result, own_reply))
-        return Attempt(
+        for address, outcome in zip(self.envelope.addresses, self.outcomes, strict=True):
+            provider_message_id = provider_message_id or outcome.provider_message_id
+            own_reply = "" if outcome.reply == worst.reply else outcome.reply
+            recipients.append(RecipientResult(address, outcome.result, own_reply))
+        return AttemptRecord(
             message_id=message_id,
             claim_token=self.lease.token,
-            lapsed=gravest is LAPSE,
+            lease_expired=worst is LEASE_EXPIRED,
             claimed_at=self.lease.claimed_at,
             duration_ms=self.duration_ms,
             provider=self.lease.provider,
-            result=gravest.result,
-            reply=gravest.reply,
+            result=worst.result,
+            reply=worst.reply,
             provider_message_id=provider_message_id,
             recipients=recipients,
         )
 
 
-def settle(delivery: Delivery, report: Report, policy: RetryPolicy, now: datetime) -> None:
+def complete_attempt(delivery: Delivery, report: AttemptResult, policy: RetryPolicy, now: datetime) -> None:
     """Applies the report of the lease's holder, and ends the lease."""
     delivery.lease = None
     delivery.provider = report.lease.provider
-    _record_verdicts(delivery, report, now)
-    gravest = report.gravest()
-    if gravest.result is not Result.SENT and delivery.pending():
-        delivery.state, delivery.cause = State.RETRYING, gravest.cause
-        if gravest.result is Result.UNKNOWN:
+    _record_outcomes(delivery, report, now)
+    worst = report.worst()
+    if worst.result is not Result.SENT and delivery.pending():
+        delivery.state, delivery.cause = State.RETRYING, worst.cause
+        if worst.result is Result.UNKNOWN:
             _after_unknown(delivery, report, policy, now)
-        elif gravest.result is Result.DEFERRED:
-            _after_deferral(delivery, gravest, policy, now)
-    conclude(delivery)
+        elif worst.result is Result.DEFERRED:
+            _after_deferral(delivery, worst, policy, now)
+    derive_state(delivery)
 
 
-def settle_late(delivery: Delivery, report: Report, now: datetime) -> None:
+def complete_late_attempt(delivery: Delivery, report: AttemptResult, now: datetime) -> None:
     """From a worker that lost its lease, only `sent` counts: it is a fact, whatever has happened since."""
-    verdicts = dict(zip(report.envelope.addresses, report.verdicts, strict=True))
+    outcomes = dict(zip(report.envelope.addresses, report.outcomes, strict=True))
     for recipient in delivery.recipients:
-        if (verdict := verdicts.get(recipient.address)) and verdict.result is Result.SENT:
+        if (outcome := outcomes.get(recipient.address)) and outcome.result is Result.SENT:
             delivery.provider = report.lease.provider
             _mark_sent(recipient, report, now)
-    conclude(delivery)
+    derive_state(delivery)
 
 
-def lapse(delivery: Delivery, policy: RetryPolicy, now: datetime) -> Report:
+def expire_lease(delivery: Delivery, policy: RetryPolicy, now: datetime) -> AttemptResult:
     """The holder is gone, and may have sent the mail."""
     assert delivery.lease
     envelope = delivery.envelope()
-    report = Report(delivery.lease, envelope, [LAPSE] * len(envelope.addresses))
-    settle(delivery, report, policy, now)
+    report = AttemptResult(delivery.lease, envelope, [LEASE_EXPIRED] * len(envelope.addresses))
+    complete_attempt(delivery, report, policy, now)
     return report
 
 
-def review(delivery: Delivery, suppressed: Mapping[str, str], now: datetime) -> bool:
+def apply_deadlines(delivery: Delivery, suppressed: Mapping[str, str], now: datetime) -> bool:
     """Applies what has changed while the mail waited. Returns whether anything had."""
     if delivery.expires_at and delivery.expires_at <= now:
         close_pending(delivery, RecipientState.EXPIRED, "expired before it could be sent")
@@ -121,7 +123,7 @@ def review(delivery: Delivery, suppressed: Mapping[str, str], now: datetime) -> 
             recipient.state, recipient.cause = RecipientState.SUPPRESSED, f"suppressed: {suppressed[recipient.address]}"
     else:
         return False
-    conclude(delivery)
+    derive_state(delivery)
     return True
 
 
@@ -149,9 +151,9 @@ def pin(delivery: Delivery, now: datetime) -> None:
                 return
 
 
-def conclude(delivery: Delivery) -> None:
+def derive_state(delivery: Delivery) -> None:
     """Once nobody is pending, the message's state follows from its recipients."""
-    unsent = [recipient for recipient in delivery.recipients if recipient.state not in TAKEN_BY_PROVIDER]
+    unsent = [recipient for recipient in delivery.recipients if recipient.state not in ACCEPTED_BY_PROVIDER]
     if not unsent:
         delivery.state, delivery.cause, delivery.first_claims = State.SENT, None, {}
         return
@@ -169,23 +171,23 @@ def conclude(delivery: Delivery) -> None:
     delivery.cause = unsent[0].cause
 
 
-def _record_verdicts(delivery: Delivery, report: Report, now: datetime) -> None:
-    verdicts = dict(zip(report.envelope.addresses, report.verdicts, strict=True))
+def _record_outcomes(delivery: Delivery, report: AttemptResult, now: datetime) -> None:
+    outcomes = dict(zip(report.envelope.addresses, report.outcomes, strict=True))
     covered_until = _dedupe_ends(delivery, report) if report.lease.dedupe_seconds else None
     provider, dedupe_key = report.lease.provider, report.envelope.dedupe_key
     for recipient in delivery.pending():
-        verdict = verdicts.get(recipient.address)
-        if verdict is None:
+        outcome = outcomes.get(recipient.address)
+        if outcome is None:
             continue
-        if verdict.result is Result.SENT:
+        if outcome.result is Result.SENT:
             _mark_sent(recipient, report, now)
             continue
-        recipient.cause = verdict.cause
-        if verdict.result is Result.REFUSED:
+        recipient.cause = outcome.cause
+        if outcome.result is Result.REFUSED:
             recipient.state = RecipientState.FAILED
-        elif verdict.result is Result.UNKNOWN:
-            needs_a_person = verdict.hint is Hint.NEEDS_A_PERSON
-            recipient.doubts[provider] = Doubt(dedupe_key, None if needs_a_person else covered_until)
+        elif outcome.result is Result.UNKNOWN:
+            manual_review = outcome.hint is Hint.MANUAL_REVIEW
+            recipient.doubts[provider] = Doubt(dedupe_key, None if manual_review else covered_until)
 
 
 def _check_pin(delivery: Delivery) -> None:
@@ -202,15 +204,15 @@ def _lose_cover(delivery: Delivery, cause: str) -> None:
         _hold(delivery, cause)
 
 
-def _mark_sent(recipient: Recipient, report: Report, now: datetime) -> None:
-    if recipient.state not in TAKEN_BY_PROVIDER:
+def _mark_sent(recipient: Recipient, report: AttemptResult, now: datetime) -> None:
+    if recipient.state not in ACCEPTED_BY_PROVIDER:
         recipient.state, recipient.cause = RecipientState.SENT, None
     doubt = recipient.doubts.get(report.lease.provider)
     if doubt and doubt.dedupe_key == report.envelope.dedupe_key and doubt.is_covered(now):
         del recipient.doubts[report.lease.provider]
 
 
-def _dedupe_ends(delivery: Delivery, report: Report) -> datetime:
+def _dedupe_ends(delivery: Delivery, report: AttemptResult) -> datetime:
     """A provider starts its window at the first request that it sees, and its clock is not ours: leave a margin."""
     lease = report.lease
     assert lease.dedupe_seconds
@@ -218,34 +220,34 @@ def _dedupe_ends(delivery: Delivery, report: Report) -> datetime:
     return first_claim + timedelta(seconds=lease.dedupe_seconds - min(lease.dedupe_seconds / 10, 3600))
 
 
-def _after_unknown(delivery: Delivery, report: Report, policy: RetryPolicy, now: datetime) -> None:
-    verdict = report.gravest()
-    lapsed, was_solo = verdict is LAPSE, delivery.solo
+def _after_unknown(delivery: Delivery, report: AttemptResult, policy: RetryPolicy, now: datetime) -> None:
+    outcome = report.worst()
+    lease_expired, was_isolated = outcome is LEASE_EXPIRED, delivery.isolated
     delivery.unknowns += 1
-    delivery.lapses += lapsed
-    delivery.solo = delivery.lapses >= LAPSES_BEFORE_SOLO
-    delivery.due_at = now if lapsed else now + timedelta(seconds=policy.backoff.delay(delivery.unknowns))
+    delivery.expired_leases += lease_expired
+    delivery.isolated = delivery.expired_leases >= EXPIRED_LEASES_BEFORE_ISOLATION
+    delivery.due_at = now if lease_expired else now + timedelta(seconds=policy.backoff.full_jitter(delivery.unknowns))
     delivery.pinned_to, delivery.pinned_until = "", None
     pin(delivery, now)
 
-    if lapsed and was_solo:
+    if lease_expired and was_isolated:
         _hold(delivery, "workers die while sending it")
-    elif verdict.hint is Hint.NEEDS_A_PERSON:
-        _hold(delivery, verdict.cause)
+    elif outcome.hint is Hint.MANUAL_REVIEW:
+        _hold(delivery, outcome.cause)
     elif not delivery.pinned_to:
         choice = delivery.if_unsure or ("hold" if report.lease.dedupe_seconds else "resend")
         # A lapse among others may be a neighbour's doing, so it never uses up the last resend.
-        if choice == "hold" or (delivery.unknowns > MOST_RESENDS and not lapsed):
-            _hold(delivery, verdict.cause)
+        if choice == "hold" or (delivery.unknowns > MAX_RESENDS and not lease_expired):
+            _hold(delivery, outcome.cause)
 
 
-def _after_deferral(delivery: Delivery, verdict: Verdict, policy: RetryPolicy, now: datetime) -> None:
+def _after_deferral(delivery: Delivery, outcome: RecipientOutcome, policy: RetryPolicy, now: datetime) -> None:
     delivery.deferrals += 1
     delivery.first_deferred_at = delivery.first_deferred_at or now
     if (now - delivery.first_deferred_at).total_seconds() >= policy.give_up_seconds:
-        close_pending(delivery, RecipientState.FAILED, f"gave up: {verdict.cause}")
+        close_pending(delivery, RecipientState.FAILED, f"gave up: {outcome.cause}")
     else:
-        delay = max(policy.backoff.delay(delivery.deferrals), verdict.retry_after or 0)
+        delay = max(policy.backoff.full_jitter(delivery.deferrals), outcome.retry_after or 0)
         delivery.due_at = now + timedelta(seconds=delay)
 
 

@@ -5,10 +5,10 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from outboxd.delivery.model import TAKEN_BY_PROVIDER, Delivery, Recipient, RecipientState, State
+from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Recipient, RecipientState, State
 
 
-class EventType(StrEnum):
+class WebhookType(StrEnum):
     SENT = "sent"
     FAILED = "failed"
     HELD = "held"
@@ -18,7 +18,7 @@ class EventType(StrEnum):
     COMPLAINED = "complained"
 
 
-class EventData(Struct, gc=False):
+class WebhookData(Struct, gc=False):
     message_id: str
     notification_id: str
     state: State
@@ -28,31 +28,31 @@ class EventData(Struct, gc=False):
 
 
 _ON_REACHING = {
-    RecipientState.FAILED: EventType.FAILED,
-    RecipientState.SUPPRESSED: EventType.FAILED,
-    RecipientState.EXPIRED: EventType.EXPIRED,
-    RecipientState.DELIVERED: EventType.DELIVERED,
-    RecipientState.BOUNCED: EventType.BOUNCED,
-    RecipientState.COMPLAINED: EventType.COMPLAINED,
+    RecipientState.FAILED: WebhookType.FAILED,
+    RecipientState.SUPPRESSED: WebhookType.FAILED,
+    RecipientState.EXPIRED: WebhookType.EXPIRED,
+    RecipientState.DELIVERED: WebhookType.DELIVERED,
+    RecipientState.BOUNCED: WebhookType.BOUNCED,
+    RecipientState.COMPLAINED: WebhookType.COMPLAINED,
 }
 
 
-def events_of(delivery: Delivery, was: State, were: Sequence[Recipient]) -> Iterator[tuple[EventType, EventData]]:
+def events_of(delivery: Delivery, was: State, were: Sequence[Recipient]) -> Iterator[tuple[WebhookType, WebhookData]]:
     """`was` and `were` are the stored state and recipients. A new message has no recipients stored."""
     earlier = {recipient.address: recipient.state for recipient in were}
     newly_held = delivery.state is State.HELD and was is not State.HELD
     for recipient in delivery.recipients:
         before = earlier.get(recipient.address, RecipientState.PENDING)
         # A provider's event can carry a recipient straight past `sent`. Whoever waits for that still hears it.
-        if recipient.state in TAKEN_BY_PROVIDER and before not in TAKEN_BY_PROVIDER:
-            yield EventType.SENT, _data(delivery, recipient, None)
+        if recipient.state in ACCEPTED_BY_PROVIDER and before not in ACCEPTED_BY_PROVIDER:
+            yield WebhookType.SENT, _data(delivery, recipient, None)
         if recipient.state is not before and recipient.state in _ON_REACHING:
             yield _ON_REACHING[recipient.state], _data(delivery, recipient, recipient.cause)
         if newly_held and recipient.state is RecipientState.PENDING:
-            yield EventType.HELD, _data(delivery, recipient, delivery.cause)
+            yield WebhookType.HELD, _data(delivery, recipient, delivery.cause)
 
 
-def _data(delivery: Delivery, recipient: Recipient, cause: str | None) -> EventData:
-    return EventData(
+def _data(delivery: Delivery, recipient: Recipient, cause: str | None) -> WebhookData:
+    return WebhookData(
         delivery.message_id, delivery.notification_id, delivery.state, recipient.address, recipient.state, cause
     )

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct, structs
 
-from outboxd.auth.principal import Caller
+from outboxd.auth.principal import Principal
 from outboxd.delivery.model import IfUnsure, Priority
 from outboxd.errors import FieldError, Forbidden, InvalidFields
 from outboxd.intake import idempotency
@@ -20,7 +20,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Submission(Struct, gc=False):
-    caller: Caller  # As it was last read. Whatever acts on it checks that it still is.
+    principal: Principal  # As it was last read. Whatever acts on it checks that it still is.
     key: str
     fingerprint: bytes
     request: MessageRequest
@@ -45,7 +45,7 @@ class Receipt(Struct, frozen=True, gc=False):
 class NewMessage(Struct, omit_defaults=True, gc=False):
     """The row of an admitted submission."""
 
-    stamp: str
+    credential_version: str
     scope_id: int
     key: str
     fingerprint: str
@@ -71,27 +71,27 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
 
     What this raises depends on the time and the account's settings, so it must never turn away a retry.
     """
-    request, caller, now = submission.request, submission.caller, submission.caller.now()
-    if request.sender and not caller.may_send_as(request.sender.address):
+    request, principal, now = submission.request, submission.principal, submission.principal.now()
+    if request.sender and not principal.may_send_as(request.sender.address):
         raise Forbidden("from: this account may not send as that address. An operator can allow it or its domain.")
     content = request.content(
-        sender=caller.default_sender, default_to=caller.default_recipients, date=int(now.timestamp())
+        sender=principal.default_sender, default_to=principal.default_recipients, date=int(now.timestamp())
     )
-    if caller.user:
-        content = _from_user(content, caller)
+    if principal.user:
+        content = _from_user(content, principal)
     addresses = envelope(content)
     if not addresses:
         raise InvalidFields([FieldError("to", "name a recipient: this account has no notify addresses")])
     document = _encode(content)
     message = NewMessage(
-        caller.stamp,
-        caller.scope_id,
+        principal.credential_version,
+        principal.scope_id,
         submission.key,
         submission.fingerprint.hex(),
         submission.message_id,
-        idempotency.notification_id(caller.scope, submission.key),
-        caller.account_id,
-        caller.actor,
+        idempotency.notification_id(principal.scope, submission.key),
+        principal.account_id,
+        principal.actor,
         submission.request_id,
         len(document),
         _PRIORITIES[request.priority],
@@ -116,10 +116,10 @@ def _expiry(request: MessageRequest, now: datetime) -> datetime | None:
     return expires_at
 
 
-def _from_user(content: Content, caller: Caller) -> Content:
+def _from_user(content: Content, principal: Principal) -> Content:
     """The user's name comes first, where their own text cannot stand."""
     return structs.replace(
         content,
-        text=f"From user {caller.user}:\n\n{content.text}",
-        reply_to=[parse_mailbox(caller.reply_to)] if caller.reply_to else [],
+        text=f"From user {principal.user}:\n\n{content.text}",
+        reply_to=[parse_mailbox(principal.reply_to)] if principal.reply_to else [],
     )

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from outboxd.oncall.filters import Filters
-from outboxd.oncall.fleet import PausedAccount, Provider
+from outboxd.oncall.fleet import PausedAccount, ProviderStatus
 from outboxd.store.queue.providers import PausedSender
 
 
@@ -25,7 +25,7 @@ def to(action: Literal["list", "replay", "resolve"], filters: Filters, text: str
     return Advice(text, f"outboxd {action} {filters.arguments()} {options}".strip(), action, filters)
 
 
-def about_provider(provider: Provider) -> Advice:
+def about_provider(provider: ProviderStatus) -> Advice:
     if provider.state == "paused":
         return Advice("Resume it once the reason is gone.", f"outboxd resume {provider.name}")
     if provider.throttled_until:

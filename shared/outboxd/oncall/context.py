@@ -7,7 +7,7 @@ from outboxd.config.providers import ProviderSettings
 from outboxd.store.db.engine import Database
 
 
-class Desk(NamedTuple):
+class AdminContext(NamedTuple):
     database: Database
     providers: Mapping[str, ProviderSettings]  # Often empty: on-call needs only the database URL.
     actor: str

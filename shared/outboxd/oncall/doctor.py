@@ -7,16 +7,16 @@ from msgspec import Struct
 
 from outboxd.config.providers import ProviderSettings
 from outboxd.config.settings import Settings
-from outboxd.errors import DatabaseTrouble
+from outboxd.errors import DatabaseError
 from outboxd.oncall.formatting import counted, duration
 from outboxd.store.db import schema
 from outboxd.store.db.engine import Database
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.queue import workers
 from outboxd.store.reports import pg_health
-from outboxd.store.reports.pg_health import Vitals
+from outboxd.store.reports.pg_health import PgHealth
 
-OLDEST_POSTGRES = 15
+MIN_POSTGRES = 15
 LONG_TRANSACTION_SECONDS = 300
 MANY_DEAD_ROWS = 100_000
 LARGE_OUTBOX_BYTES, BYTES_A_ROW = 1024**3, 2000
@@ -29,10 +29,10 @@ class Finding(Struct):
     fix: str | None = None
 
 
-def examine_database(database: Database) -> Iterator[Finding]:
+def check_database(database: Database) -> Iterator[Finding]:
     try:
-        found, revision = database.run(pg_health.read, mode=SEARCHING), database.run(schema.current_revision)
-        yield from judge_server(found)
+        found, revision = database.run(pg_health.read, mode=SEARCH), database.run(schema.current_revision)
+        yield from check_server(found)
         if revision < schema.REVISION:
             text = f"It is at revision {revision or 'none'}, and this release needs {schema.REVISION}."
             yield Finding("schema", "error", text, "Run `outboxd migrate`.")
@@ -41,27 +41,27 @@ def examine_database(database: Database) -> Iterator[Finding]:
             yield Finding("schema", "note", f"Revision {revision} is newer than this release.", "Finish the upgrade.")
         else:
             yield Finding("schema", "ok", f"Revision {revision}.")
-        if live := sum(worker.live for worker in database.run(workers.every)):
+        if live := sum(worker.live for worker in database.run(workers.list_all)):
             yield Finding("workers", "ok", f"{counted(live, 'live worker')}.")
         else:
             yield Finding("workers", "warning", "No worker is running.", "Start one with `outboxd worker`.")
-    except DatabaseTrouble as error:
+    except DatabaseError as error:
         fix = "Check database_url, and that the server is up and takes writes."
         yield Finding("database", "error", f"{error} {error.cause}", fix)
 
 
-def judge_server(found: Vitals) -> Iterator[Finding]:
-    if found.version < OLDEST_POSTGRES:
-        yield Finding("database", "error", f"Postgres {found.version}.", f"Upgrade to {OLDEST_POSTGRES} or later.")
+def check_server(found: PgHealth) -> Iterator[Finding]:
+    if found.version < MIN_POSTGRES:
+        yield Finding("database", "error", f"Postgres {found.version}.", f"Upgrade to {MIN_POSTGRES} or later.")
     else:
         yield Finding("database", "ok", f"Postgres {found.version} answers and takes writes.")
     yield from list(_durability(found)) or [Finding("durability", "ok", "Commits reach the disk before they return.")]
-    yield from list(_holdups(found)) or [Finding("transactions", "ok", "None is holding back vacuum.")]
+    yield from list(_vacuum_blockers(found)) or [Finding("transactions", "ok", "None is holding back vacuum.")]
     size = f"The outbox takes {found.outbox_bytes / 1024**2:,.0f} MB, with {found.outbox_dead_rows:,} dead rows."
     yield from list(_bloat(found, size)) or [Finding("bloat", "ok", size)]
 
 
-def judge_dedupe(name: str, provider: ProviderSettings, settings: Settings) -> Iterator[Finding]:
+def check_dedupe(name: str, provider: ProviderSettings, settings: Settings) -> Iterator[Finding]:
     check = f"provider {name}"
     if not provider.dedupe_seconds:
         yield Finding(
@@ -84,7 +84,7 @@ def judge_dedupe(name: str, provider: ProviderSettings, settings: Settings) -> I
         yield Finding(check, "ok", f"It dedupes for {window}, and a retry waits {duration(longest_wait)} at most.")
 
 
-def _durability(found: Vitals) -> Iterator[Finding]:
+def _durability(found: PgHealth) -> Iterator[Finding]:
     for name in ("fsync", "synchronous_commit", "full_page_writes"):
         if found.settings[name] == "off":
             text = f"{name} is off, so a crash can lose mail that was accepted."
@@ -96,7 +96,7 @@ def _durability(found: Vitals) -> Iterator[Finding]:
         yield Finding("durability", "warning", text, "Set synchronous_standby_names, with synchronous_commit = on.")
 
 
-def _holdups(found: Vitals) -> Iterator[Finding]:
+def _vacuum_blockers(found: PgHealth) -> Iterator[Finding]:
     if found.oldest_transaction_seconds > LONG_TRANSACTION_SECONDS:
         yield Finding(
             "transactions",
@@ -109,7 +109,7 @@ def _holdups(found: Vitals) -> Iterator[Finding]:
         yield Finding("transactions", "warning", f"The replication slot {slot} holds back vacuum.", fix)
 
 
-def _bloat(found: Vitals, size: str) -> Iterator[Finding]:
+def _bloat(found: PgHealth, size: str) -> Iterator[Finding]:
     if found.settings["autovacuum"] == "off":
         yield Finding("bloat", "warning", "autovacuum is off.", "ALTER SYSTEM SET autovacuum = on; then reload.")
     if found.outbox_dead_rows > max(MANY_DEAD_ROWS, found.outbox_live_rows):

@@ -11,7 +11,7 @@ from outboxd.delivery.model import Delivery, State
 from outboxd.errors import NotFound
 from outboxd.oncall import advice, fleet
 from outboxd.oncall.advice import Advice
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.oncall.filters import Filters
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.formatting import pairs, relative, timestamp
@@ -21,7 +21,7 @@ from outboxd.store.queue import deliveries
 from outboxd.store.reports import messages
 from outboxd.store.reports.messages import AttemptView, MessageView
 
-MOST_ENTRIES = 100
+MAX_ENTRIES = 100
 NOTHING = Advice("Nothing to do.")
 
 _PAST = {
@@ -35,7 +35,7 @@ _PAST = {
 }
 
 
-class Event(Struct):
+class TimelineEntry(Struct):
     at: datetime
     what: str  # An attempt's result, or what someone did.
     who: str  # The provider, or the actor.
@@ -45,7 +45,7 @@ class Event(Struct):
 
 class Explanation(MessageView):
     at: datetime
-    timeline: list[Event]
+    timeline: list[TimelineEntry]
     why: str
     next_steps: list[Advice]
     replay_risk: Risk | None  # None where it cannot be replayed.
@@ -53,25 +53,25 @@ class Explanation(MessageView):
     can_cancel: bool
 
 
-def explain(desk: Desk, reference: str) -> Explanation:
-    return desk.database.run(_explain, desk, reference)
+def explain(context: AdminContext, reference: str) -> Explanation:
+    return context.database.run(_explain, context, reference)
 
 
-def _explain(connection: Connection, desk: Desk, reference: str) -> Explanation:
+def _explain(connection: Connection, context: AdminContext, reference: str) -> Explanation:
     message_id = one_message(connection, reference)
     loaded = deliveries.load(connection, [message_id])
     if not loaded:
         raise NotFound(f"That key made message {message_id}, which has since been pruned.")
-    [delivery], message, senders = loaded, messages.view(connection, message_id), fleet.read(connection, desk)
+    [delivery], message, fleet_status = loaded, messages.view(connection, message_id), fleet.read(connection, context)
     # A worker may have moved it on between the two reads. The verdict and the state shown must be of the same one.
     message.state = State.SENDING if delivery.lease else delivery.state
-    now = senders.at
+    now = fleet_status.at
     risk, until = (None, None) if actions.why_not_replay(delivery, now) else actions.replay_risk(delivery, now)
-    why, steps = _judge(message, delivery, senders)
+    why, steps = _diagnose(message, delivery, fleet_status)
     return Explanation(
         **structs.asdict(message),
         at=now,
-        timeline=_timeline(message, audit.search(connection, MOST_ENTRIES, message_id=message_id)),
+        timeline=_timeline(message, audit.search(connection, MAX_ENTRIES, message_id=message_id)),
         why=why,
         next_steps=steps,
         replay_risk=risk,
@@ -80,14 +80,16 @@ def _explain(connection: Connection, desk: Desk, reference: str) -> Explanation:
     )
 
 
-def _timeline(message: MessageView, entries: list[audit.Entry]) -> list[Event]:
+def _timeline(message: MessageView, entries: list[audit.Entry]) -> list[TimelineEntry]:
     events = [
-        Event(e.at, _PAST.get(e.action, e.action), e.actor, e.reason or "", [pairs(e.detail)] if e.detail else [])
+        TimelineEntry(
+            e.at, _PAST.get(e.action, e.action), e.actor, e.reason or "", [pairs(e.detail)] if e.detail else []
+        )
         for e in reversed(entries)
     ]
     if not any(entry.action == "accept" for entry in entries):
-        events.insert(0, Event(message.accepted_at, "accepted", message.account, "", []))
-    events += [Event(a.finished_at, a.result, a.provider, a.reply, _notes(a)) for a in message.attempts]
+        events.insert(0, TimelineEntry(message.accepted_at, "accepted", message.account, "", []))
+    events += [TimelineEntry(a.finished_at, a.result, a.provider, a.reply, _notes(a)) for a in message.attempts]
     return sorted(events, key=lambda event: event.at)
 
 
@@ -97,15 +99,15 @@ def _notes(attempt: AttemptView) -> list[str]:
     return notes + ([f"provider's ID {attempt.provider_message_id}"] if attempt.provider_message_id else [])
 
 
-def _judge(message: MessageView, delivery: Delivery, senders: Fleet) -> tuple[str, list[Advice]]:
-    now = senders.at
+def _diagnose(message: MessageView, delivery: Delivery, fleet_status: Fleet) -> tuple[str, list[Advice]]:
+    now = fleet_status.at
     if lease := delivery.lease:
         since = f"A worker claimed it for {lease.provider} {relative(lease.claimed_at, now)}"
-        if not senders.workers:
+        if not fleet_status.workers:
             return f"{since}, and no worker is alive to finish or reclaim it.", [advice.START_A_WORKER]
         return f"{since}.", [Advice("Wait. If that worker has died, another takes over when the lease ends.")]
     if delivery.due_at:
-        return _why_it_waits(message, delivery, delivery.due_at, senders)
+        return _why_it_waits(message, delivery, delivery.due_at, fleet_status)
     if delivery.state is State.SENT:
         extra = " An attempt's outcome is unknown, so there may be a second copy."
         in_doubt = any(recipient.doubts for recipient in delivery.recipients)
@@ -116,29 +118,31 @@ def _judge(message: MessageView, delivery: Delivery, senders: Fleet) -> tuple[st
         State.FAILED: "It failed",
     }.get(delivery.state, "It was not sent")
     cause = (delivery.cause or "no cause was given").removeprefix("outcome unknown: ")
-    return f"{opening}: {cause}", _remedies(message, delivery, now)
+    return f"{opening}: {cause}", _next_steps(message, delivery, now)
 
 
 def _why_it_waits(
-    message: MessageView, delivery: Delivery, due_at: datetime, senders: Fleet
+    message: MessageView, delivery: Delivery, due_at: datetime, fleet_status: Fleet
 ) -> tuple[str, list[Advice]]:
-    for account in senders.paused_accounts:
+    for account in fleet_status.paused_accounts:
         if account.id == delivery.account_id:
             return f"Its account {account.name} is paused: {account.reason}", [advice.about_account(account)]
-    for pause in senders.paused_senders:
+    for pause in fleet_status.paused_senders:
         if delivery.parked and pause.id == delivery.parked_by:
             why = f"It is parked, because {pause.provider} keeps refusing the sender {pause.sender}: {pause.cause}"
             return why, [advice.about_sender(pause)]
-    if due_at > senders.at:
-        return _why_not_yet(message, delivery, f"{timestamp(due_at)} ({relative(due_at, senders.at)})", senders.at)
-    if not senders.workers:
+    if due_at > fleet_status.at:
+        return _why_not_yet(
+            message, delivery, f"{timestamp(due_at)} ({relative(due_at, fleet_status.at)})", fleet_status.at
+        )
+    if not fleet_status.workers:
         return "It is due, but no worker is running.", [advice.START_A_WORKER]
 
-    routes = [provider for provider in senders.providers if delivery.pinned_to in ("", provider.name)]
+    routes = [provider for provider in fleet_status.providers if delivery.pinned_to in ("", provider.name)]
     pinned = f" Only {delivery.pinned_to} may send it, as that provider drops a repeat." if delivery.pinned_to else ""
     if any(provider.connections for provider in routes):
         priority = delivery.priority.name.lower()
-        why = f"It came due {relative(due_at, senders.at)}, and waits its turn at {priority} priority."
+        why = f"It came due {relative(due_at, fleet_status.at)}, and waits its turn at {priority} priority."
         return why + pinned, [Advice("Wait. If the backlog grows, add workers or connections.", "outboxd status")]
     if troubled := [provider for provider in routes if provider.state != "unused"]:
         causes = "; ".join(provider.describe() for provider in troubled)
@@ -158,7 +162,7 @@ def _why_not_yet(message: MessageView, delivery: Delivery, when: str, now: datet
     return why, [advice.to("replay", Filters(ids=[message.id]), step)]
 
 
-def _remedies(message: MessageView, delivery: Delivery, now: datetime) -> list[Advice]:
+def _next_steps(message: MessageView, delivery: Delivery, now: datetime) -> list[Advice]:
     this = Filters(ids=[message.id])
     steps = []
     if delivery.state is State.HELD:

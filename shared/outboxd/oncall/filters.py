@@ -12,13 +12,13 @@ from outboxd.delivery.model import State
 from outboxd.errors import FieldError, InvalidFields
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.oncall import fleet
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.oncall.formatting import parse_span
 from outboxd.store.bulk import runs
 from outboxd.store.identity import accounts
 from outboxd.store.reports.messages import Selection
 
-LONGEST_TEXT = 1000
+MAX_TEXT_LENGTH = 1000
 IDS_SPELLED_OUT = 20
 
 
@@ -51,17 +51,17 @@ class Filters(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
         return " ".join(words + [f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in options])
 
 
-def select(connection: Connection, desk: Desk, filters: Filters, now: datetime) -> Selection:
+def select(connection: Connection, context: AdminContext, filters: Filters, now: datetime) -> Selection:
     """All but the IDs. A blank value is an error: dropping it would widen the selection."""
     for name, value in filters.given():
         require_text(name, value)
     if filters.run is not None:
-        runs.numbered(connection, filters.run)
+        runs.get(connection, filters.run)
     return Selection(
         states=[_state(word) for given in filters.state for word in given.split(",")] or None,
-        account=filters.account and accounts.named(connection, filters.account.strip()).name,
+        account=filters.account and accounts.get_by_name(connection, filters.account.strip()).name,
         recipient=filters.recipient and _address(filters.recipient),
-        provider=filters.provider and fleet.known_provider(connection, desk, filters.provider),
+        provider=filters.provider and fleet.known_provider(connection, context, filters.provider),
         cause=filters.cause and filters.cause.strip(),
         exact_cause=filters.exact_cause,
         metadata=_metadata(filters.metadata) or None,
@@ -74,8 +74,8 @@ def select(connection: Connection, desk: Desk, filters: Filters, now: datetime) 
 def require_text(field: str, given: str) -> str:
     if not given.strip():
         raise invalid(field, "is empty")
-    if len(given) > LONGEST_TEXT:
-        raise invalid(field, f"may have at most {LONGEST_TEXT:,} characters")
+    if len(given) > MAX_TEXT_LENGTH:
+        raise invalid(field, f"may have at most {MAX_TEXT_LENGTH:,} characters")
     if re.search("[\0\ud800-\udfff]", given):
         raise invalid(field, "is not text")
     return given.strip()

@@ -7,16 +7,16 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from outboxd.errors import NotFound
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.store.identity import accounts
 from outboxd.store.queue import deliveries, providers, workers
 from outboxd.store.queue.providers import PausedSender
-from outboxd.store.queue.workers import Worker
+from outboxd.store.queue.workers import WorkerStatus
 
 ProviderState = Literal["healthy", "backing_off", "paused", "unused"]
 
 
-class Provider(Struct):
+class ProviderStatus(Struct):
     name: str
     state: ProviderState  # Unused: no live worker has it in its settings.
     why: str | None = None
@@ -46,51 +46,55 @@ class PausedAccount(Struct):
 
 class Fleet(Struct):
     at: datetime
-    providers: list[Provider]
-    workers: list[Worker]
-    silent_workers: list[Worker]
+    providers: list[ProviderStatus]
+    workers: list[WorkerStatus]
+    silent_workers: list[WorkerStatus]
     paused_accounts: list[PausedAccount]
     paused_senders: list[PausedSender]
 
-    def troubled_providers(self) -> list[Provider]:
+    def unhealthy_providers(self) -> list[ProviderStatus]:
         return [provider for provider in self.providers if provider.state in ("paused", "backing_off")]
 
     def can_send(self) -> bool:
         return any(provider.connections for provider in self.providers)
 
 
-def read(connection: Connection, desk: Desk) -> Fleet:
-    now, everyone = deliveries.now(connection), workers.every(connection)
+def read(connection: Connection, context: AdminContext) -> Fleet:
+    now, everyone = deliveries.now(connection), workers.list_all(connection)
     live = [worker for worker in everyone if worker.live]
-    shared = {name: providers.Shared(name) for name in desk.providers}
-    shared |= {provider.name: provider for provider in providers.every(connection)}
+    shared = {name: providers.ProviderRow(name) for name in context.providers}
+    shared |= {provider.name: provider for provider in providers.list_all(connection)}
     return Fleet(
         now,
         [_provider(shared[name], live, now) for name in sorted(shared)],
         live,
         [worker for worker in everyone if not worker.live],
-        [PausedAccount(a.id, a.name, a.pause_reason, a.paused_at) for a in accounts.every(connection) if a.paused_at],
+        [
+            PausedAccount(a.id, a.name, a.pause_reason, a.paused_at)
+            for a in accounts.list_all(connection)
+            if a.paused_at
+        ],
         providers.paused_senders(connection),
     )
 
 
-def known_provider(connection: Connection, desk: Desk, given: str) -> str:
+def known_provider(connection: Connection, context: AdminContext, given: str) -> str:
     """One that a worker has ever had, or that our own settings name."""
-    known = sorted({*desk.providers, *(provider.name for provider in providers.every(connection))})
+    known = sorted({*context.providers, *(provider.name for provider in providers.list_all(connection))})
     if (name := given.strip().lower()) not in known:
         hint = f"The providers are: {', '.join(known)}." if known else "No worker has run, and the settings name none."
         raise NotFound(f"No provider is named {given}. {hint}")
     return name
 
 
-def _provider(shared: providers.Shared, live: list[Worker], now: datetime) -> Provider:
+def _provider(shared: providers.ProviderRow, live: list[WorkerStatus], now: datetime) -> ProviderStatus:
     views = [(worker, worker.providers[shared.name]) for worker in live if shared.name in worker.providers]
     troubles = [
         (worker.seen_at - timedelta(seconds=health.troubled_for_seconds or 0), health.trouble)
         for worker, health in views
         if health.trouble
     ]
-    provider = Provider(shared.name, "healthy" if views else "unused", workers=len(views))
+    provider = ProviderStatus(shared.name, "healthy" if views else "unused", workers=len(views))
     provider.dedupe_seconds = views[0][1].dedupe_seconds if views else None
     if troubles:
         provider.state, provider.workers_backing_off = "backing_off", len(troubles)

@@ -7,15 +7,15 @@ from sqlalchemy import Connection
 
 from outboxd.errors import Forbidden, NotFound, WrongState
 from outboxd.mail.content import Content
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.oncall.filters import Filters, invalid, parse_time, require_text, select
 from outboxd.store import audit
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.queue import deliveries
 from outboxd.store.reports import messages, references
 from outboxd.store.reports.messages import MessageSummary
 
-MOST_MATCHES_NAMED = 10
+MAX_MATCHES_NAMED = 10
 
 
 class Page(Struct):
@@ -23,17 +23,17 @@ class Page(Struct):
     next_cursor: str | None
 
 
-def search(desk: Desk, filters: Filters, limit: int, cursor: str | None = None) -> Page:
+def search(context: AdminContext, filters: Filters, limit: int, cursor: str | None = None) -> Page:
     """Newest first."""
 
     def read(connection: Connection) -> list[MessageSummary]:
-        selection = select(connection, desk, filters, deliveries.now(connection))
+        selection = select(connection, context, filters, deliveries.now(connection))
         if filters.ids is not None:
             found = references.find(connection, filters.ids).values()
             selection = structs.replace(selection, ids=[message_id for matches in found for message_id in matches])
         return messages.search(connection, structs.replace(selection, before_id=_cursor(cursor)), limit + 1)
 
-    found = desk.database.run(read, mode=SEARCHING)
+    found = context.database.run(read, mode=SEARCH)
     return Page(found[:limit], found[limit - 1].id if len(found) > limit else None)
 
 
@@ -43,13 +43,13 @@ def one_message(connection: Connection, reference: str) -> str:
     if not found:
         raise NotFound("No message has that ID, notification ID, Message-ID, provider's ID or idempotency key.")
     if len(found) > 1:
-        named = ", ".join(found[:MOST_MATCHES_NAMED])
+        named = ", ".join(found[:MAX_MATCHES_NAMED])
         raise WrongState(f"That fits {len(found):,} messages. Name one by its ID: {named}")
     return found[0]
 
 
-def trail(
-    desk: Desk,
+def audit_trail(
+    context: AdminContext,
     limit: int,
     *,
     message: str | None = None,
@@ -69,10 +69,10 @@ def trail(
             before_id=before_id,
         )
 
-    return desk.database.run(read, mode=SEARCHING)
+    return context.database.run(read, mode=SEARCH)
 
 
-def open_content(desk: Desk, reference: str, reason: str) -> Content:
+def open_content(context: AdminContext, reference: str, reason: str) -> Content:
     """Returns only once the audit entry is committed."""
 
     def read(connection: Connection) -> Content:
@@ -82,10 +82,10 @@ def open_content(desk: Desk, reference: str, reason: str) -> Content:
         if (content := messages.content(connection, message.id)) is None:
             raise NotFound("This message's content has been erased.")
         why = require_text("reason", reason)
-        audit.record(connection, desk.actor, "content.view", reason=why, message_ids=[message.id])
+        audit.record(connection, context.actor, "content.view", reason=why, message_ids=[message.id])
         return content
 
-    return desk.database.run(read)
+    return context.database.run(read)
 
 
 def _cursor(given: str | None) -> str | None:

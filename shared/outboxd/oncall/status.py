@@ -10,11 +10,11 @@ from sqlalchemy import Connection
 from outboxd.delivery.model import State
 from outboxd.oncall import advice, fleet
 from outboxd.oncall.advice import Advice
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.oncall.filters import Filters
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.formatting import counted, duration
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.reports import overview
 from outboxd.store.reports.overview import FailureGroup, Flow
 
@@ -36,7 +36,7 @@ class Backlog(Struct):
     oldest_due_seconds: float
 
 
-class Problem(Struct):
+class HealthProblem(Struct):
     level: Level
     text: str
     advice: Advice
@@ -44,7 +44,7 @@ class Problem(Struct):
 
 class Status(Fleet):
     level: Level
-    problems: list[Problem]
+    problems: list[HealthProblem]
     next_command: str | None
     backlog: Backlog
     last_minute: Flow
@@ -52,12 +52,12 @@ class Status(Fleet):
     failures: list[FailureGroup]
 
 
-def read(desk: Desk, max_age_seconds: float = MAX_AGE_SECONDS) -> Status:
-    return desk.database.run(_read, desk, max_age_seconds, mode=SEARCHING)
+def read(context: AdminContext, max_age_seconds: float = MAX_AGE_SECONDS) -> Status:
+    return context.database.run(_read, context, max_age_seconds, mode=SEARCH)
 
 
-def failure_groups(desk: Desk) -> list[FailureGroup]:
-    return desk.database.run(overview.failures, 5 * GROUPS_OF_A_STATE, mode=SEARCHING)[0]
+def failure_groups(context: AdminContext) -> list[FailureGroup]:
+    return context.database.run(overview.failures, 5 * GROUPS_OF_A_STATE, mode=SEARCH)[0]
 
 
 def backlog_of(queues: list[overview.Queue]) -> Backlog:
@@ -70,22 +70,22 @@ def filters_of(group: FailureGroup) -> Filters:
     return Filters(state=[group.state], exact_cause=group.cause or None)
 
 
-def _read(connection: Connection, desk: Desk, max_age_seconds: float) -> Status:
-    senders, queues = fleet.read(connection, desk), overview.queues(connection)
+def _read(connection: Connection, context: AdminContext, max_age_seconds: float) -> Status:
+    fleet_status, queues = fleet.read(connection, context), overview.queues(connection)
     by_account: Counter[int] = Counter()
     by_pause: Counter[int | None] = Counter()
     for queue in queues:
         by_account[queue.account_id] += queue.size
         by_pause[queue.sender_pause] += queue.size
-    for account in senders.paused_accounts:
+    for account in fleet_status.paused_accounts:
         account.waiting = by_account[account.id]
-    for pause in senders.paused_senders:
+    for pause in fleet_status.paused_senders:
         pause.parked = by_pause[pause.id]
 
     backlog = backlog_of(queues)
     groups, unsent = overview.failures(connection, GROUPS_OF_A_STATE)
     failed = [group for group in groups if group.state in (State.FAILED, State.PARTIAL, State.RETRYING)]
-    problems = [*_stoppages(senders, backlog), *_delay(senders, backlog, max_age_seconds)]
+    problems = [*_stoppages(fleet_status, backlog), *_delay(fleet_status, backlog, max_age_seconds)]
     problems += [_surge(group) for group in failed[:3] if _is_surge(connection, group)]
     problems += _doubts(unsent.get(State.HELD, 0))
     problems.sort(key=lambda problem: problem.level != "critical")
@@ -93,7 +93,7 @@ def _read(connection: Connection, desk: Desk, max_age_seconds: float) -> Status:
     steps = [problem.advice for problem in problems]
     steps += [_surge(group).advice for group in failed if group.state is not State.RETRYING][:1]
     return Status(
-        **structs.asdict(senders),
+        **structs.asdict(fleet_status),
         level=problems[0].level if problems else "ok",
         problems=problems,
         next_command=next((step.command for step in steps if step.command), None),
@@ -104,37 +104,39 @@ def _read(connection: Connection, desk: Desk, max_age_seconds: float) -> Status:
     )
 
 
-def _stoppages(senders: Fleet, backlog: Backlog) -> Iterator[Problem]:
-    if not senders.workers:
-        yield Problem("critical", "No worker is running.", advice.START_A_WORKER)
-    level: Level = "critical" if backlog.due and not senders.can_send() else "warning"
-    for provider in senders.troubled_providers():
-        yield Problem(level, provider.describe(), advice.about_provider(provider))
-    for pause in senders.paused_senders:
+def _stoppages(fleet_status: Fleet, backlog: Backlog) -> Iterator[HealthProblem]:
+    if not fleet_status.workers:
+        yield HealthProblem("critical", "No worker is running.", advice.START_A_WORKER)
+    level: Level = "critical" if backlog.due and not fleet_status.can_send() else "warning"
+    for provider in fleet_status.unhealthy_providers():
+        yield HealthProblem(level, provider.describe(), advice.about_provider(provider))
+    for pause in fleet_status.paused_senders:
         text = f"{pause.provider} keeps refusing the sender {pause.sender} of {pause.account}"
-        yield Problem("warning", f"{text} ({counted(pause.parked)} parked): {pause.cause}", advice.about_sender(pause))
-    for account in senders.paused_accounts:
+        yield HealthProblem(
+            "warning", f"{text} ({counted(pause.parked)} parked): {pause.cause}", advice.about_sender(pause)
+        )
+    for account in fleet_status.paused_accounts:
         text = f"Account {account.name} is paused ({counted(account.waiting)} waiting): {account.reason}"
-        yield Problem("warning", text, advice.about_account(account))
+        yield HealthProblem("warning", text, advice.about_account(account))
 
 
-def _delay(senders: Fleet, backlog: Backlog, max_age_seconds: float) -> Iterator[Problem]:
+def _delay(fleet_status: Fleet, backlog: Backlog, max_age_seconds: float) -> Iterator[HealthProblem]:
     if backlog.oldest_due_seconds <= max_age_seconds:
         return
     text = f"The oldest due mail has waited {duration(backlog.oldest_due_seconds)}."
-    if any(_stoppages(senders, backlog)):
+    if any(_stoppages(fleet_status, backlog)):
         step = Advice("It will go once the other problems here are solved.")
     else:
         why = "Nothing is paused or down. Explain one of these; if it only waits its turn, add workers or connections."
         step = advice.to("list", Filters(state=[State.QUEUED, State.RETRYING]), why)
-    yield Problem("critical", text, step)
+    yield HealthProblem("critical", text, step)
 
 
-def _doubts(held: int) -> Iterator[Problem]:
+def _doubts(held: int) -> Iterator[HealthProblem]:
     if held:
         step = "Look each up in the provider's log. Resolve those that it took, and replay the rest."
         text = f"{counted(held)} held: the provider may or may not have taken {'it' if held == 1 else 'them'}."
-        yield Problem("warning", text, advice.to("list", Filters(state=[State.HELD]), step))
+        yield HealthProblem("warning", text, advice.to("list", Filters(state=[State.HELD]), step))
 
 
 def _is_surge(connection: Connection, group: FailureGroup) -> bool:
@@ -142,10 +144,10 @@ def _is_surge(connection: Connection, group: FailureGroup) -> bool:
     return group.last_hour >= MANY_FAILURES and overview.accepted_last_hour(connection, usual + 1) <= usual
 
 
-def _surge(group: FailureGroup) -> Problem:
+def _surge(group: FailureGroup) -> HealthProblem:
     if group.state is State.RETRYING:
         verb, step = "put off", "They are retried by themselves. Once the cause is gone, a replay skips the wait."
     else:
         verb, step = "failed", "Fix the cause, then replay them. You see the risk before anything is sent."
     text = f"{counted(group.last_hour)} {verb} in the last hour: {group.cause}"
-    return Problem("warning", text, advice.to("replay", filters_of(group), step))
+    return HealthProblem("warning", text, advice.to("replay", filters_of(group), step))

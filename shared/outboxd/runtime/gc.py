@@ -3,7 +3,7 @@
 import gc
 
 
-def calm_the_collector() -> None:
+def tune_gc() -> None:
     """Call it once started. What exists then lives for ever, and a batch's objects are all freed by their counts."""
     gc.freeze()
     gc.set_threshold(20_000)

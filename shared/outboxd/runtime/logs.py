@@ -9,7 +9,7 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from outboxd.errors import DatabaseTrouble
+from outboxd.errors import DatabaseError
 
 log: FilteringBoundLogger = structlog.get_logger()
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
@@ -29,7 +29,7 @@ def describe_error(error: BaseException) -> dict[str, object]:
     """Log fields for an exception. Its text is left out, because it can quote whatever was being handled."""
     if isinstance(error, BaseExceptionGroup):
         return describe_error(error.exceptions[0])
-    if isinstance(error, DatabaseTrouble):
+    if isinstance(error, DatabaseError):
         return {"error": type(error).__name__, "cause": error.cause}
     cause = getattr(error, "orig", error)
     frames = traceback.extract_tb(error.__traceback__)

@@ -13,7 +13,7 @@ from redis.exceptions import RedisError
 from outboxd.runtime.logs import log
 
 CHANNEL = "outboxd:due"
-LEAST_GAP_SECONDS = 0.01
+MIN_GAP_SECONDS = 0.01
 RECONNECT_SECONDS = 1
 TIMEOUT_SECONDS = 2
 PING_SECONDS = 15
@@ -41,7 +41,7 @@ class Wakeups:
                     await self._lost(error)
                 else:
                     self._reached()
-                    await asyncio.sleep(LEAST_GAP_SECONDS)
+                    await asyncio.sleep(MIN_GAP_SECONDS)
 
     async def listen_forever(self, wake: Callable[[], None]) -> NoReturn:
         async with await self._client() as redis:

@@ -14,7 +14,7 @@ from outboxd.store.suppressions import NewSuppression
 CONFIRMATION = "events.confirmation"
 
 
-class Confirmation(Struct):
+class SnsConfirmation(Struct):
     """Amazon SNS sends nothing more until someone opens the link."""
 
     provider: str
@@ -62,6 +62,6 @@ def keep_confirmation(connection: Connection, provider: str, link: str) -> None:
     audit.record(connection, f"provider:{provider}", CONFIRMATION, detail={"provider": provider, "link": link})
 
 
-def confirmations(connection: Connection) -> list[Confirmation]:
+def confirmations(connection: Connection) -> list[SnsConfirmation]:
     """Newest first. Run it in the SEARCHING mode."""
-    return [Confirmation(*row) for row in connection.execute(_CONFIRMATIONS)]
+    return [SnsConfirmation(*row) for row in connection.execute(_CONFIRMATIONS)]

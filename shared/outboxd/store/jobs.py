@@ -6,10 +6,10 @@ from sqlalchemy import Connection, text
 
 from outboxd.intake.idempotency import new_id
 
-MOST_JOBS_A_STEP = 100
+MAX_JOBS_PER_STEP = 100
 
 
-class Ticket(NamedTuple):
+class JobMessage(NamedTuple):
     """All that goes through Redis."""
 
     job_id: int
@@ -24,7 +24,7 @@ class Job(NamedTuple):
     failures: int
 
 
-class Rest(NamedTuple):
+class JobResult(NamedTuple):
     """How a run ended: when the next may begin, and whether this one failed."""
 
     seconds: float = 0
@@ -41,10 +41,10 @@ _DUE = """
 
 _LEASE = text(f"""
     WITH healthy AS MATERIALIZED (
-        {_DUE} AND failures = 0 ORDER BY due_at LIMIT {MOST_JOBS_A_STEP} FOR UPDATE SKIP LOCKED
+        {_DUE} AND failures = 0 ORDER BY due_at LIMIT {MAX_JOBS_PER_STEP} FOR UPDATE SKIP LOCKED
     ), failing AS MATERIALIZED (
         {_DUE} AND failures > 0 ORDER BY due_at
-        LIMIT greatest(0, :most_failing - (SELECT count(*) FROM jobs WHERE failures > 0 AND lease_until >= now()))
+        LIMIT greatest(0, :max_failing - (SELECT count(*) FROM jobs WHERE failures > 0 AND lease_until >= now()))
         FOR UPDATE SKIP LOCKED
     ), leased AS (
         UPDATE jobs SET claim_token = gen_random_uuid(), lease_until = now() + make_interval(secs => :lease_seconds)
@@ -68,13 +68,13 @@ _FINISH = text(f"""
 """)
 
 
-def lease_due(connection: Connection, lease_seconds: float, most_failing: int) -> list[Ticket]:
+def lease_due(connection: Connection, lease_seconds: float, max_failing: int) -> list[JobMessage]:
     """A lapsed lease is due again, whether Redis lost its ticket or its holder died.
 
     Few failing jobs run at once, so that endpoints which hang cannot take every thread from those that work.
     """
-    parameters = {"lease_seconds": lease_seconds, "most_failing": most_failing}
-    return [Ticket(*row) for row in connection.execute(_LEASE, parameters)]
+    parameters = {"lease_seconds": lease_seconds, "max_failing": max_failing}
+    return [JobMessage(*row) for row in connection.execute(_LEASE, parameters)]
 
 
 def start(connection: Connection, job_id: int, token: str, lease_seconds: float) -> Job | None:
@@ -87,8 +87,8 @@ def renew(connection: Connection, job: Job, lease_seconds: float) -> bool:
     return _extend(connection, job.id, job.token, job.token, lease_seconds) is not None
 
 
-def finish(connection: Connection, job: Job, rest: Rest) -> None:
-    connection.execute(_FINISH, job._asdict() | rest._asdict())
+def finish(connection: Connection, job: Job, result: JobResult) -> None:
+    connection.execute(_FINISH, job._asdict() | result._asdict())
 
 
 def _extend(connection: Connection, job_id: int, token: str, next_token: str, lease_seconds: float) -> Job | None:

@@ -62,7 +62,7 @@ def _oldest_events(endpoints: str, states: str) -> str:
     )) RETURNING CAST(:after AS timestamptz)"""
 
 
-_entomb_receipts = _step(f"""
+_tombstone_receipts = _step(f"""
     WITH expired AS MATERIALIZED (
         SELECT ctid, key, scope_id FROM receipts
         WHERE fingerprint IS NOT NULL AND expires_at >= :after AND expires_at <= :before
@@ -139,7 +139,7 @@ class Sweep:
 
     def __init__(self, settings: Settings) -> None:
         self._steps: dict[str, tuple[Step, float]] = {
-            "receipts": (_entomb_receipts, 0),
+            "receipts": (_tombstone_receipts, 0),
             "contents": (_erase_contents, min(settings.content_seconds, settings.history_seconds)),
             "histories": (_delete_history, settings.history_seconds),
             "stranded_events": (_give_up_events, settings.webhook_give_up_seconds),

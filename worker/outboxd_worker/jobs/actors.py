@@ -11,32 +11,32 @@ from redis import Redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from outboxd.store.jobs import Ticket
+from outboxd.store.jobs import JobMessage
 
 THREADS = 16
 QUEUE = "jobs"
-LONGEST_POLL_MS = 1000
+MAX_POLL_MS = 1000
 
 
 class Actors:
     """One actor for each kind of job, and the Dramatiq worker that runs them."""
 
-    def __init__(self, redis_url: str | None, kinds: Iterable[str], perform: Callable[[Ticket], None]) -> None:
+    def __init__(self, redis_url: str | None, kinds: Iterable[str], perform: Callable[[JobMessage], None]) -> None:
         # While Redis is away Dramatiq says so every few seconds. The dispatcher says it once.
         logging.getLogger("dramatiq").setLevel(logging.CRITICAL + 1)
         self._broker = _broker(redis_url)
         for kind in kinds:
             declare = dramatiq.actor(broker=self._broker, actor_name=kind, queue_name=QUEUE, max_retries=0)
-            declare(lambda *ticket: perform(Ticket(*ticket)))
+            declare(lambda *message: perform(JobMessage(*message)))
         self._broker.delay_queues.clear()  # No message is ever delayed, and polling for one would double the idle cost.
-        self._worker = dramatiq.Worker(self._broker, worker_threads=THREADS, worker_timeout=LONGEST_POLL_MS)
+        self._worker = dramatiq.Worker(self._broker, worker_threads=THREADS, worker_timeout=MAX_POLL_MS)
 
     def start(self) -> None:
         self._worker.start()
 
-    def send(self, tickets: Sequence[Ticket]) -> None:
-        for ticket in tickets:
-            self._broker.get_actor(ticket.kind).send(*ticket)
+    def send(self, messages: Sequence[JobMessage]) -> None:
+        for message in messages:
+            self._broker.get_actor(message.kind).send(*message)
 
     def stop(self) -> None:
         """Does not wait for the threads. A ticket that one still holds is replaced when its lease lapses."""

@@ -11,7 +11,7 @@ from outboxd_worker.jobs.dispatcher import Dispatcher
 
 
 @contextlib.asynccontextmanager
-async def run_beside_mail(settings: Settings, stop: asyncio.Event) -> AsyncIterator[None]:
+async def run_in_background_thread(settings: Settings, stop: asyncio.Event) -> AsyncIterator[None]:
     """If the jobs die, `stop` is set, so that the mail drains before the error ends the process."""
     stopping = asyncio.run_coroutine_threadsafe(stop.wait(), asyncio.get_running_loop())
     running = asyncio.create_task(asyncio.to_thread(asyncio.run, _run(settings, stopping)))

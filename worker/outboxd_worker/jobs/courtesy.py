@@ -5,8 +5,8 @@ import time
 from typing import NamedTuple
 
 BUSY_SHARE = 0.3  # Of a core.
-MOST_REST_PER_WORK = 15  # So jobs slow down, and never stop.
-LONGEST_REST_SECONDS = 1
+MAX_REST_PER_WORK = 15  # So jobs slow down, and never stop.
+MAX_REST_SECONDS = 1
 GLANCE_SECONDS = 0.05
 
 
@@ -28,7 +28,7 @@ class Courtesy:
     async def give_way(self) -> None:
         """Call it between batches."""
         now = _Clocks.read()
-        rest_until = now.wall + min((now.jobs - self._last.jobs) * MOST_REST_PER_WORK, LONGEST_REST_SECONDS)
+        rest_until = now.wall + min((now.jobs - self._last.jobs) * MAX_REST_PER_WORK, MAX_REST_SECONDS)
         while now.wall < rest_until and now.mail - self._last.mail > (now.wall - self._last.wall) * BUSY_SHARE:
             await asyncio.sleep(GLANCE_SECONDS)
             now = _Clocks.read()

@@ -11,13 +11,13 @@ from redis.exceptions import RedisError
 
 from outboxd.config.settings import Settings
 from outboxd.delivery.backoff import Backoff
-from outboxd.errors import DatabaseTrouble
+from outboxd.errors import DatabaseError
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store import jobs
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.jobs import Rest, Ticket
+from outboxd.store.jobs import JobMessage, JobResult
 from outboxd_worker.jobs.actors import THREADS, Actors
-from outboxd_worker.jobs.lease import Tenure
+from outboxd_worker.jobs.lease import JobLease
 
 POLL_SECONDS = 1
 DRAIN_SECONDS = 2
@@ -35,13 +35,13 @@ class Dispatcher:
         self._actors = Actors(settings.redis_url, KINDS, self._perform)
         self._running: set[asyncio.Task[object]] = set()
         self._turned_at = time.monotonic()
-        self._away: set[str] = set()
+        self._unavailable: set[str] = set()
 
     def stall(self) -> str | None:
         return "the dispatcher has stalled" if time.monotonic() - self._turned_at > STALLED_SECONDS else None
 
     def fault(self) -> str | None:
-        return self.stall() or ("no answer from the database" if "database" in self._away else None)
+        return self.stall() or ("no answer from the database" if "database" in self._unavailable else None)
 
     async def run(self, stop: asyncio.Event) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), stop
@@ -59,55 +59,57 @@ class Dispatcher:
     async def _dispatch_forever(self) -> NoReturn:
         while True:
             try:
-                tickets = await self._database.run(jobs.lease_due, self._settings.lease_seconds, THREADS // 2)
-            except DatabaseTrouble as error:
-                tickets = []
+                messages = await self._database.run(jobs.lease_due, self._settings.lease_seconds, THREADS // 2)
+            except DatabaseError as error:
+                messages = []
                 self._lost("database", error)
             else:
                 self._reached("database")
-            if tickets:
-                await self._hand_over(tickets)
+            if messages:
+                await self._hand_over(messages)
             self._turned_at = time.monotonic()
-            await asyncio.sleep(0 if len(tickets) >= jobs.MOST_JOBS_A_STEP else POLL_SECONDS)
+            await asyncio.sleep(0 if len(messages) >= jobs.MAX_JOBS_PER_STEP else POLL_SECONDS)
 
-    async def _hand_over(self, tickets: Sequence[Ticket]) -> None:
+    async def _hand_over(self, messages: Sequence[JobMessage]) -> None:
         try:
-            await asyncio.to_thread(self._actors.send, tickets)
+            await asyncio.to_thread(self._actors.send, messages)
         except (RedisError, OSError) as error:
             self._lost("redis", error)  # Their leases lapse, and they are due again.
         else:
             self._reached("redis")
 
-    def _perform(self, ticket: Ticket) -> None:
+    def _perform(self, message: JobMessage) -> None:
         """Called on one of Dramatiq's threads, which stays taken until the job ends."""
         if not self._stop.is_set():
-            asyncio.run_coroutine_threadsafe(self._redeem(ticket), self._loop).result()
+            asyncio.run_coroutine_threadsafe(self._run_job(message), self._loop).result()
 
-    async def _redeem(self, ticket: Ticket) -> None:
+    async def _run_job(self, message: JobMessage) -> None:
         task = asyncio.current_task()
         assert task
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         lease_seconds, asked_at = self._settings.lease_seconds, time.monotonic()
         try:
-            if job := await self._database.run(jobs.start, ticket.job_id, ticket.token, lease_seconds):
-                rest = await self._work(ticket, Tenure(self._database, job, lease_seconds, asked_at, self._stop))
-                await self._database.run(jobs.finish, job, rest)
+            if job := await self._database.run(jobs.start, message.job_id, message.token, lease_seconds):
+                result = await self._work(message, JobLease(self._database, job, lease_seconds, asked_at, self._stop))
+                await self._database.run(jobs.finish, job, result)
         except Exception as error:
-            log.warning("job.lease_failed", job_id=ticket.job_id, kind=ticket.kind, **describe_error(error))
+            log.warning("job.lease_failed", job_id=message.job_id, kind=message.kind, **describe_error(error))
 
-    async def _work(self, ticket: Ticket, tenure: Tenure) -> Rest:
-        renewing = asyncio.create_task(tenure.renew_until_lost())
+    async def _work(self, message: JobMessage, lease: JobLease) -> JobResult:
+        renewing = asyncio.create_task(lease.renew_until_lost())
         try:
-            rest: Rest = await importlib.import_module(KINDS[ticket.kind]).run(self._database, self._settings, tenure)
+            result: JobResult = await importlib.import_module(KINDS[message.kind]).run(
+                self._database, self._settings, lease
+            )
         except asyncio.CancelledError:  # By the drain. The lease goes back, so that another process need not wait.
-            return Rest()
+            return JobResult()
         except Exception as error:
-            log.error("job.failed", job_id=ticket.job_id, kind=ticket.kind, **describe_error(error))
-            return Rest(AFTER_AN_ERROR.pause(tenure.job.failures + 1), failed=True)
+            log.error("job.failed", job_id=message.job_id, kind=message.kind, **describe_error(error))
+            return JobResult(AFTER_AN_ERROR.half_jitter(lease.job.failures + 1), failed=True)
         finally:
             renewing.cancel()
-        return rest
+        return result
 
     async def _drain(self) -> None:
         """Short, because a job that is cut off loses nothing: at worst an endpoint gets an event twice."""
@@ -120,11 +122,11 @@ class Dispatcher:
                 task.cancel()
 
     def _lost(self, service: str, error: Exception) -> None:
-        if service not in self._away:
+        if service not in self._unavailable:
             log.warning("jobs.delayed", waiting_for=service, error=type(error).__name__)
-        self._away.add(service)
+        self._unavailable.add(service)
 
     def _reached(self, service: str) -> None:
-        if service in self._away:
+        if service in self._unavailable:
             log.info("jobs.resumed", waited_for=service)
-        self._away.discard(service)
+        self._unavailable.discard(service)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import aiohttp
 
 from outboxd.auth import signatures
-from outboxd.store.webhooks.webhook_endpoints import Target
-from outboxd.store.webhooks.webhook_queue import DueEvent
+from outboxd.store.webhooks.webhook_endpoints import EndpointTarget
+from outboxd.store.webhooks.webhook_queue import DueWebhook
 from outboxd_worker.net.http import read_start
 from outboxd_worker.net.retry_after import parse_retry_after
 from outboxd_worker.providers.replies import why_no_connection
@@ -17,12 +17,12 @@ BODY_SECONDS = 1
 
 
 class Reply(NamedTuple):
-    words: str  # Ours alone: the endpoint's, or a library's, could repeat a secret from the URL or the request.
+    text: str  # Ours alone: the endpoint's, or a library's, could repeat a secret from the URL or the request.
     status: int = 0
     retry_after: float | None = None
 
     @property
-    def taken(self) -> bool:
+    def delivered(self) -> bool:
         return 200 <= self.status < 300
 
     @property
@@ -31,10 +31,12 @@ class Reply(NamedTuple):
 
     @property
     def asks_for_a_pause(self) -> bool:
-        return not self.taken and (self.status in (429, 502, 503, 504) or self.retry_after is not None)
+        return not self.delivered and (self.status in (429, 502, 503, 504) or self.retry_after is not None)
 
 
-async def post(client: aiohttp.ClientSession, target: Target, event: DueEvent, timeout_seconds: float) -> Reply:
+async def post(
+    client: aiohttp.ClientSession, target: EndpointTarget, event: DueWebhook, timeout_seconds: float
+) -> Reply:
     body = event.payload.encode()
     headers = signatures.signed_headers(target.secrets, event.id, body) | {"Content-Type": "application/json"}
     try:

@@ -13,114 +13,114 @@ from outboxd.delivery.backoff import Backoff
 from outboxd.runtime.logs import log
 from outboxd.store import audit, jobs
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.jobs import Rest
+from outboxd.store.jobs import JobResult
 from outboxd.store.webhooks import webhook_endpoints, webhook_queue
-from outboxd.store.webhooks.webhook_endpoints import Target
-from outboxd.store.webhooks.webhook_queue import DueEvent, Try
+from outboxd.store.webhooks.webhook_endpoints import EndpointTarget
+from outboxd.store.webhooks.webhook_queue import DueWebhook, WebhookAttempt
 from outboxd_worker.jobs.courtesy import Courtesy
-from outboxd_worker.jobs.lease import Tenure
+from outboxd_worker.jobs.lease import JobLease
 from outboxd_worker.jobs.webhook_request import Reply, post
 from outboxd_worker.net.http import open_client
 
 CONNECTIONS = 10
 BATCH_EVENTS = 200
-TURN_SECONDS = 10
-LONGEST_PROBE_GAP_SECONDS = 60
+RUN_SECONDS = 10
+MAX_PROBE_GAP_SECONDS = 60
 
-Tried = tuple[DueEvent, Reply]
+Posted = tuple[DueWebhook, Reply]
 
 _POSTS = Counter("outboxd_webhook_attempts", "Attempts to deliver a webhook.", ["result"])
 
 
-async def run(database: AsyncDatabase, settings: Settings, tenure: Tenure) -> Rest:
+async def run(database: AsyncDatabase, settings: Settings, lease: JobLease) -> JobResult:
     async with open_client() as client:
-        return await _Turn(database, settings, tenure, client).run()
+        return await _EndpointRun(database, settings, lease, client).run()
 
 
-class _Turn:
+class _EndpointRun:
     def __init__(
-        self, database: AsyncDatabase, settings: Settings, tenure: Tenure, client: aiohttp.ClientSession
+        self, database: AsyncDatabase, settings: Settings, lease: JobLease, client: aiohttp.ClientSession
     ) -> None:
-        assert tenure.job.endpoint_id is not None
-        self._database, self._settings, self._tenure, self._client = database, settings, tenure, client
-        self._endpoint_id = tenure.job.endpoint_id
-        self._ends_at = time.monotonic() + TURN_SECONDS
+        assert lease.job.endpoint_id is not None
+        self._database, self._settings, self._lease, self._client = database, settings, lease, client
+        self._endpoint_id = lease.job.endpoint_id
+        self._ends_at = time.monotonic() + RUN_SECONDS
 
-    async def run(self) -> Rest:
+    async def run(self) -> JobResult:
         courtesy = Courtesy()
-        while self._may_go_on():
+        while self._may_continue():
             target, events = await self._database.run(self._read)
             if not (target and events):
                 break
-            tried: list[Tried] = []
+            posted: list[Posted] = []
             try:
-                await self._post_batch(target, events, tried)
+                await self._post_batch(target, events, posted)
             finally:
                 # In a drain too: what goes unrecorded is sent again.
-                if tried:
-                    self._report(tried)
-                    await self._database.run(self._record, tried)
-            if rest := self._rest_after([reply for _, reply in tried]):
-                return rest
+                if posted:
+                    self._report(posted)
+                    await self._database.run(self._record, posted)
+            if result := self._backoff_after([reply for _, reply in posted]):
+                return result
             await courtesy.give_way()
-        return Rest()
+        return JobResult()
 
-    def _may_go_on(self) -> bool:
-        return self._tenure.may_go_on() and time.monotonic() < self._ends_at
+    def _may_continue(self) -> bool:
+        return self._lease.may_continue() and time.monotonic() < self._ends_at
 
-    def _read(self, connection: Connection) -> tuple[Target | None, list[DueEvent]]:
+    def _read(self, connection: Connection) -> tuple[EndpointTarget | None, list[DueWebhook]]:
         target = webhook_endpoints.target(connection, self._endpoint_id)
         return target, webhook_queue.due(connection, self._endpoint_id, BATCH_EVENTS)
 
-    async def _post_batch(self, target: Target, events: Sequence[DueEvent], tried: list[Tried]) -> None:
+    async def _post_batch(self, target: EndpointTarget, events: Sequence[DueWebhook], posted: list[Posted]) -> None:
         """A connection stops at its first failure, so an endpoint that is down gets a probe and not its backlog."""
         waiting = list(reversed(events))
 
         async def post_in_turn() -> None:
-            while waiting and self._may_go_on():
+            while waiting and self._may_continue():
                 event = waiting.pop()
                 reply = await post(self._client, target, event, self._settings.webhook_timeout_seconds)
-                tried.append((event, reply))
+                posted.append((event, reply))
                 if reply.gone or reply.asks_for_a_pause:
                     waiting.clear()
-                if not reply.taken:
+                if not reply.delivered:
                     return
 
         async with asyncio.TaskGroup() as connections:
             for _ in events[:CONNECTIONS]:
                 connections.create_task(post_in_turn())
 
-    def _record(self, connection: Connection, tried: Sequence[Tried]) -> None:
+    def _record(self, connection: Connection, posted: Sequence[Posted]) -> None:
         settings = self._settings
-        if jobs.renew(connection, self._tenure.job, settings.lease_seconds):
-            gravest = max((reply for _, reply in tried), key=lambda reply: (reply.gone, not reply.taken))
-            webhook_endpoints.note_reply(connection, self._endpoint_id, gravest.words, gravest.gone)
-            if gravest.gone:
+        if jobs.renew(connection, self._lease.job, settings.lease_seconds):
+            worst = max((reply for _, reply in posted), key=lambda reply: (reply.gone, not reply.delivered))
+            webhook_endpoints.note_reply(connection, self._endpoint_id, worst.text, worst.gone)
+            if worst.gone:
                 detail = {"endpoint_id": self._endpoint_id}
-                audit.record(connection, "outboxd", "webhook.disable", reason=gravest.words, detail=detail)
+                audit.record(connection, "outboxd", "webhook.disable", reason=worst.text, detail=detail)
         else:  # As with mail, only a success counts from a holder that has lost its lease.
-            tried = [(event, reply) for event, reply in tried if reply.taken]
+            posted = [(event, reply) for event, reply in posted if reply.delivered]
         backoff = Backoff(settings.retry_base_seconds, settings.retry_cap_seconds)
-        tries = [
-            Try(event.id, reply.words, None if reply.taken else backoff.pause(event.attempts + 1))
-            for event, reply in tried
+        attempts = [
+            WebhookAttempt(event.id, reply.text, None if reply.delivered else backoff.half_jitter(event.attempts + 1))
+            for event, reply in posted
         ]
-        webhook_queue.record(connection, self._endpoint_id, tries, settings.webhook_give_up_seconds)
+        webhook_queue.record(connection, self._endpoint_id, attempts, settings.webhook_give_up_seconds)
 
-    def _rest_after(self, replies: Sequence[Reply]) -> Rest | None:
+    def _backoff_after(self, replies: Sequence[Reply]) -> JobResult | None:
         """The whole endpoint backs off if it asks to, or if it took nothing."""
         pauses = [reply.retry_after or 0 for reply in replies if reply.asks_for_a_pause]
-        some_taken = any(reply.taken for reply in replies)
-        if not replies or (some_taken and not pauses):
+        some_delivered = any(reply.delivered for reply in replies)
+        if not replies or (some_delivered and not pauses):
             return None
-        longest = min(self._settings.retry_cap_seconds, LONGEST_PROBE_GAP_SECONDS)
-        failures = 1 if some_taken else self._tenure.job.failures + 1
-        pause = Backoff(self._settings.retry_base_seconds, longest).pause(failures)
-        return Rest(max([pause, *pauses]), failed=not some_taken)
+        longest = min(self._settings.retry_cap_seconds, MAX_PROBE_GAP_SECONDS)
+        failures = 1 if some_delivered else self._lease.job.failures + 1
+        pause = Backoff(self._settings.retry_base_seconds, longest).half_jitter(failures)
+        return JobResult(max([pause, *pauses]), failed=not some_delivered)
 
-    def _report(self, tried: Sequence[Tried]) -> None:
-        failures = [reply.words for _, reply in tried if not reply.taken]
-        _POSTS.labels("delivered").inc(len(tried) - len(failures))
+    def _report(self, posted: Sequence[Posted]) -> None:
+        failures = [reply.text for _, reply in posted if not reply.delivered]
+        _POSTS.labels("delivered").inc(len(posted) - len(failures))
         _POSTS.labels("failed").inc(len(failures))
         if failures:
             log.warning("webhook.failed", endpoint_id=self._endpoint_id, events=len(failures), reply=failures[-1])

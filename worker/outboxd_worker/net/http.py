@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import aiohttp
 
-LONGEST_BODY = 65_536
+MAX_RESPONSE_BYTES = 65_536
 
 
 def open_client(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
@@ -21,6 +21,6 @@ def open_client(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
 async def read_start(response: aiohttp.ClientResponse) -> bytes:
     """The body, cut short if it is longer than any honest answer."""
     body = b""
-    while len(body) < LONGEST_BODY and (more := await response.content.read(LONGEST_BODY)):
+    while len(body) < MAX_RESPONSE_BYTES and (more := await response.content.read(MAX_RESPONSE_BYTES)):
         body += more
     return body

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-LONGEST_WAIT = 86_400.0
+MAX_WAIT_SECONDS = 86_400.0
 
 
 def parse_retry_after(value: str | None, date: str | None = None) -> float | None:
@@ -15,11 +15,11 @@ def parse_retry_after(value: str | None, date: str | None = None) -> float | Non
     if value is None:
         return None
     if re.fullmatch(r"\s*[0-9]+(\.[0-9]+)?\s*", value):
-        return min(float(value), LONGEST_WAIT)
+        return min(float(value), MAX_WAIT_SECONDS)
     if (until := _moment(value)) is None:
         return None
     now = _moment(date or "") or datetime.now(UTC)
-    return min(max((until - now).total_seconds(), 0.0), LONGEST_WAIT)
+    return min(max((until - now).total_seconds(), 0.0), MAX_WAIT_SECONDS)
 
 
 def _moment(text: str) -> datetime | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from outboxd.delivery.results import Verdict
+from outboxd.delivery.results import RecipientOutcome
 from outboxd.mail.content import Content
 
 
@@ -16,34 +16,34 @@ class Mail(Protocol):
     def may_send(self) -> bool:
         """Ask just before the step that cannot be taken back. If not, the mail must not leave: give it back."""
 
-    def report(self, verdicts: Sequence[Verdict]) -> None:
+    def report(self, outcomes: Sequence[RecipientOutcome]) -> None:
         """End the attempt, with a verdict for each address of the envelope, in order."""
 
     def give_back(self) -> None:
         """End with no attempt made and nothing sent."""
 
 
-class Feed(Protocol):
+class MailSource(Protocol):
     def take(self) -> Mail | None:
         """The next mail, if one is ready now. Whoever takes it reports it or gives it back, exactly once."""
 
 
-class Link(Protocol):
+class ProviderConnection(Protocol):
     """One connection. It opens when it has mail, stays open between calls, and renews itself."""
 
-    async def deliver(self, feed: Feed) -> None:
+    async def deliver(self, source: MailSource) -> None:
         """Send until the feed is empty. Faults of the provider or of one mail become verdicts, never exceptions.
 
         If cancelled, abort the connection, and still end each mail that was taken.
         """
 
-    async def check(self) -> Verdict | None:
+    async def check(self) -> RecipientOutcome | None:
         """Connect and log in, sending nothing. Returns what went wrong, if anything."""
 
     async def close(self) -> None: ...
 
 
 class Provider(Protocol):
-    def link(self) -> Link: ...
+    def connection(self) -> ProviderConnection: ...
 
     async def close(self) -> None: ...

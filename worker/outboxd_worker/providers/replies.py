@@ -6,10 +6,10 @@ import socket
 import ssl
 from collections.abc import Iterable
 
-from outboxd.delivery.results import Hint, Result, Verdict
+from outboxd.delivery.results import Hint, RecipientOutcome, Result
 
-LONGEST_REPLY = 500
-LONGEST_CAUSE = 160
+MAX_REPLY_LENGTH = 500
+MAX_CAUSE_LENGTH = 160
 
 CODES = re.compile(r"(?:HTTP )?\d{3}\b(?: [245]\.\d{1,3}\.\d{1,3}\b)?")
 ADDRESS = re.compile(r"""<[^<>]*@[^<>]*>|(?:"[^"]*"|[^\s<>@]+)@[^\s<>,;:)]+""")
@@ -26,9 +26,9 @@ class CannotConnect(Exception):
 def one_line(text: str, secrets: Iterable[str] = ()) -> str:
     for secret in secrets:
         text = text.replace(secret, "[secret]")
-    if len(text) > LONGEST_REPLY:
+    if len(text) > MAX_REPLY_LENGTH:
         # Cut between words: half an address would no longer be seen as one.
-        text = text[:LONGEST_REPLY].rsplit(" ", 1)[0]
+        text = text[:MAX_REPLY_LENGTH].rsplit(" ", 1)[0]
     if not text.isprintable():
         text = " ".join("".join(char if char.isprintable() else " " for char in text).split())
     return text
@@ -41,7 +41,7 @@ def without_addresses(text: str) -> str:
 def cause_of(reply: str) -> str:
     codes = found[0] if (found := CODES.match(reply)) else ""
     words = GMAIL_SESSION.sub("", without_addresses(reply[len(codes) :]))
-    return (codes + RUN_OF_GAPS.sub("*", VARYING.sub("*", words)))[:LONGEST_CAUSE].strip()
+    return (codes + RUN_OF_GAPS.sub("*", VARYING.sub("*", words)))[:MAX_CAUSE_LENGTH].strip()
 
 
 def failure(
@@ -51,12 +51,12 @@ def failure(
     *,
     secrets: Iterable[str] = (),
     retry_after: float | None = None,
-) -> Verdict:
+) -> RecipientOutcome:
     reply = one_line(words, secrets)
-    return Verdict(result, reply, cause_of(reply), hint, retry_after=retry_after)
+    return RecipientOutcome(result, reply, cause_of(reply), hint, retry_after=retry_after)
 
 
-def cannot_compose(error: Exception) -> Verdict:
+def cannot_compose(error: Exception) -> RecipientOutcome:
     # The error's text may quote the mail, so only its type is kept.
     return failure(Result.REFUSED, f"The mail cannot be composed ({type(error).__name__})")
 

@@ -10,44 +10,51 @@ from prometheus_client import Counter
 
 from outboxd.config.providers import ProviderSettings
 from outboxd.delivery import transitions
-from outboxd.delivery.results import Result, Verdict
-from outboxd.delivery.transitions import Report
+from outboxd.delivery.results import RecipientOutcome, Result
+from outboxd.delivery.transitions import AttemptResult
 from outboxd.mail.content import COMPOSER_VERSION, Content
 from outboxd.runtime.logs import log
-from outboxd.services.complete import Settlement
+from outboxd.services.complete import Completion
 from outboxd.store.queue.claims import Claimed
 from outboxd.store.queue.workers import ProviderHealth
 from outboxd_worker.leases import Leases
 from outboxd_worker.mail import ClaimedMail
-from outboxd_worker.providers.base import Link
+from outboxd_worker.providers.base import ProviderConnection
 from outboxd_worker.providers.registry import open_provider
-from outboxd_worker.result_writer import Settler
-from outboxd_worker.routing.circuit_breaker import PROBING, Standing
-from outboxd_worker.routing.send_queue import Rack, Seat
-from outboxd_worker.routing.sender_breaker import RefusalRuns
+from outboxd_worker.result_writer import ResultWriter
+from outboxd_worker.routing.circuit_breaker import PROBING, CircuitBreaker
+from outboxd_worker.routing.send_queue import ConnectionSlot, SendQueue
+from outboxd_worker.routing.sender_breaker import SenderBreaker
 
 _ATTEMPTS = Counter("outboxd_attempts", "Attempts that this worker has ended.", ["provider", "result"])
-_UNREADABLE = Verdict(Result.REFUSED, "The stored content cannot be read.", "the stored content cannot be read")
-_TOO_NEW = Verdict(Result.DEFERRED, "Only a newer release can compose this mail.", "the worker needs an upgrade")
+_UNREADABLE = RecipientOutcome(
+    Result.REFUSED, "The stored content cannot be read.", "the stored content cannot be read"
+)
+_TOO_NEW = RecipientOutcome(
+    Result.DEFERRED, "Only a newer release can compose this mail.", "the worker needs an upgrade"
+)
 _decode_content = msgspec.json.Decoder(Content).decode
 
 
-class Outlet:
+class ProviderPool:
     def __init__(
-        self, name: str, settings: ProviderSettings, leases: Leases, settler: Settler, on_change: Callable[[], None]
+        self, name: str, settings: ProviderSettings, leases: Leases, writer: ResultWriter, on_change: Callable[[], None]
     ) -> None:
         self.name, self.settings = name, settings
-        self.standing = Standing(name)
-        self.rack = Rack(settings.connections, on_change)
-        self._leases, self._settler, self._on_change = leases, settler, on_change
-        self._refusal_runs = RefusalRuns(self._record)
+        self.breaker = CircuitBreaker(name)
+        self.send_queue = SendQueue(settings.connections, on_change)
+        self._leases, self._writer, self._on_change = leases, writer, on_change
+        self._sender_breaker = SenderBreaker(self._record)
         self._provider = open_provider(settings)
-        self._links = [self._provider.link() for _ in self.rack.seats]
+        self._connections = [self._provider.connection() for _ in self.send_queue.slots]
         self._attempts = {result: _ATTEMPTS.labels(name, result.value) for result in Result}
         self._draining = False
 
     def connections(self) -> list[Coroutine[Any, Any, NoReturn]]:
-        return [self._send_forever(seat, link) for seat, link in zip(self.rack.seats, self._links, strict=True)]
+        return [
+            self._send_forever(slot, connection)
+            for slot, connection in zip(self.send_queue.slots, self._connections, strict=True)
+        ]
 
     def admit(self, claimed: Claimed, asked_at: float, *, wait: float = 0, wanted: bool = True) -> None:
         """Takes over a claimed row, and sends it after `wait` seconds unless something stands in the way."""
@@ -56,7 +63,7 @@ class Outlet:
         mail = ClaimedMail(claimed, delivery.lease, asked_at, self._leases.safe_until(asked_at), self._ended)
         self._leases.hold(mail)
         if claimed.must_park():
-            return self._settler.add(Settlement(delivery, mail.lease, sender_pause=claimed.sender_pause, park=True))
+            return self._writer.add(Completion(delivery, mail.lease, sender_pause=claimed.sender_pause, park=True))
         if not wanted or (claimed.suppressed and transitions.newly_suppressed(delivery, claimed.suppressed)):
             return mail.give_back()
         try:
@@ -66,76 +73,76 @@ class Outlet:
         if mail.content.composer > COMPOSER_VERSION:
             return mail.report([_TOO_NEW] * len(mail.envelope))
         if wait > 0:
-            asyncio.get_running_loop().call_later(wait, self._put, mail, self.standing.trouble)
+            asyncio.get_running_loop().call_later(wait, self._put, mail, self.breaker.last_error)
             return None
-        return self._put(mail, self.standing.trouble)
+        return self._put(mail, self.breaker.last_error)
 
     def drain(self) -> None:
         self._draining = True
-        self.rack.give_all_back()
+        self.send_queue.give_all_back()
 
     def health(self) -> ProviderHealth:
-        trouble = self.standing.trouble
-        seconds = time.monotonic() - self.standing.troubled_since if trouble else None
+        trouble = self.breaker.last_error
+        seconds = time.monotonic() - self.breaker.opened_at if trouble else None
         return ProviderHealth(trouble, seconds, self.settings.connections, self.settings.dedupe_seconds)
 
     async def close(self) -> None:
-        await asyncio.gather(*(link.close() for link in self._links))
+        await asyncio.gather(*(connection.close() for connection in self._connections))
         await self._provider.close()
 
     def _put(self, mail: ClaimedMail, trouble_when_claimed: str | None) -> None:
-        if self._draining or (self.standing.trouble and not trouble_when_claimed):
+        if self._draining or (self.breaker.last_error and not trouble_when_claimed):
             mail.give_back()
         else:
-            self.rack.put(mail)
+            self.send_queue.put(mail)
 
-    async def _send_forever(self, seat: Seat, link: Link) -> NoReturn:
+    async def _send_forever(self, slot: ConnectionSlot, connection: ProviderConnection) -> NoReturn:
         failures = 0
         while True:
-            await self.rack.wait_for_mail(seat)
-            await link.deliver(seat)
-            failures = failures + 1 if seat.failed else 0
-            if seat.failed:
+            await self.send_queue.wait_for_mail(slot)
+            await connection.deliver(slot)
+            failures = failures + 1 if slot.failed else 0
+            if slot.failed:
                 # A relay may allow fewer connections than we open. The spare ones rest while the others work.
-                seat.account = None
-                self.rack.rouse()
-                await asyncio.sleep(PROBING.pause(failures))
-                seat.failed = False
+                slot.account = None
+                self.send_queue.wake_one()
+                await asyncio.sleep(PROBING.half_jitter(failures))
+                slot.failed = False
 
-    def _ended(self, mail: ClaimedMail, report: Report | None) -> None:
-        if report and mail.seat:
-            report = self._judge_provider(mail, mail.seat, report)
-        settlement = Settlement(mail.delivery, mail.lease, report, mail.suppressed, mail.sender_pause)
+    def _ended(self, mail: ClaimedMail, report: AttemptResult | None) -> None:
+        if report and mail.slot:
+            report = self._update_breaker(mail, mail.slot, report)
+        completion = Completion(mail.delivery, mail.lease, report, mail.suppressed, mail.sender_pause)
         if report:
-            self._refusal_runs.pass_on(settlement)
+            self._sender_breaker.pass_on(completion)
         else:
-            self._settler.add(settlement)
+            self._writer.add(completion)
 
-    def _judge_provider(self, mail: ClaimedMail, seat: Seat, report: Report) -> Report:
-        verdict = report.gravest()
-        if verdict.result is not Result.UNAVAILABLE:
-            if self.standing.answered():
+    def _update_breaker(self, mail: ClaimedMail, slot: ConnectionSlot, report: AttemptResult) -> AttemptResult:
+        outcome = report.worst()
+        if outcome.result is not Result.UNAVAILABLE:
+            if self.breaker.record_success():
                 self._on_change()
-        elif self.standing.blames_the_mail(verdict, mail.delivery.cause):
-            return report.recast(Result.DEFERRED, where=lambda one: one.result is Result.UNAVAILABLE)
+        elif self.breaker.blames_the_mail(outcome, mail.delivery.cause):
+            return report.reclassify(Result.DEFERRED, where=lambda one: one.result is Result.UNAVAILABLE)
         else:
-            seat.failed = True
-            self.standing.failed(verdict)
-            self.rack.give_all_back()
+            slot.failed = True
+            self.breaker.record_failure(outcome)
+            self.send_queue.give_all_back()
             self._on_change()
         return report
 
-    def _record(self, settlement: Settlement) -> None:
-        assert settlement.report
-        verdict = settlement.report.gravest()
-        self._attempts[verdict.result].inc()
+    def _record(self, completion: Completion) -> None:
+        assert completion.report
+        outcome = completion.report.worst()
+        self._attempts[outcome.result].inc()
         log.info(
             "attempt",
-            message_id=settlement.delivery.message_id,
-            notification_id=settlement.delivery.notification_id,
+            message_id=completion.delivery.message_id,
+            notification_id=completion.delivery.notification_id,
             provider=self.name,
-            result=verdict.result,
-            cause=verdict.cause,
-            ms=settlement.report.duration_ms,
+            result=outcome.result,
+            cause=outcome.cause,
+            ms=completion.report.duration_ms,
         )
-        self._settler.add(settlement)
+        self._writer.add(completion)

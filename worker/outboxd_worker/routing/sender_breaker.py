@@ -5,65 +5,65 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from outboxd.delivery.results import Hint, Result
-from outboxd.services.complete import Settlement
+from outboxd.services.complete import Completion
 
-RUN_LENGTH = 5
-WAIT_FOR_A_RUN_SECONDS = 1
-MOST_SENDERS_WATCHED = 10_000
+STREAK_LENGTH = 5
+STREAK_WAIT_SECONDS = 1
+MAX_SENDERS_WATCHED = 10_000
 
 
 @dataclass
-class _Run:
+class _Streak:
     cause: str
     length: int = 0
-    undecided: list[Settlement] = field(default_factory=list)
+    undecided: list[Completion] = field(default_factory=list)
 
 
-class RefusalRuns:
+class SenderBreaker:
     """Stands between one provider's reports and the settler."""
 
-    def __init__(self, record: Callable[[Settlement], None]) -> None:
+    def __init__(self, record: Callable[[Completion], None]) -> None:
         self._record = record
-        self._runs: dict[tuple[int, str], _Run] = {}
+        self._streaks: dict[tuple[int, str], _Streak] = {}
 
-    def pass_on(self, settlement: Settlement) -> None:
-        delivery, report = settlement.delivery, settlement.report
+    def pass_on(self, completion: Completion) -> None:
+        delivery, report = completion.delivery, completion.report
         assert report
         sender = delivery.account_id, delivery.sender
-        verdict = report.gravest()
+        outcome = report.worst()
         if report.anyone_sent():
-            self._runs.pop(sender, None)
-        elif verdict.hint is Hint.NOT_ABOUT_RECIPIENT and verdict.result is Result.REFUSED:
-            if settlement.sender_pause:  # A probe.
-                return self._blame_the_setting(settlement)
+            self._streaks.pop(sender, None)
+        elif outcome.hint is Hint.NOT_ABOUT_RECIPIENT and outcome.result is Result.REFUSED:
+            if completion.sender_pause:  # A probe.
+                return self._pause_sender(completion)
             # Mail that was parked is free again only because a probe got through, so now the fault is its own.
             if not delivery.parked_by:
-                return self._extend_run(sender, verdict.cause, settlement)
-        return self._record(settlement)
+                return self._extend_streak(sender, outcome.cause, completion)
+        return self._record(completion)
 
-    def _extend_run(self, sender: tuple[int, str], cause: str, settlement: Settlement) -> None:
-        run = self._runs.get(sender)
-        if run is None or run.cause != cause:
-            if len(self._runs) >= MOST_SENDERS_WATCHED:
-                self._runs.clear()
-            run = self._runs[sender] = _Run(cause)
-        run.length += 1
-        run.undecided.append(settlement)
-        if run.length >= RUN_LENGTH:
-            while run.undecided:
-                self._blame_the_setting(run.undecided.pop())
+    def _extend_streak(self, sender: tuple[int, str], cause: str, completion: Completion) -> None:
+        streak = self._streaks.get(sender)
+        if streak is None or streak.cause != cause:
+            if len(self._streaks) >= MAX_SENDERS_WATCHED:
+                self._streaks.clear()
+            streak = self._streaks[sender] = _Streak(cause)
+        streak.length += 1
+        streak.undecided.append(completion)
+        if streak.length >= STREAK_LENGTH:
+            while streak.undecided:
+                self._pause_sender(streak.undecided.pop())
         else:
             # The first of a run wait a moment for the rest, so that a wrong setting fails none of a backlog.
-            asyncio.get_running_loop().call_later(WAIT_FOR_A_RUN_SECONDS, self._let_fail, run)
+            asyncio.get_running_loop().call_later(STREAK_WAIT_SECONDS, self._record_undecided, streak)
 
-    def _let_fail(self, run: _Run) -> None:
-        while run.undecided:
-            self._record(run.undecided.pop())
+    def _record_undecided(self, streak: _Streak) -> None:
+        while streak.undecided:
+            self._record(streak.undecided.pop())
 
-    def _blame_the_setting(self, settlement: Settlement) -> None:
-        assert settlement.report
-        settlement.report = settlement.report.recast(
+    def _pause_sender(self, completion: Completion) -> None:
+        assert completion.report
+        completion.report = completion.report.reclassify(
             Result.UNAVAILABLE, where=lambda one: one.hint is Hint.NOT_ABOUT_RECIPIENT
         )
-        settlement.park = True
-        self._record(settlement)
+        completion.park = True
+        self._record(completion)

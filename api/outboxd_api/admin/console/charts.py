@@ -75,18 +75,18 @@ def _chart(
     clock = "%a %H:%M" if samples[-1].at - samples[0].at > timedelta(hours=12) else "%H:%M"
 
     columns = []
-    for place, sample in enumerate(samples):
+    for index, sample in enumerate(samples):
         segments, level = [], 100.0
         for name in stacked:
-            if value := values[name][place]:
+            if value := values[name][index]:
                 height = max(100 * value / top, 1)  # One failure among thousands must still show.
                 level -= height
                 segments.append(Segment(labels[name], round(level, 2), round(height, 2)))
         known = [name for name in names if getattr(sample, name) is not None]
-        figures = ", ".join(f"{labels[name]} {spell(values[name][place])}" for name in known)
+        figures = ", ".join(f"{labels[name]} {spell(values[name][index])}" for name in known)
         columns.append(Column(f"{sample.at:{clock}}: {figures or 'not sampled'}", segments))
     points = (
-        [f"{place + 0.5},{100 - 100 * value / top:.2f}" for place, value in enumerate(values[line])] if line else []
+        [f"{index + 0.5},{100 - 100 * value / top:.2f}" for index, value in enumerate(values[line])] if line else []
     )
     return Chart(
         title,
@@ -95,5 +95,5 @@ def _chart(
         columns,
         " ".join(points),
         [spell(top), spell(top / 2), "0"],
-        [f"{samples[place].at:{clock}}" for place in (0, len(samples) // 2, -1)],
+        [f"{samples[index].at:{clock}}" for index in (0, len(samples) // 2, -1)],
     )

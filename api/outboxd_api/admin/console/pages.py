@@ -10,7 +10,7 @@ from outboxd.errors import InvalidFields, NotFound
 from outboxd.oncall import explain, fleet, search, status
 from outboxd.oncall.filters import Filters
 from outboxd.store.bulk import runs
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.identity import accounts
 from outboxd.store.queue import deliveries
 from outboxd.store.reports import samples
@@ -26,26 +26,26 @@ PAGE = 50
 
 @router.get("/")
 def overview(
-    request: Request, visit: SignedIn, period: Literal["1h", "6h", "24h", "7d"] = "1h", live: bool = False
+    request: Request, access: SignedIn, period: Literal["1h", "6h", "24h", "7d"] = "1h", live: bool = False
 ) -> Response:
-    series = visit.desk.database.run(samples.series, *charts.PERIODS[period], mode=SEARCHING)
+    series = access.context.database.run(samples.series, *charts.PERIODS[period], mode=SEARCH)
     drawn = charts.charts(series, charts.PERIODS[period])
-    found = status.read(visit.desk)
+    found = status.read(access.context)
     return render(request, "overview", found=found, charts=drawn, period=period, periods=charts.PERIODS, live=live)
 
 
 @router.get("/messages")
-def find_messages(request: Request, visit: SignedIn, find: str = "", cursor: str | None = None) -> Response:
+def find_messages(request: Request, access: SignedIn, find: str = "", cursor: str | None = None) -> Response:
     """`find` is the one box that takes any ID, key or address."""
-    desk, filters = visit.desk, parameters.read(request.query_params, Filters)
+    context, filters = access.context, parameters.read(request.query_params, Filters)
     page, error = search.Page([], None), None
     try:
         if find := find.strip():
-            named = search.search(desk, Filters(ids=[find]), 2).messages
+            named = search.search(context, Filters(ids=[find]), 2).messages
             if len(named) == 1:
                 return redirect(f"/messages/{named[0].id}")
             filters = structs.replace(filters, **{"recipient": find} if "@" in find and not named else {"ids": [find]})
-        page = search.search(desk, filters, PAGE, cursor)
+        page = search.search(context, filters, PAGE, cursor)
     except (InvalidFields, NotFound) as refusal:
         error = refusal
     return render(
@@ -56,59 +56,67 @@ def find_messages(request: Request, visit: SignedIn, find: str = "", cursor: str
         error=error,
         filters=filters,
         states=list(State),
-        accounts=desk.database.run(accounts.every),
-        fleet=desk.database.run(fleet.read, desk),
+        accounts=context.database.run(accounts.list_all),
+        fleet=context.database.run(fleet.read, context),
     )
 
 
 @router.get("/messages/{reference}")
-def message(request: Request, visit: SignedIn, reference: str) -> Response:
-    return render(request, "message", message=explain.explain(visit.desk, reference))
+def message(request: Request, access: SignedIn, reference: str) -> Response:
+    return render(request, "message", message=explain.explain(access.context, reference))
 
 
 @router.get("/failures")
-def failures(request: Request, visit: SignedIn) -> Response:
+def failures(request: Request, access: SignedIn) -> Response:
     return render(
-        request, "failures", groups=status.failure_groups(visit.desk), now=visit.desk.database.run(deliveries.now)
+        request,
+        "failures",
+        groups=status.failure_groups(access.context),
+        now=access.context.database.run(deliveries.now),
     )
 
 
 @router.get("/providers")
-def providers(request: Request, visit: SignedIn) -> Response:
-    desk = visit.desk
+def providers(request: Request, access: SignedIn) -> Response:
+    context = access.context
     return render(
-        request, "providers", fleet=desk.database.run(fleet.read, desk), accounts=desk.database.run(accounts.every)
+        request,
+        "providers",
+        fleet=context.database.run(fleet.read, context),
+        accounts=context.database.run(accounts.list_all),
     )
 
 
 @router.get("/workers")
-def workers(request: Request, visit: SignedIn) -> Response:
-    return render(request, "workers", fleet=visit.desk.database.run(fleet.read, visit.desk))
+def workers(request: Request, access: SignedIn) -> Response:
+    return render(request, "workers", fleet=access.context.database.run(fleet.read, access.context))
 
 
 @router.get("/runs")
-def latest_runs(request: Request, visit: SignedIn) -> Response:
-    database = visit.desk.database
+def latest_runs(request: Request, access: SignedIn) -> Response:
+    database = access.context.database
     return render(request, "runs", runs=database.run(runs.latest, PAGE), now=database.run(deliveries.now))
 
 
 @router.get("/runs/{run_id}")
-def run(request: Request, visit: SignedIn, run_id: int) -> Response:
-    database = visit.desk.database
-    found = database.run(runs.numbered, run_id)
+def run(request: Request, access: SignedIn, run_id: int) -> Response:
+    database = access.context.database
+    found = database.run(runs.get, run_id)
     return render(
         request,
         "run",
         run=found,
-        left=database.run(runs.left, run_id, mode=SEARCHING),
+        left=database.run(runs.left, run_id, mode=SEARCH),
         now=database.run(deliveries.now),
     )
 
 
 @router.get("/audit")
 def audit(
-    request: Request, visit: SignedIn, actor: str = "", action: str = "", before_id: int | None = None
+    request: Request, access: SignedIn, actor: str = "", action: str = "", before_id: int | None = None
 ) -> Response:
-    entries = search.trail(visit.desk, PAGE + 1, actor=actor.strip(), action=action.strip(), before_id=before_id)
+    entries = search.audit_trail(
+        access.context, PAGE + 1, actor=actor.strip(), action=action.strip(), before_id=before_id
+    )
     older = entries[PAGE - 1].id if len(entries) > PAGE else None
     return render(request, "audit", entries=entries[:PAGE], older=older, actor=actor, action=action)

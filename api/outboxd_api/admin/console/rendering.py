@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from markupsafe import Markup
 
-from outboxd.errors import DatabaseTrouble, OutboxdError
+from outboxd.errors import DatabaseError, OutboxdError
 from outboxd.oncall import formatting, status
 from outboxd.oncall.filters import Filters, invalid
 from outboxd_api.admin import parameters
@@ -56,7 +56,7 @@ _templates.globals |= {"link": parameters.link, "filters_of": status.filters_of,
 def render(
     request: Request, template: str, status: int = 200, policy: str = STRICT_POLICY, **values: object
 ) -> Response:
-    page = _templates.get_template(f"{template}.html").render(visit=request.scope.get("visit"), **values)
+    page = _templates.get_template(f"{template}.html").render(access=request.scope.get("access"), **values)
     return HTMLResponse(page, status, _HEADERS | {"Content-Security-Policy": policy})
 
 
@@ -87,6 +87,6 @@ class PageRoute(APIRoute):
 
 def _error_page(request: Request, error: OutboxdError) -> Response:
     request.scope["log"]["code"] = error.code
-    if isinstance(error, DatabaseTrouble):
+    if isinstance(error, DatabaseError):
         request.scope["log"]["cause"] = error.cause
     return render(request, "error", error.status, error=error, request_id=request.scope["request_id"])

@@ -8,7 +8,7 @@ from starlette.datastructures import QueryParams
 
 from outboxd.errors import Unauthorized
 from outboxd.store.identity import operators
-from outboxd_api.admin.access import COOKIE, Form, SignedIn, own_form, shared_desk
+from outboxd_api.admin.access import COOKIE, Form, SignedIn, own_form, shared_context
 from outboxd_api.admin.console.rendering import PageRoute, redirect, render
 
 router = APIRouter(route_class=PageRoute)
@@ -25,7 +25,7 @@ def sign_in_page(request: Request, to: str = "") -> Response:
 def sign_in(request: Request, form: Annotated[QueryParams, Depends(own_form)]) -> Response:
     to = form.get("to", "")
     try:
-        session = shared_desk(request).database.run(operators.sign_in, form.get("key", "").strip())
+        session = shared_context(request).database.run(operators.sign_in, form.get("key", "").strip())
     except Unauthorized as error:
         return render(request, "sign_in", error.status, to=to, error=error)
     response = redirect(to if _OWN_PATH.fullmatch(to) else "/")
@@ -36,8 +36,8 @@ def sign_in(request: Request, form: Annotated[QueryParams, Depends(own_form)]) -
 
 
 @router.post("/sign-out")
-def sign_out(request: Request, visit: SignedIn, _: Form) -> Response:
-    visit.desk.database.run(operators.sign_out, request.cookies[COOKIE])
+def sign_out(request: Request, access: SignedIn, _: Form) -> Response:
+    access.context.database.run(operators.sign_out, request.cookies[COOKIE])
     response = redirect("/sign-in")
     response.delete_cookie(COOKIE)
     return response

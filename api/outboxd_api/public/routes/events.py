@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from outboxd.auth import signatures
-from outboxd.config.events import EventSettings
+from outboxd.config.events import ProviderEventSettings
 from outboxd.delivery import event_formats
 from outboxd.delivery.provider_events import ProviderEvent
 from outboxd.errors import Unauthorized
@@ -23,7 +23,7 @@ _PROVIDERS_BODY: dict[str, Any] = {
 }
 
 
-def router(database: AsyncDatabase, sources: dict[str, EventSettings]) -> APIRouter:
+def router(database: AsyncDatabase, sources: dict[str, ProviderEventSettings]) -> APIRouter:
     routes = APIRouter(tags=["Provider events"])
 
     def secrets_of(provider: str, kind: str) -> list[str]:

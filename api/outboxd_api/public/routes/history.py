@@ -14,14 +14,14 @@ from outboxd.intake import idempotency
 from outboxd.intake.model import Receipt
 from outboxd.mail.validation import MailboxField
 from outboxd.services import cancel
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.identity import credentials
 from outboxd.store.intake import receipts
 from outboxd.store.reports import messages
 from outboxd.store.reports.messages import MessageSummary, MessageView, Selection
 from outboxd_api.http.responses import json_response
 from outboxd_api.public import openapi
-from outboxd_api.public.dependencies import AnyCaller, KeyHolder, SharedDatabase
+from outboxd_api.public.dependencies import AnyAuth, ApiKeyAuth, SharedDatabase
 
 router = APIRouter(tags=["History"])
 
@@ -59,25 +59,25 @@ class MessagePage(Struct):
 
 @router.get("/v1/messages", responses=openapi.answer(MessagePage, "Newest first.") | openapi.problems(403, 422))
 async def list_messages(
-    caller: KeyHolder, query: Annotated[HistoryQuery, Query()], database: SharedDatabase
+    principal: ApiKeyAuth, query: Annotated[HistoryQuery, Query()], database: SharedDatabase
 ) -> Response:
     """This client's messages."""
 
     def read(connection: Connection) -> list[MessageSummary]:
-        scope_id = credentials.authenticate(connection, caller.secret_hash).scope_id
+        scope_id = credentials.authenticate(connection, principal.secret_hash).scope_id
         return messages.search(connection, query.selection(scope_id), query.limit + 1)
 
-    found = await database.run(read, mode=SEARCHING)
+    found = await database.run(read, mode=SEARCH)
     page = found[: query.limit]
     return json_response(MessagePage(page, page[-1].id if len(found) > len(page) else None))
 
 
 @router.get("/v1/messages/{id}", responses=openapi.answer(MessageView, "The message.") | openapi.problems(403, 404))
-async def get_message(caller: KeyHolder, message_id: MessageId, database: SharedDatabase) -> Response:
+async def get_message(principal: ApiKeyAuth, message_id: MessageId, database: SharedDatabase) -> Response:
     """The present state of a message and of each recipient, with its last 100 attempts. Content is never returned."""
 
     def read(connection: Connection) -> MessageView:
-        scope_id = credentials.authenticate(connection, caller.secret_hash).scope_id
+        scope_id = credentials.authenticate(connection, principal.secret_hash).scope_id
         return messages.view(connection, _canonical(message_id), scope_id)
 
     return json_response(await database.run(read))
@@ -87,22 +87,22 @@ async def get_message(caller: KeyHolder, message_id: MessageId, database: Shared
     "/v1/messages/{id}/cancel",
     responses=openapi.answer(MessageView, "The message, now cancelled.") | openapi.problems(403, 404, 409),
 )
-async def cancel_message(caller: KeyHolder, message_id: MessageId, database: SharedDatabase) -> Response:
+async def cancel_message(principal: ApiKeyAuth, message_id: MessageId, database: SharedDatabase) -> Response:
     """Stops a message that is queued, retrying or held. It is safe to repeat."""
 
     def cancel_and_read(connection: Connection) -> MessageView:
-        cancel.cancel(connection, credentials.authorize(connection, caller.secret_hash), _canonical(message_id))
+        cancel.cancel(connection, credentials.authorize(connection, principal.secret_hash), _canonical(message_id))
         return messages.view(connection, _canonical(message_id))
 
     return json_response(await database.run(cancel_and_read))
 
 
 @router.delete("/v1/messages/{id}", status_code=204, responses=openapi.problems(403, 404, 409))
-async def delete_message(caller: KeyHolder, message_id: MessageId, database: SharedDatabase) -> Response:
+async def delete_message(principal: ApiKeyAuth, message_id: MessageId, database: SharedDatabase) -> Response:
     """Cancels the message if it is unfinished, and erases its content. Its receipt and history stay."""
 
     def erase(connection: Connection) -> None:
-        cancel.erase(connection, credentials.authorize(connection, caller.secret_hash), _canonical(message_id))
+        cancel.erase(connection, credentials.authorize(connection, principal.secret_hash), _canonical(message_id))
 
     await database.run(erase)
     return Response(status_code=204)
@@ -112,12 +112,12 @@ async def delete_message(caller: KeyHolder, message_id: MessageId, database: Sha
     "/v1/receipts/{key}", responses=openapi.answer(Receipt, "The receipt.") | openapi.problems(400, 403, 404, 409)
 )
 async def get_receipt(
-    caller: AnyCaller, key: Annotated[str, Path(json_schema_extra=openapi.KEY_SCHEMA)], database: SharedDatabase
+    principal: AnyAuth, key: Annotated[str, Path(json_schema_extra=openapi.KEY_SCHEMA)], database: SharedDatabase
 ) -> Response:
     """The receipt of an idempotency key. A 404 does not mean "not sent": an attempt may yet commit."""
 
     def read(connection: Connection) -> Receipt:
-        return receipts.look_up(connection, credentials.authenticate(connection, caller.secret_hash), parsed)
+        return receipts.look_up(connection, credentials.authenticate(connection, principal.secret_hash), parsed)
 
     parsed = idempotency.parse_key(key)
     return json_response(await database.run(read))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from prometheus_client import Counter
 from pydantic import Field, SkipValidation, WithJsonSchema
 
-from outboxd.auth.principal import Caller
+from outboxd.auth.principal import Principal
 from outboxd.errors import Forbidden, OutboxdError
 from outboxd.intake import idempotency
 from outboxd.intake.model import TOKEN_FIELDS, Receipt, Submission
@@ -16,14 +16,14 @@ from outboxd.mail.request import MAX_BODY, MessageRequest
 from outboxd.mail.strict_json import parse_json
 from outboxd.mail.validation import RequestBody, validate
 from outboxd.runtime.logs import log
-from outboxd.services.accept import Answer
+from outboxd.services.accept import AcceptResult
 from outboxd_api.http.bodies import Body
 from outboxd_api.http.problems import Problem, problem_of
 from outboxd_api.http.responses import json_response
 from outboxd_api.public import openapi
 from outboxd_api.public.dependencies import services
 
-MOST_ITEMS = 500
+MAX_ITEMS = 500
 MAX_TOKEN_BODY = 128 * 1024
 
 router = APIRouter(tags=["Posting"])
@@ -40,7 +40,7 @@ class BatchItem(RequestBody):
 
 
 class BatchRequest(RequestBody):
-    items: list[BatchItem] = Field(min_length=1, max_length=MOST_ITEMS)
+    items: list[BatchItem] = Field(min_length=1, max_length=MAX_ITEMS)
 
 
 class BatchResult(Struct, omit_defaults=True):
@@ -64,13 +64,13 @@ class BatchResults(Struct):
 )
 async def post_message(request: Request) -> Response:
     """Accepts one email. After a timeout, or any `outcome_unconfirmed`, send the same key and body again."""
-    _, gatekeeper, acceptor = services(request)
-    caller = await gatekeeper.caller(request)
+    _, auth_cache, batch_writer = services(request)
+    principal = await auth_cache.principal(request)
     key = idempotency.parse_key(", ".join(request.headers.getlist("idempotency-key")) or None)
     request_id = request.scope["request_id"]
-    with Body(request, MAX_TOKEN_BODY if caller.user else MAX_BODY) as body:
-        submission = await body.parse(lambda data: _submission(caller, key, parse_json(data), request_id, len(data)))
-        [answer] = await acceptor.accept([submission])
+    with Body(request, MAX_TOKEN_BODY if principal.user else MAX_BODY) as body:
+        submission = await body.parse(lambda data: _submission(principal, key, parse_json(data), request_id, len(data)))
+        [answer] = await batch_writer.accept([submission])
     if isinstance(answer, OutboxdError):
         raise answer
     replayed = answer.id != submission.message_id
@@ -92,12 +92,12 @@ async def post_message(request: Request) -> Response:
 )
 async def post_batch(request: Request) -> Response:
     """Accepts up to 500 emails. Each has its own key and result, so a retry may regroup them or post one alone."""
-    _, gatekeeper, acceptor = services(request)
-    caller = await gatekeeper.key_holder(request)
+    _, auth_cache, batch_writer = services(request)
+    principal = await auth_cache.api_key_principal(request)
     request_id = request.scope["request_id"]
     with Body(request, MAX_BODY) as body:
-        items = await body.parse(lambda data: _batch_items(caller, data, request_id))
-        answers = iter(await acceptor.accept([item for item in items if isinstance(item, Submission)]))
+        items = await body.parse(lambda data: _batch_items(principal, data, request_id))
+        answers = iter(await batch_writer.accept([item for item in items if isinstance(item, Submission)]))
     results = [_result(item, next(answers) if isinstance(item, Submission) else item, request_id) for item in items]
     return json_response(BatchResults(results))
 
@@ -105,26 +105,26 @@ async def post_batch(request: Request) -> Response:
 [SINGLE_POST] = [route for route in router.routes if isinstance(route, APIRoute) and route.endpoint is post_message]
 
 
-def _submission(caller: Caller, key: str, document: Any, request_id: str, size: int) -> Submission:
+def _submission(principal: Principal, key: str, document: Any, request_id: str, size: int) -> Submission:
     message = validate(MessageRequest, document)
-    if caller.user and any(value is not None and name not in TOKEN_FIELDS for name, value in document.items()):
+    if principal.user and any(value is not None and name not in TOKEN_FIELDS for name, value in document.items()):
         raise Forbidden("A browser token can only send `text` and `subject`.")
-    return Submission(caller, key, idempotency.fingerprint(document), message, request_id, size)
+    return Submission(principal, key, idempotency.fingerprint(document), message, request_id, size)
 
 
-def _batch_items(caller: Caller, data: bytes, request_id: str) -> list[Submission | OutboxdError]:
+def _batch_items(principal: Principal, data: bytes, request_id: str) -> list[Submission | OutboxdError]:
     batch = validate(BatchRequest, parse_json(data))
     items: list[Submission | OutboxdError] = []
     for item in batch.items:
         try:
             key = idempotency.parse_key(item.idempotency_key)
-            items.append(_submission(caller, key, item.message, request_id, len(data) // len(batch.items)))
+            items.append(_submission(principal, key, item.message, request_id, len(data) // len(batch.items)))
         except OutboxdError as refusal:
             items.append(refusal)
     return items
 
 
-def _result(item: Submission | OutboxdError, answer: Answer, request_id: str) -> BatchResult:
+def _result(item: Submission | OutboxdError, answer: AcceptResult, request_id: str) -> BatchResult:
     if isinstance(answer, OutboxdError):
         return BatchResult(answer.status, problem=problem_of(answer, request_id))
     assert isinstance(item, Submission)

@@ -15,7 +15,7 @@ from outboxd.store.suppressions import Suppression
 from outboxd_api.http.bodies import Body
 from outboxd_api.http.responses import json_response
 from outboxd_api.public import openapi
-from outboxd_api.public.dependencies import KeyHolder, SharedDatabase
+from outboxd_api.public.dependencies import ApiKeyAuth, SharedDatabase
 
 router = APIRouter(tags=["Suppressions"])
 
@@ -42,12 +42,12 @@ class SuppressionPage(Struct):
     "/v1/suppressions", responses=openapi.answer(SuppressionPage, "In order of address.") | openapi.problems(403, 422)
 )
 async def list_suppressions(
-    caller: KeyHolder, query: Annotated[SuppressionQuery, Query()], database: SharedDatabase
+    principal: ApiKeyAuth, query: Annotated[SuppressionQuery, Query()], database: SharedDatabase
 ) -> Response:
     """The account's suppressed addresses, each with its cause."""
 
     def read(connection: Connection) -> list[Suppression]:
-        account_id = credentials.authenticate(connection, caller.secret_hash).account_id
+        account_id = credentials.authenticate(connection, principal.secret_hash).account_id
         if query.address:
             return suppressions.find(connection, account_id, query.address.address)
         return suppressions.page(connection, account_id, query.cursor or "", query.limit + 1)
@@ -63,13 +63,13 @@ async def list_suppressions(
     | openapi.problems(400, 403, 408, 413, 422),
     openapi_extra=openapi.body(SuppressionRequest),
 )
-async def add_suppression(request: Request, caller: KeyHolder, database: SharedDatabase) -> Response:
+async def add_suppression(request: Request, principal: ApiKeyAuth, database: SharedDatabase) -> Response:
     """Stops mail to an address, including mail that is queued. It is safe to repeat."""
     with Body(request, 16 * 1024) as body:
         wanted = validate(SuppressionRequest, await body.parse(parse_json))
 
     def add(connection: Connection) -> Suppression:
-        holder, address = credentials.authorize(connection, caller.secret_hash), wanted.address.address
+        holder, address = credentials.authorize(connection, principal.secret_hash), wanted.address.address
         # The entry that stopped the insert may be removed before it is read.
         while not (found := suppressions.find(connection, holder.account_id, address)):
             suppressions.add_by_hand(connection, holder.actor, holder.account_id, [address], wanted.cause)
@@ -80,12 +80,12 @@ async def add_suppression(request: Request, caller: KeyHolder, database: SharedD
 
 @router.delete("/v1/suppressions/{address:path}", status_code=204, responses=openapi.problems(403, 422))
 async def remove_suppression(
-    caller: KeyHolder, address: Annotated[MailboxField, Path()], database: SharedDatabase
+    principal: ApiKeyAuth, address: Annotated[MailboxField, Path()], database: SharedDatabase
 ) -> Response:
     """Lets mail go to the address again. It is safe to repeat."""
 
     def remove(connection: Connection) -> None:
-        holder = credentials.authorize(connection, caller.secret_hash)
+        holder = credentials.authorize(connection, principal.secret_hash)
         suppressions.remove(connection, holder.actor, holder.account_id, address.address)
 
     await database.run(remove)

@@ -14,7 +14,7 @@ from outboxd.store.identity.credentials import NewToken
 from outboxd_api.http.bodies import Body
 from outboxd_api.http.responses import json_response
 from outboxd_api.public import openapi
-from outboxd_api.public.dependencies import KeyHolder, SharedDatabase
+from outboxd_api.public.dependencies import ApiKeyAuth, SharedDatabase
 
 router = APIRouter(tags=["Browsers"])
 
@@ -35,7 +35,7 @@ class TokenRequest(RequestBody):
     | openapi.problems(400, 403, 408, 413, 422),
     openapi_extra=openapi.body(TokenRequest),
 )
-async def mint_token(request: Request, caller: KeyHolder, database: SharedDatabase) -> Response:
+async def mint_token(request: Request, principal: ApiKeyAuth, database: SharedDatabase) -> Response:
     """Mints a token that can send `text` and `subject` to the account's notify addresses, and read its receipts.
 
     Tokens of one user share a scope, so a retry under a renewed token is still a retry. Revoking the key ends them.
@@ -45,7 +45,7 @@ async def mint_token(request: Request, caller: KeyHolder, database: SharedDataba
     reply_to = format_mailbox(wanted.reply_to) if wanted.reply_to else None
 
     def mint(connection: Connection) -> NewToken:
-        parent = credentials.authorize(connection, caller.secret_hash)
+        parent = credentials.authorize(connection, principal.secret_hash)
         return credentials.mint_token(connection, parent, wanted.user, reply_to, wanted.expires_in)
 
     return json_response(await database.run(mint), 201, {"Cache-Control": "no-store"})

@@ -9,7 +9,7 @@ const DEFAULT_BUDGET = {
   retryWindowMs: 6 * 86_400_000, // A day short of the server's, for clocks that disagree.
 };
 
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export class Outbox {
   #url;
@@ -167,7 +167,7 @@ async function within(ms, signal, work) {
   const controller = new AbortController();
   const stop = () => controller.abort();
   const stopped = new Promise((resolve) => controller.signal.addEventListener("abort", () => resolve(undefined)));
-  const timer = setTimeout(stop, Math.min(Math.ceil(ms), LONGEST_TIMER_MS));
+  const timer = setTimeout(stop, Math.min(Math.ceil(ms), MAX_TIMER_MS));
   signal?.addEventListener("abort", stop);
   try {
     return await Promise.race([stopped, work(controller.signal)]);

@@ -50,11 +50,11 @@ def _head(content: Content, notification_id: str, extra_headers: Mapping[str, st
     )
 
 
-def _custom_headers(callers: Mapping[str, str], operators: Mapping[str, str]) -> str:
-    if not callers and not operators:
+def _custom_headers(principals: Mapping[str, str], operators: Mapping[str, str]) -> str:
+    if not principals and not operators:
         return _AUTO_SUBMITTED
     lines = {"auto-submitted": _AUTO_SUBMITTED}
-    for headers in (callers, operators):
+    for headers in (principals, operators):
         # Sorted, because a map's order may not survive storage.
         for name in sorted(headers):
             if not is_ours(name):

@@ -14,14 +14,14 @@ from outboxd.delivery.actions import Risk
 from outboxd.delivery.model import Delivery
 from outboxd.errors import DatabaseBusy
 from outboxd.oncall.bulk import action, planning
-from outboxd.oncall.bulk.action import Circumstances, Order
+from outboxd.oncall.bulk.action import ActionContext, BulkAction
 from outboxd.oncall.bulk.planning import Plan
-from outboxd.oncall.context import Desk
+from outboxd.oncall.context import AdminContext
 from outboxd.oncall.filters import require_text
 from outboxd.store import audit
 from outboxd.store.bulk import candidates, runs
 from outboxd.store.bulk.runs import Run
-from outboxd.store.db.modes import SEARCHING
+from outboxd.store.db.modes import SEARCH
 from outboxd.store.queue import deliveries
 
 CHUNK = 1000
@@ -40,87 +40,87 @@ class _RunCancelled(Exception):
     pass
 
 
-def start(desk: Desk, plan: Plan, reason: str, shown: int = 0) -> Started:
-    """Records the run; `carry_out` changes the mail. If an earlier preview had `shown` more, the run says so."""
-    order = structs.replace(plan.order, reason=require_text("reason", reason))
-    if order.stops_a_run and order.run:
-        desk.database.run(runs.stop, order.run)
-        plan = planning.plan(desk, order)  # To take in what it has done since the preview.
-    plan = plan._replace(order=order)
+def start(context: AdminContext, plan: Plan, reason: str, shown: int = 0) -> Started:
+    """Records the run; `execute` changes the mail. If an earlier preview had `shown` more, the run says so."""
+    bulk = structs.replace(plan.bulk, reason=require_text("reason", reason))
+    if bulk.stops_a_run and bulk.run:
+        context.database.run(runs.stop, bulk.run)
+        plan = planning.plan(context, bulk)  # To take in what it has done since the preview.
+    plan = plan._replace(bulk=bulk)
     # Runs clear up after older ones, so the marks stay bounded whether or not an admin process runs.
-    desk.database.run(runs.trim, plan.preview.count + CHUNK, mode=SEARCHING)
-    return desk.database.run(_record, desk.actor, plan, max(0, shown - plan.preview.count))
+    context.database.run(runs.trim, plan.preview.count + CHUNK, mode=SEARCH)
+    return context.database.run(_record, context.actor, plan, max(0, shown - plan.preview.count))
 
 
-def carry_out(desk: Desk, started: Started, on_progress: Callable[[int], object] = lambda _: None) -> Run:
+def execute(context: AdminContext, started: Started, on_progress: Callable[[int], object] = lambda _: None) -> Run:
     """If this is interrupted, what it has committed stands, and the same order takes up the rest."""
 
     def do_chunk(first: int) -> int:
         for _ in range(TRIES - 1):
             try:
-                return desk.database.run(_do_chunk, desk.actor, started, first)
+                return context.database.run(_do_chunk, context.actor, started, first)
             except DatabaseBusy:
                 continue
-        return desk.database.run(_do_chunk, desk.actor, started, first)
+        return context.database.run(_do_chunk, context.actor, started, first)
 
     pool = ThreadPoolExecutor(CHUNKS_AT_ONCE)
     try:
         for handled in pool.map(do_chunk, range(0, len(started.plan.message_ids), CHUNK)):
             on_progress(handled)
-        desk.database.run(runs.finish, started.run_id)
+        context.database.run(runs.finish, started.run_id)
     except _RunCancelled:
         pass
     finally:
         pool.shutdown(cancel_futures=True)
-    return desk.database.run(runs.numbered, started.run_id)
+    return context.database.run(runs.get, started.run_id)
 
 
 def _record(connection: Connection, actor: str, plan: Plan, dropped: int) -> Started:
-    order, count = plan.order, plan.preview.count
-    first_slot = runs.first_free_slot(connection, order.reason) if order.rate else deliveries.now(connection)
-    run_id = runs.start(connection, order.action, actor, order.reason, order.arguments(), count + dropped)
+    bulk, count = plan.bulk, plan.preview.count
+    first_slot = runs.first_free_slot(connection, bulk.reason) if bulk.rate else deliveries.now(connection)
+    run_id = runs.start(connection, bulk.action, actor, bulk.reason, bulk.arguments(), count + dropped)
     runs.advance(connection, run_id, {}, {DROPPED: dropped}, None)
-    options = {name: getattr(order, name) for name in ("finding", "allow_duplicates", "rate", "again")}
-    detail = {"run": run_id, "messages": count, "selection": order.arguments()}
+    options = {name: getattr(bulk, name) for name in ("finding", "allow_duplicates", "rate", "again")}
+    detail = {"run": run_id, "messages": count, "selection": bulk.arguments()}
     detail |= {name: value for name, value in options.items() if value}
-    audit.record(connection, actor, order.action, reason=order.reason, detail=detail)
+    audit.record(connection, actor, bulk.action, reason=bulk.reason, detail=detail)
     return Started(run_id, plan, first_slot)
 
 
 def _do_chunk(connection: Connection, actor: str, started: Started, first: int) -> int:
-    order, message_ids = started.plan.order, started.plan.message_ids[first : first + CHUNK]
+    bulk, message_ids = started.plan.bulk, started.plan.message_ids[first : first + CHUNK]
     locked = {delivery.message_id: delivery for delivery in deliveries.lock(connection, message_ids)}
     now = deliveries.now(connection)
-    taken = runs.taken(connection, message_ids, runs.Newcomer(started.plan.asked_at, order.again))
+    taken = runs.taken(connection, message_ids, runs.ReplayOverlap(started.plan.asked_at, bulk.again))
     scheduled = candidates.scheduled(connection, locked.values())
 
     by_risk: dict[Risk, list[Delivery]] = defaultdict(list)
     passed_over: Counter[str] = Counter()
-    for place, message_id in enumerate(message_ids, first):
+    for index, message_id in enumerate(message_ids, first):
         if (delivery := locked.get(message_id)) is None:
             passed_over["it has been pruned"] += 1
             continue
-        circumstances = Circumstances(now, taken.get(message_id), scheduled.get(message_id))
-        due_at = action.due_time(delivery, max(now, order.slot(started.first_slot, place)), circumstances)
+        circumstances = ActionContext(now, taken.get(message_id), scheduled.get(message_id))
+        due_at = action.due_time(delivery, max(now, bulk.slot(started.first_slot, index)), circumstances)
         risk, _ = actions.replay_risk(delivery, due_at)
-        if obstacle := action.obstacle(order, delivery, circumstances):
+        if obstacle := action.obstacle(bulk, delivery, circumstances):
             passed_over[obstacle.reason] += 1
-        elif action.is_withheld(order, risk):
+        elif action.is_withheld(bulk, risk):
             passed_over[action.MAY_DUPLICATE.reason] += 1
         else:
-            _apply(order, delivery, due_at, now)
+            _apply(bulk, delivery, due_at, now)
             by_risk[risk].append(delivery)
 
     changed = [delivery for alike in by_risk.values() for delivery in alike]
     deliveries.save(connection, changed)
     for risk, alike in by_risk.items():
-        detail = {"run": started.run_id} | ({"finding": order.finding} if order.finding else {"risk": risk})
+        detail = {"run": started.run_id} | ({"finding": bulk.finding} if bulk.finding else {"risk": risk})
         ids = [delivery.message_id for delivery in alike]
-        audit.record(connection, actor, order.action, reason=order.reason, detail=detail, message_ids=ids)
+        audit.record(connection, actor, bulk.action, reason=bulk.reason, detail=detail, message_ids=ids)
     last_slot = None
-    if order.action == "replay" and changed:
+    if bulk.action == "replay" and changed:
         runs.mark(connection, started.run_id, changed)
-        last_slot = max(now, order.slot(started.first_slot, first + len(message_ids) - 1))
+        last_slot = max(now, bulk.slot(started.first_slot, first + len(message_ids) - 1))
     # Last, because it locks the run's row, on which the other chunks and a cancel all wait.
     counts = {risk.value: len(alike) for risk, alike in by_risk.items()}
     if not runs.advance(connection, started.run_id, counts, passed_over, last_slot):
@@ -128,11 +128,11 @@ def _do_chunk(connection: Connection, actor: str, started: Started, first: int) 
     return len(message_ids)
 
 
-def _apply(order: Order, delivery: Delivery, due_at: datetime, now: datetime) -> None:
-    if order.action == "replay":
+def _apply(bulk: BulkAction, delivery: Delivery, due_at: datetime, now: datetime) -> None:
+    if bulk.action == "replay":
         actions.replay(delivery, due_at, now)
-    elif order.action == "cancel":
+    elif bulk.action == "cancel":
         actions.cancel(delivery, "operator")
     else:
-        assert order.finding
-        actions.resolve(delivery, order.finding)
+        assert bulk.finding
+        actions.resolve(delivery, bulk.finding)

@@ -46,7 +46,7 @@ _SEND_AT = text("SELECT id, send_at FROM messages WHERE id = ANY(CAST(:ids AS uu
 
 
 def survey(
-    connection: Connection, selection: Selection, newcomer: runs.Newcomer, seen_at: datetime | None
+    connection: Connection, selection: Selection, overlap: runs.ReplayOverlap, seen_at: datetime | None
 ) -> list[Kind]:
     """Run it in the SEARCHING mode. Nothing can be done to sent mail, so it is counted and not listed."""
     condition, parameters = messages.where(selection)
@@ -60,7 +60,7 @@ def survey(
         WHERE {condition}
         GROUP BY m.account_id, taken_by, newer, {_ALIKE}
     """
-    rows = connection.execute(text(statement), parameters | newcomer._asdict() | {"seen_at": seen_at})
+    rows = connection.execute(text(statement), parameters | overlap._asdict() | {"seen_at": seen_at})
     return [Kind(example, size, (listed or "").split(), *rest) for example, size, listed, *rest in rows]
 
 

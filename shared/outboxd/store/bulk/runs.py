@@ -39,7 +39,7 @@ class Run(Struct):
         return self.changed_count + sum(self.passed_over.values())
 
 
-class Newcomer(NamedTuple):
+class ReplayOverlap(NamedTuple):
     """A replay, as far as it decides which earlier ones stand in its way."""
 
     asked_at: datetime
@@ -159,7 +159,7 @@ def stop(connection: Connection, run_id: int) -> None:
     )
 
 
-def numbered(connection: Connection, run_id: int) -> Run:
+def get(connection: Connection, run_id: int) -> Run:
     row = connection.execute(text(f"{_SELECT} WHERE id = CAST(:id AS numeric)"), {"id": run_id}).first()
     if row is None:
         raise NotFound(f"There is no run {run_id}. See `outboxd runs`.")
@@ -176,8 +176,8 @@ def left(connection: Connection, run_id: int) -> int:
     return count
 
 
-def taken(connection: Connection, message_ids: Sequence[str], newcomer: Newcomer) -> dict[str, int | None]:
-    return dict(connection.execute(_TAKEN, {"ids": message_ids} | newcomer._asdict()).all())
+def taken(connection: Connection, message_ids: Sequence[str], overlap: ReplayOverlap) -> dict[str, int | None]:
+    return dict(connection.execute(_TAKEN, {"ids": message_ids} | overlap._asdict()).all())
 
 
 def mark(connection: Connection, run_id: int, replayed: Sequence[Delivery]) -> None:
@@ -185,6 +185,6 @@ def mark(connection: Connection, run_id: int, replayed: Sequence[Delivery]) -> N
     connection.execute(_MARK, {"run_id": run_id, "marks": to_json(marks)})
 
 
-def trim(connection: Connection, most_marks: int) -> None:
-    connection.execute(_FORGET_MARKS, {"most": most_marks})
+def trim(connection: Connection, max_marks: int) -> None:
+    connection.execute(_FORGET_MARKS, {"most": max_marks})
     connection.execute(_FORGET_RUNS)

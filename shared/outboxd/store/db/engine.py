@@ -13,8 +13,8 @@ from psycopg.types.string import TextLoader
 from sqlalchemy import Connection, create_engine, event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from outboxd.errors import BadSettings, DatabaseAway, DatabaseBusy
-from outboxd.store.db.modes import KEYED, SESSION_SETTINGS, Mode
+from outboxd.errors import BadSettings, DatabaseBusy, DatabaseUnavailable
+from outboxd.store.db.modes import INDEX_ONLY, SESSION_SETTINGS, Mode
 
 Returned = TypeVar("Returned")
 Arguments = TypeVarTuple("Arguments")
@@ -35,9 +35,9 @@ class Database:
         event.listen(self._engine, "connect", _load_uuids_as_text)
 
     def run(
-        self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments, mode: Mode = KEYED
+        self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments, mode: Mode = INDEX_ONLY
     ) -> Returned:
-        """Returns only after the commit. `DatabaseAway` leaves open whether the work was committed."""
+        """Returns only after the commit. `DatabaseUnavailable` leaves open whether the work was committed."""
         with _translated_errors(), self._engine.connect() as connection:
             return _transact(connection, mode, work, arguments, _no_deadline)
 
@@ -57,7 +57,7 @@ class AsyncDatabase:
         event.listen(self._engine.sync_engine, "connect", _load_uuids_as_text)
 
     async def run(
-        self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments, mode: Mode = KEYED
+        self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments, mode: Mode = INDEX_ONLY
     ) -> Returned:
         """Like `Database.run`, with a deadline that holds even if the server goes silent."""
         with _translated_errors():
@@ -123,12 +123,12 @@ def _transact(
 
 def _begin(connection: Connection, mode: Mode) -> None:
     if (own_session := connection.info.get("own_session")) is None:
-        own_session = connection.info["own_session"] = _settle_in(connection)
+        own_session = connection.info["own_session"] = _init_session(connection)
     if begin := mode.begin_in_own_session if own_session else mode.begin_in_any_session:
         connection.exec_driver_sql(begin)
 
 
-def _settle_in(connection: Connection) -> bool:
+def _init_session(connection: Connection) -> bool:
     """Whether the session is ours to keep things in. A pooler's is not, and a pooler makes up its process IDs."""
     if not connection.get_execution_options()["may_use_session"]:
         return False
@@ -165,14 +165,14 @@ def _translated_errors() -> Iterator[None]:
     try:
         yield
     except exc.TimeoutError as error:
-        raise DatabaseAway("every connection is in use") from error
+        raise DatabaseUnavailable("every connection is in use") from error
     except exc.DBAPIError as error:
         cause = error.orig
         # Only the first line: the details that follow can quote a row.
         summary = str(cause).partition("\n")[0]
         lost = error.connection_invalidated or (isinstance(cause, psycopg.OperationalError) and not cause.sqlstate)
         if lost or isinstance(cause, psycopg.errors.ReadOnlySqlTransaction):
-            raise DatabaseAway(summary) from error
+            raise DatabaseUnavailable(summary) from error
         if isinstance(cause, psycopg.OperationalError):
             raise DatabaseBusy(summary) from error
         raise

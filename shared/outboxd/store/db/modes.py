@@ -21,8 +21,8 @@ class Mode:
     @cached_property
     def begin_in_own_session(self) -> str:
         """Such a session has SESSION_SETTINGS, so only the differences are sent, and a lone statement needs nothing."""
-        different = {name: value for name, value in self.settings.items() if KEYED.settings.get(name) != value}
-        unwanted = [f"SET LOCAL {name} TO DEFAULT" for name in KEYED.settings if name not in self.settings]
+        different = {name: value for name, value in self.settings.items() if INDEX_ONLY.settings.get(name) != value}
+        unwanted = [f"SET LOCAL {name} TO DEFAULT" for name in INDEX_ONLY.settings if name not in self.settings]
         return "" if self.one_statement else "; ".join([_BEGIN, *_sets("LOCAL", different), *unwanted])
 
 
@@ -34,18 +34,20 @@ def _sets(reach: str, settings: dict[str, str]) -> list[str]:
 _BOUNDED = _ALWAYS | {"lock_timeout": "2s", "idle_in_transaction_session_timeout": "10s", "tcp_user_timeout": "10s"}
 
 # A queue swings between empty and huge faster than its statistics do, so keyed work may only follow indexes.
-KEYED = Mode(
+INDEX_ONLY = Mode(
     _BOUNDED
     | {"statement_timeout": "8s", "plan_cache_mode": "force_generic_plan"}
     | {f"enable_{step}": "off" for step in ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "material")},
     deadline_seconds=10,
 )
 # As KEYED, for work that is a single statement and so a transaction by itself. It saves two round trips of three.
-ONE_STATEMENT = Mode(KEYED.settings, KEYED.deadline_seconds, one_statement=True)
-SEARCHING = Mode(
+ONE_STATEMENT = Mode(INDEX_ONLY.settings, INDEX_ONLY.deadline_seconds, one_statement=True)
+SEARCH = Mode(
     _BOUNDED | {"statement_timeout": "60s", "plan_cache_mode": "force_custom_plan", "work_mem": "64MB"},
     deadline_seconds=65,
 )
-MIGRATING = Mode(_ALWAYS)
+MIGRATION = Mode(_ALWAYS)
 
-SESSION_SETTINGS = "; ".join(_sets("SESSION", KEYED.settings | {"default_transaction_isolation": "read committed"}))
+SESSION_SETTINGS = "; ".join(
+    _sets("SESSION", INDEX_ONLY.settings | {"default_transaction_isolation": "read committed"})
+)

@@ -15,7 +15,8 @@ def to_array(uuids: Iterable[str]) -> str:
     """For a hot statement. psycopg would check each item for characters that no UUID has."""
     return f"{{{','.join(uuids)}}}"
 
-def look_up(alias: str, table: str, condition: str) -> str:
+
+def lateral_join(alias: str, table: str, condition: str) -> str:
     """A left join that is always one index probe a row.
 
     Given a plain join to a table that had one row when it was last analysed, Postgres may plan to read all of it for

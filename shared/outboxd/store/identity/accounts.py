@@ -45,17 +45,17 @@ def update(connection: Connection, name: str, settings: Mapping[str, object]) ->
     """Changes the settings that are given, and no others."""
     if assignments := ", ".join(f"{column} = :{column}" for column in _SETTABLE if column in settings):
         connection.execute(text(f"UPDATE accounts SET {assignments} WHERE name = :name"), {**settings, "name": name})
-    return named(connection, name)
+    return get_by_name(connection, name)
 
 
-def named(connection: Connection, name: str) -> Account:
+def get_by_name(connection: Connection, name: str) -> Account:
     row = connection.execute(text(f"SELECT {_COLUMNS} FROM accounts WHERE name = :name"), {"name": name}).first()
     if row is None:
         raise NotFound(f"No account is named {name}. See `outboxd accounts list`.")
     return Account(*row)
 
 
-def every(connection: Connection) -> list[Account]:
+def list_all(connection: Connection) -> list[Account]:
     return [Account(*row) for row in connection.execute(text(f"SELECT {_COLUMNS} FROM accounts ORDER BY name"))]
 
 

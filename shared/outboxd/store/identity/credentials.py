@@ -6,12 +6,12 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.auth.principal import Caller, hash_secret, new_secret
+from outboxd.auth.principal import Principal, hash_secret, new_secret
 from outboxd.errors import NotFound, Unauthorized, Unavailable
-from outboxd.store.db.sql import look_up
+from outboxd.store.db.sql import lateral_join
 
 
-class Key(Struct):
+class ApiKey(Struct):
     id: str
     account: str
     client: str
@@ -19,7 +19,7 @@ class Key(Struct):
     revoked_at: datetime | None
 
 
-class NewKey(Struct):
+class NewApiKey(Struct):
     id: str
     key: str
 
@@ -30,27 +30,27 @@ class NewToken(Struct):
 
 
 # A token lives and dies with the key that minted it: its root.
-_CALLERS = f"""
+_PRINCIPALS = f"""
     SELECT c.id, c.secret_hash, root.revoked_at IS NULL AND coalesce(c.expires_at > now(), true) AS valid,
         s.id, s.client, s.user_name, c.reply_to,
         a.id, a.name, a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota,
-        c.id || ' ' || a.version AS stamp, now()
+        c.id || ' ' || a.version AS credential_version, now()
     FROM credentials c
-    {look_up("s", "scopes", "id = c.scope_id")}
-    {look_up("a", "(SELECT *, xmin AS version FROM accounts) versioned", "id = s.account_id")},
+    {lateral_join("s", "scopes", "id = c.scope_id")}
+    {lateral_join("a", "(SELECT *, xmin AS version FROM accounts) versioned", "id = s.account_id")},
     LATERAL (SELECT revoked_at FROM credentials WHERE id = coalesce(c.parent_id, c.id) {{locking}} LIMIT 1) root
     WHERE c.secret_hash = ANY(:hashes)
 """
 _ROOT_LOCK = "hashtext('outboxd key'), hashtext(CAST({id} AS text))"
 
-_FIND = text(_CALLERS.format(locking=""))
+_FIND = text(_PRINCIPALS.format(locking=""))
 
 # Both locks are needed. With the row lock alone, a stream of writers starves a revoke. With the advisory lock alone,
 # this statement's snapshot could predate a revoke that has just committed.
-LOCKED_CALLERS = _CALLERS.format(
+LOCKED_PRINCIPALS = _PRINCIPALS.format(
     locking=f"AND pg_try_advisory_xact_lock_shared({_ROOT_LOCK.format(id='coalesce(c.parent_id, c.id)')}) FOR SHARE"
 )
-_LOCK = text(LOCKED_CALLERS)
+_LOCK = text(LOCKED_PRINCIPALS)
 
 _FIND_SCOPE = text("SELECT id FROM scopes WHERE (account_id, client, user_name) = (:account_id, :client, :user)")
 _ADD_SCOPE = text("""
@@ -75,49 +75,49 @@ _REVOKE = text("""
 """)
 
 
-def authenticate(connection: Connection, secret_hash: bytes) -> Caller:
+def authenticate(connection: Connection, secret_hash: bytes) -> Principal:
     """Enough for a read. A write must `authorize`."""
     row = connection.execute(_FIND, {"hashes": [secret_hash]}).first()
-    return require_valid(Caller(*row) if row else None)
+    return require_valid(Principal(*row) if row else None)
 
 
-def authorize(connection: Connection, secret_hash: bytes) -> Caller:
+def authorize(connection: Connection, secret_hash: bytes) -> Principal:
     """Holds off any revoke of this credential until the transaction ends."""
-    callers = lock(connection, [secret_hash])
-    if secret_hash not in callers:
+    principals = lock(connection, [secret_hash])
+    if secret_hash not in principals:
         authenticate(connection, secret_hash)
         raise Unavailable("This credential is being changed.")
-    return require_valid(callers[secret_hash])
+    return require_valid(principals[secret_hash])
 
 
-def lock(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes, Caller]:
+def lock(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes, Principal]:
     """Never waits: a credential that is being revoked is left out."""
     rows = connection.execute(_LOCK, {"hashes": list(secret_hashes)}).all()
-    return {row.secret_hash: Caller(*row) for row in rows}
+    return {row.secret_hash: Principal(*row) for row in rows}
 
 
-def require_valid(caller: Caller | None) -> Caller:
-    if not (caller and caller.valid):
+def require_valid(principal: Principal | None) -> Principal:
+    if not (principal and principal.valid):
         raise Unauthorized("This credential is unknown, revoked or expired.")
-    return caller
+    return principal
 
 
-def create_key(connection: Connection, account_id: int, client: str) -> NewKey:
+def create_key(connection: Connection, account_id: int, client: str) -> NewApiKey:
     """Keys of one client share its scope, so a key can be rotated in the middle of a retry."""
     secret = new_secret("obx")
     key_id, _ = _add(connection, secret, _scope(connection, account_id, client, ""))
-    return NewKey(key_id, secret)
+    return NewApiKey(key_id, secret)
 
 
-def mint_token(connection: Connection, parent: Caller, user: str, reply_to: str | None, seconds: int) -> NewToken:
+def mint_token(connection: Connection, parent: Principal, user: str, reply_to: str | None, seconds: int) -> NewToken:
     secret = new_secret("obt")
     scope_id = _scope(connection, parent.account_id, parent.client, user)
     _, expires_at = _add(connection, secret, scope_id, parent.credential_id, reply_to, seconds)
     return NewToken(secret, expires_at)
 
 
-def keys(connection: Connection, account: str | None) -> list[Key]:
-    return [Key(*row) for row in connection.execute(_KEYS, {"account": account})]
+def keys(connection: Connection, account: str | None) -> list[ApiKey]:
+    return [ApiKey(*row) for row in connection.execute(_KEYS, {"account": account})]
 
 
 def revoke(connection: Connection, key_id: str) -> None:

@@ -71,7 +71,7 @@ def revoke(connection: Connection, name: str, actor: str) -> None:
     audit.record(connection, actor, "operator.revoke", detail={"operator": name})
 
 
-def every(connection: Connection) -> list[Operator]:
+def list_all(connection: Connection) -> list[Operator]:
     return [Operator(*row) for row in connection.execute(text(f"{_SELECT} ORDER BY name, id"))]
 
 

@@ -15,18 +15,19 @@ from outboxd.store.intake import receipts
 class _KeyOnly(Struct):
     """A refused submission's key is locked too: while another attempt holds it, even a refusal could be wrong."""
 
-    stamp: str
+    credential_version: str
     scope_id: int
     key: str
 
 
 _WRITE = text(f"""
-    WITH callers AS MATERIALIZED ({credentials.LOCKED_CALLERS}
+    WITH callers AS MATERIALIZED ({credentials.LOCKED_PRINCIPALS}
     ), candidates AS MATERIALIZED (
-        SELECT *, CASE WHEN stamp IN (SELECT stamp FROM callers WHERE valid) THEN {receipts.TRY_LOCK_KEY} END AS locked
+        SELECT *, CASE WHEN credential_version IN (SELECT credential_version FROM callers WHERE valid)
+            THEN {receipts.TRY_LOCK_KEY} END AS locked
         FROM ROWS FROM (
             json_to_recordset(CAST(:candidates AS json)) AS (
-                stamp text, scope_id bigint, key text, fingerprint text, id uuid, notification_id uuid,
+                credential_version text, scope_id bigint, key text, fingerprint text, id uuid, notification_id uuid,
                 account_id int, actor text, request_id text,
                 size int, content_at int, priority smallint, sensitive boolean, sender text,
                 addresses text[], if_unsure text, send_at timestamptz, expires_at timestamptz, metadata jsonb
@@ -70,7 +71,7 @@ def write(
     connection: Connection,
     submissions: Mapping[int, Submission],
     receipt_seconds: float,
-    meter: Callable[[int], None] = lambda place: None,
+    meter: Callable[[int], None] = lambda index: None,
 ) -> dict[int, Receipt | OutboxdError]:
     """By place: a receipt for each message written, and a refusal that stands unless its key has a receipt.
 
@@ -80,26 +81,29 @@ def write(
     candidates: dict[int, NewMessage | _KeyOnly] = {}
     refusals: dict[int, OutboxdError] = {}
     keys, contents, content_at = set(), [], 1
-    for place, submission in submissions.items():
-        caller = submission.caller
+    for index, submission in submissions.items():
+        principal = submission.principal
         # A repeat is answered from the first one's receipt, and must use no quota. The key's lock is re-entrant.
-        if (caller.scope_id, submission.key) in keys:
+        if (principal.scope_id, submission.key) in keys:
             continue
-        keys.add((caller.scope_id, submission.key))
+        keys.add((principal.scope_id, submission.key))
         try:
             message, content = admit(submission)
-            meter(place)
+            meter(index)
         except OutboxdError as refusal:
-            refusals[place], candidates[place] = refusal, _KeyOnly(caller.stamp, caller.scope_id, submission.key)
+            refusals[index], candidates[index] = (
+                refusal,
+                _KeyOnly(principal.credential_version, principal.scope_id, submission.key),
+            )
             continue
-        candidates[place], message.content_at = message, content_at
+        candidates[index], message.content_at = message, content_at
         contents.append(content)
         content_at += len(content)
     if not candidates:
         return {}
 
     batch = {
-        "hashes": list({submission.caller.secret_hash for submission in submissions.values()}),
+        "hashes": list({submission.principal.secret_hash for submission in submissions.values()}),
         "candidates": to_json(list(candidates.values())),
         "contents": b"".join(contents),
         "receipt_seconds": receipt_seconds,
@@ -107,7 +111,7 @@ def write(
     accepted_at, undecided_rows = connection.execute(_WRITE, batch).one()
     undecided = set(undecided_rows)
     return {
-        place: Receipt.of(one.id, one.notification_id, accepted_at) if isinstance(one, NewMessage) else refusals[place]
-        for row, (place, one) in enumerate(candidates.items())
+        index: Receipt.of(one.id, one.notification_id, accepted_at) if isinstance(one, NewMessage) else refusals[index]
+        for row, (index, one) in enumerate(candidates.items())
         if row not in undecided
     }

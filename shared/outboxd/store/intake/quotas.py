@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.auth.principal import Caller
+from outboxd.auth.principal import Principal
 from outboxd.errors import QuotaExceeded
 
 
@@ -28,16 +28,16 @@ _OPEN = text("""
 _CHARGE = text("UPDATE meters SET used = used + :count WHERE name = :meter")
 
 
-def limits_of(caller: Caller, token_messages_per_minute: int) -> list[Limit]:
+def limits_of(principal: Principal, token_messages_per_minute: int) -> list[Limit]:
     limits = []
-    if caller.daily_quota:
-        limits.append(Limit(f"account:{caller.account_id}", caller.daily_quota, 86_400, "a day for this account"))
-    if caller.user:
-        limits.append(Limit(f"scope:{caller.scope_id}", token_messages_per_minute, 60, "a minute for this user"))
+    if principal.daily_quota:
+        limits.append(Limit(f"account:{principal.account_id}", principal.daily_quota, 86_400, "a day for this account"))
+    if principal.user:
+        limits.append(Limit(f"scope:{principal.scope_id}", token_messages_per_minute, 60, "a minute for this user"))
     return limits
 
 
-class Allowance:
+class QuotaLedger:
     """What is left of some limits. Their meters stay locked until the transaction ends."""
 
     def __init__(self, connection: Connection, limits: Iterable[Limit]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.auth.principal import Caller
+from outboxd.auth.principal import Principal
 from outboxd.errors import IdempotencyConflict, IdempotencyExpired, ReceiptNotFound, Unavailable
 from outboxd.intake import idempotency
 from outboxd.intake.model import Receipt
@@ -24,13 +24,13 @@ class StoredReceipt(NamedTuple):
     expired: bool
     fingerprint: bytes | None
 
-    def present(self, caller: Caller, key: str) -> Receipt:
+    def present(self, principal: Principal, key: str) -> Receipt:
         if self.expired:
             raise IdempotencyExpired(self.message_id)
-        return Receipt.of(self.message_id, idempotency.notification_id(caller.scope, key), self.accepted_at)
+        return Receipt.of(self.message_id, idempotency.notification_id(principal.scope, key), self.accepted_at)
 
-    def replay(self, caller: Caller, key: str, fingerprint: bytes) -> Receipt:
-        receipt = self.present(caller, key)
+    def replay(self, principal: Principal, key: str, fingerprint: bytes) -> Receipt:
+        receipt = self.present(principal, key)
         if self.fingerprint == fingerprint:
             return receipt
         if self.fingerprint and not self.fingerprint.startswith(idempotency.FINGERPRINT_VERSION):
@@ -55,8 +55,8 @@ def find(connection: Connection, keys: Collection[ScopedKey]) -> dict[ScopedKey,
     return {(scope_id, key): StoredReceipt(*stored) for scope_id, key, *stored in rows.all()}
 
 
-def look_up(connection: Connection, caller: Caller, key: str) -> Receipt:
-    stored = find(connection, [(caller.scope_id, key)]).get((caller.scope_id, key))
+def look_up(connection: Connection, principal: Principal, key: str) -> Receipt:
+    stored = find(connection, [(principal.scope_id, key)]).get((principal.scope_id, key))
     if stored is None:
         raise ReceiptNotFound("No receipt has this key yet. An attempt may still commit: post again to settle it.")
-    return stored.present(caller, key)
+    return stored.present(principal, key)

@@ -8,28 +8,27 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import Delivery, Lease
-from outboxd.store.db.sql import to_array
-from outboxd.store.db.sql import look_up
+from outboxd.store.db.sql import lateral_join, to_array
 from outboxd.store.queue import deliveries, providers
 
 
-class Lane(NamedTuple):
+class Partition(NamedTuple):
     """Rows that are claimed in the same way."""
 
     pinned_to: str = ""
-    solo: bool = False
+    isolated: bool = False
 
 
-class Order(NamedTuple):
+class ClaimRequest(NamedTuple):
     """What a worker asks for."""
 
     token: str
     provider: str
     dedupe_seconds: float | None
     lease_seconds: float
-    lane: Lane
-    most_rows: int
-    most_bytes: int
+    partition: Partition
+    max_rows: int
+    max_bytes: int
     after_account: int
     skipped_accounts: list[int]
 
@@ -49,16 +48,16 @@ class Claimed(Struct, gc=False):
         return 0 if self.must_park() else len(self.delivery.envelope().addresses)
 
 
-class Grant(NamedTuple):
+class ClaimResult(NamedTuple):
     claimed: list[Claimed]
     more: bool = False  # The lane may have more for this worker.
     wait: float = 0  # Seconds until the rate limit lets the first mail go.
 
 
-MOST_ACCOUNTS_A_CLAIM = 50
+MAX_ACCOUNTS_PER_CLAIM = 50
 RESERVE_AHEAD_SECONDS = 0.25
 
-_IN_LANE = "status = 'ready' AND pinned_to = :pinned_to AND solo = :solo"
+_IN_PARTITION = "status = 'ready' AND pinned_to = :pinned_to AND solo = :isolated"
 
 _CLAIM = text(f"""
     -- Hop through the index from one account with ready mail to the next, once around at most.
@@ -68,9 +67,9 @@ _CLAIM = text(f"""
         UNION ALL
         SELECT turn + 1, next.account_id, coalesce(first_account, next.account_id)
         FROM ring, LATERAL (
-            (SELECT account_id FROM outbox WHERE {_IN_LANE} AND account_id > ring.account_id ORDER BY 1 LIMIT 1)
+            (SELECT account_id FROM outbox WHERE {_IN_PARTITION} AND account_id > ring.account_id ORDER BY 1 LIMIT 1)
             UNION ALL
-            (SELECT account_id FROM outbox WHERE {_IN_LANE} ORDER BY 1 LIMIT 1)
+            (SELECT account_id FROM outbox WHERE {_IN_PARTITION} ORDER BY 1 LIMIT 1)
             LIMIT 1
         ) next
         WHERE next.account_id IS DISTINCT FROM first_account
@@ -79,25 +78,25 @@ _CLAIM = text(f"""
         FROM ring
         WHERE turn > 0 AND account_id <> ALL(CAST(:skipped_accounts AS int[]))
             AND (SELECT paused_at IS NULL FROM accounts WHERE id = ring.account_id)
-        LIMIT least(:most_rows, {MOST_ACCOUNTS_A_CLAIM})
+        LIMIT least(:max_rows, {MAX_ACCOUNTS_PER_CLAIM})
     -- Materialised, or a nested loop could run the limit again and claim more than was asked.
     ), locked AS MATERIALIZED (
         SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY priority, due_at) AS place
         FROM turns, LATERAL (
             SELECT message_id, size, recipient_count, priority, due_at FROM outbox
-            WHERE {_IN_LANE} AND account_id = turns.account_id
+            WHERE {_IN_PARTITION} AND account_id = turns.account_id
             ORDER BY priority, due_at
-            LIMIT :most_rows / (SELECT count(*) FROM turns)
+            LIMIT :max_rows / (SELECT count(*) FROM turns)
             FOR UPDATE SKIP LOCKED
         ) ready
-        WHERE size <= :most_bytes
+        WHERE size <= :max_bytes
     ), affordable AS (
         SELECT message_id FROM (
             SELECT message_id, sum(size) OVER fairly AS bytes,
                 sum(recipient_count) OVER fairly - recipient_count AS recipients_before
             FROM locked WINDOW fairly AS (ORDER BY place, turn ROWS UNBOUNDED PRECEDING)
         ) running
-        WHERE bytes <= :most_bytes AND recipients_before < :most_recipients
+        WHERE bytes <= :max_bytes AND recipients_before < :max_recipients
     ), o AS (
         UPDATE outbox SET status = 'leased', overtaken = false, claim_token = CAST(:token AS uuid),
             provider = :provider, dedupe_seconds = :dedupe_seconds,
@@ -118,17 +117,17 @@ _CLAIM = text(f"""
             WHERE account_id = o.account_id AND sender = m.sender AND provider = :provider AND lifted_at IS NULL
         ) END,
         (
-            SELECT (SELECT count(*) FROM affordable) = :most_rows OR (
-                SELECT true FROM outbox WHERE {_IN_LANE} AND message_id NOT IN (SELECT message_id FROM affordable)
+            SELECT (SELECT count(*) FROM affordable) = :max_rows OR (
+                SELECT true FROM outbox WHERE {_IN_PARTITION} AND message_id NOT IN (SELECT message_id FROM affordable)
                 ORDER BY account_id LIMIT 1
             ) IS NOT NULL
         ) AS more,
         o.claimed_at
     FROM o
-    {look_up("m", "messages", "id = o.message_id")}
-    {look_up("a", "accounts", "id = o.account_id")}
-    {look_up("oc", "outcomes", "message_id = o.message_id")}
-    {look_up("c", "contents", "message_id = o.message_id")}
+    {lateral_join("m", "messages", "id = o.message_id")}
+    {lateral_join("a", "accounts", "id = o.account_id")}
+    {lateral_join("oc", "outcomes", "message_id = o.message_id")}
+    {lateral_join("c", "contents", "message_id = o.message_id")}
 """)
 
 _HELD = """
@@ -148,32 +147,32 @@ _RENEW = text(f"""
 _LEASED_UNDER = text("SELECT message_id FROM outbox WHERE status = 'leased' AND claim_token = CAST(:token AS uuid)")
 
 
-def claim(connection: Connection, order: Order, most_recipients: int = 2**31 - 1) -> Grant:
+def claim(connection: Connection, request: ClaimRequest, max_recipients: int = 2**31 - 1) -> ClaimResult:
     """One statement. Accounts take turns, from after `after_account`. Within one: by priority, then oldest first."""
-    parameters = order._asdict() | order.lane._asdict() | {"most_recipients": most_recipients}
+    parameters = request._asdict() | request.partition._asdict() | {"max_recipients": max_recipients}
     rows = connection.execute(_CLAIM, parameters).all()
     if not rows:
-        return Grant([])
-    lease = Lease(order.token, order.provider, rows[0].claimed_at, order.dedupe_seconds)
+        return ClaimResult([])
+    lease = Lease(request.token, request.provider, rows[0].claimed_at, request.dedupe_seconds)
     claimed = []
     for document, content, suppressed, sender_pause, _, _ in rows:
         delivery = deliveries.decode(document)
         delivery.lease = lease
         claimed.append(Claimed(delivery, content, suppressed or {}, sender_pause))
     claimed.sort(key=lambda one: (one.delivery.priority, one.delivery.due_at))
-    return Grant(claimed, rows[0].more)
+    return ClaimResult(claimed, rows[0].more)
 
 
-def claim_at_rate(connection: Connection, order: Order, per_second: float) -> Grant:
+def claim_at_rate(connection: Connection, request: ClaimRequest, per_second: float) -> ClaimResult:
     """Also reserves a time slot for each recipient, among all workers. The slots follow one another from `wait`."""
-    wait = providers.lock_next_slot(connection, order.provider)
+    wait = providers.lock_next_slot(connection, request.provider)
     if wait > RESERVE_AHEAD_SECONDS:
-        return Grant([], more=True, wait=wait)
-    grant = claim(connection, order, math.ceil(per_second * RESERVE_AHEAD_SECONDS))
-    if not grant.claimed:
-        return grant
-    seconds = sum(one.slots() for one in grant.claimed) / per_second
-    return grant._replace(wait=providers.reserve(connection, order.provider, seconds))
+        return ClaimResult([], more=True, wait=wait)
+    result = claim(connection, request, math.ceil(per_second * RESERVE_AHEAD_SECONDS))
+    if not result.claimed:
+        return result
+    seconds = sum(one.slots() for one in result.claimed) / per_second
+    return result._replace(wait=providers.reserve(connection, request.provider, seconds))
 
 
 def lock_held(connection: Connection, claims: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
@@ -184,10 +183,10 @@ def lock_held(connection: Connection, claims: Sequence[tuple[str, str]]) -> set[
 def renew(connection: Connection, claims: Sequence[tuple[str, str]], lease_seconds: float) -> set[tuple[str, str]]:
     """Extends the leases that are still held, and returns those whose mail may still be sent."""
     rows = connection.execute(_RENEW, _keys(claims) | {"lease_seconds": lease_seconds})
-    return {(message_id, token) for message_id, token, overtaken in rows if not overtaken}
+    return {(message_id, token) for message_id, token, modified in rows if not modified}
 
 
-def release_unseen(connection: Connection, token: str) -> None:
+def release_unacknowledged(connection: Connection, token: str) -> None:
     """A claim whose reply was lost may have committed. Nothing was sent under it, so it costs its rows nothing."""
     leased = deliveries.lock(connection, connection.scalars(_LEASED_UNDER, {"token": token}).all())
     unseen = [delivery for delivery in leased if delivery.lease and delivery.lease.token == token]

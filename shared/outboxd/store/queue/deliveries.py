@@ -6,9 +6,8 @@ from datetime import datetime
 import msgspec
 from sqlalchemy import Connection, text
 
-from outboxd.delivery.model import IN_OUTBOX, Attempt, Delivery, State
-from outboxd.store.db.sql import to_json
-from outboxd.store.db.sql import look_up
+from outboxd.delivery.model import IN_OUTBOX, AttemptRecord, Delivery, State
+from outboxd.store.db.sql import lateral_join, to_json
 from outboxd.store.webhooks import webhook_queue
 
 # The fragments below expect these aliases: messages m, accounts a, outbox o, outcomes oc.
@@ -21,11 +20,12 @@ COLUMNS = f"""
     coalesce(o.priority, m.priority) AS priority,
     coalesce(m.if_unsure, a.if_unsure) AS if_unsure,
     m.erased_at IS NOT NULL AS erased,
-    EXISTS (SELECT FROM webhook_endpoints WHERE account_id = m.account_id AND state = 'active') AS watched,
+    EXISTS (SELECT FROM webhook_endpoints WHERE account_id = m.account_id AND state = 'active') AS has_webhooks,
     coalesce(oc.state, 'queued') AS state,
     {RECIPIENTS} AS recipients,
     oc.cause, oc.provider, oc.cancelled_by, coalesce(oc.first_claims, '{{}}') AS first_claims,
-    o.due_at, o.deferrals, o.first_deferred_at, o.unknowns, o.lapses, o.solo, o.pinned_to, o.pinned_until, o.parked_by
+    o.due_at, o.deferrals, o.first_deferred_at, o.unknowns, o.lapses AS expired_leases, o.solo AS isolated,
+    o.pinned_to, o.pinned_until, o.parked_by
 """
 
 decode = msgspec.json.Decoder(Delivery).decode
@@ -39,9 +39,9 @@ _LOAD = text(f"""
                 'dedupe_seconds', o.dedupe_seconds, 'claimed_at', o.claimed_at
             ) END AS lease
         FROM messages m
-        {look_up("a", "accounts", "id = m.account_id")}
-        {look_up("o", "outbox", "message_id = m.id")}
-        {look_up("oc", "outcomes", "message_id = m.id")}
+        {lateral_join("a", "accounts", "id = m.account_id")}
+        {lateral_join("o", "outbox", "message_id = m.id")}
+        {lateral_join("oc", "outcomes", "message_id = m.id")}
         WHERE m.id = ANY(CAST(:ids AS uuid[]))
         ORDER BY m.id
     ) delivery
@@ -84,12 +84,12 @@ _REQUEUE = text("""
     SELECT message_id, account_id, size, priority, json_array_length(recipients), due_at,
         CASE WHEN parked THEN 'parked' WHEN due_at > now() THEN 'waiting' ELSE 'ready' END,
         least(expires_at, pinned_until),
-        coalesce(deferrals, 0), first_deferred_at, coalesce(unknowns, 0), coalesce(lapses, 0),
-        coalesce(solo, false), coalesce(pinned_to, ''), pinned_until, parked_by
+        coalesce(deferrals, 0), first_deferred_at, coalesce(unknowns, 0), coalesce(expired_leases, 0),
+        coalesce(isolated, false), coalesce(pinned_to, ''), pinned_until, parked_by
     FROM json_to_recordset(CAST(:deliveries AS json)) AS d(
         message_id uuid, account_id int, size int, priority smallint, recipients json, due_at timestamptz,
-        expires_at timestamptz, deferrals int, first_deferred_at timestamptz, unknowns int, lapses int, solo boolean,
-        pinned_to text, pinned_until timestamptz, parked_by int, parked boolean
+        expires_at timestamptz, deferrals int, first_deferred_at timestamptz, unknowns int, expired_leases int,
+        isolated boolean, pinned_to text, pinned_until timestamptz, parked_by int, parked boolean
     )
     ON CONFLICT (message_id) DO UPDATE SET (
         priority, due_at, status, review_at, deferrals, first_deferred_at, unknowns, lapses, solo,
@@ -113,10 +113,10 @@ _RECORD = text("""
         message_id, claim_token, lapsed, claimed_at, finished_at, duration_ms,
         provider, result, reply, provider_message_id, recipients
     )
-    SELECT message_id, claim_token, lapsed, claimed_at, now(), duration_ms,
+    SELECT message_id, claim_token, lease_expired, claimed_at, now(), duration_ms,
         provider, result, reply, provider_message_id, recipients
     FROM json_to_recordset(CAST(:attempts AS json)) AS a(
-        message_id uuid, claim_token uuid, lapsed boolean, claimed_at timestamptz, duration_ms int,
+        message_id uuid, claim_token uuid, lease_expired boolean, claimed_at timestamptz, duration_ms int,
         provider text, result text, reply text, provider_message_id text, recipients jsonb
     )
 """)
@@ -157,7 +157,7 @@ def save(connection: Connection, deliveries: Sequence[Delivery]) -> None:
     """The rows must be locked. An unfinished delivery that still has its lease keeps it."""
     if not deliveries:
         return
-    webhook_queue.announce(connection, [delivery for delivery in deliveries if delivery.watched])
+    webhook_queue.announce(connection, [delivery for delivery in deliveries if delivery.has_webhooks])
     connection.execute(_SAVE, {"deliveries": to_json(deliveries)})
     unfinished = [delivery for delivery in deliveries if delivery.state in IN_OUTBOX]
     if unleased := [delivery for delivery in unfinished if not delivery.lease]:
@@ -173,7 +173,7 @@ def erase(connection: Connection, message_ids: Sequence[str]) -> None:
         connection.execute(_ERASE, {"ids": message_ids})
 
 
-def record(connection: Connection, attempts: Sequence[Attempt]) -> None:
+def record(connection: Connection, attempts: Sequence[AttemptRecord]) -> None:
     if attempts:
         connection.execute(_RECORD, {"attempts": to_json(attempts)})
 

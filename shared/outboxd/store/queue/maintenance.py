@@ -9,17 +9,17 @@ from outboxd.delivery import transitions
 from outboxd.delivery.model import Delivery
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.store.queue import deliveries, providers
-from outboxd.store.queue.claims import Lane
+from outboxd.store.queue.claims import Partition
 
-MOST_ROWS_A_STEP = 2000
+MAX_ROWS_PER_STEP = 2000
 
 
-class Survey(NamedTuple):
+class PollResult(NamedTuple):
     promoted: int
-    lanes: list[Lane]  # Those that have ready rows.
+    partitions: list[Partition]  # Those that have ready rows.
     closed_providers: list[str]
     next_due_in: float | None
-    has_lapsed_leases: bool
+    has_expired_leases: bool
     has_rows_to_review: bool
     has_sender_pauses: bool
 
@@ -31,11 +31,11 @@ _LAPSED = """
 """
 _TO_REVIEW = "review_at <= now() AND claim_token IS NULL"
 
-_SURVEY = text(f"""
+_POLL = text(f"""
     WITH promoted AS (
         UPDATE outbox SET status = 'ready' WHERE message_id = ANY(ARRAY(
             SELECT message_id FROM outbox WHERE status = 'waiting' AND due_at <= now()
-            ORDER BY due_at LIMIT {MOST_ROWS_A_STEP} FOR UPDATE SKIP LOCKED
+            ORDER BY due_at LIMIT {MAX_ROWS_PER_STEP} FOR UPDATE SKIP LOCKED
         ))
         RETURNING pinned_to, solo
     )
@@ -59,21 +59,21 @@ _SURVEY = text(f"""
         EXISTS (SELECT FROM sender_pauses)
 """)
 
-_FIND_LAPSED = text(f"SELECT message_id FROM outbox WHERE {_LAPSED} ORDER BY lease_until LIMIT {MOST_ROWS_A_STEP}")
+_FIND_LAPSED = text(f"SELECT message_id FROM outbox WHERE {_LAPSED} ORDER BY lease_until LIMIT {MAX_ROWS_PER_STEP}")
 _STILL_LAPSED = text(
     "SELECT message_id FROM outbox WHERE message_id = ANY(CAST(:ids AS uuid[])) AND lease_until < now()"
 )
-_FIND_TO_REVIEW = text(f"SELECT message_id FROM outbox WHERE {_TO_REVIEW} ORDER BY review_at LIMIT {MOST_ROWS_A_STEP}")
+_FIND_TO_REVIEW = text(f"SELECT message_id FROM outbox WHERE {_TO_REVIEW} ORDER BY review_at LIMIT {MAX_ROWS_PER_STEP}")
 
 
-def survey(connection: Connection, provider_names: Sequence[str], lease_seconds: float) -> Survey:
+def poll(connection: Connection, provider_names: Sequence[str], lease_seconds: float) -> PollResult:
     """Makes due rows ready and says what else needs doing, in one statement: it is all that an idle worker runs."""
     parameters = {"providers": provider_names, "lease_seconds": lease_seconds}
-    promoted, lanes, *rest = connection.execute(_SURVEY, parameters).one()
-    return Survey(promoted, [Lane(*lane) for lane in lanes], *rest)
+    promoted, partitions, *rest = connection.execute(_POLL, parameters).one()
+    return PollResult(promoted, [Partition(*partition) for partition in partitions], *rest)
 
 
-def reclaim(connection: Connection, lease_seconds: float, policy: RetryPolicy) -> list[Delivery]:
+def expire_leases(connection: Connection, lease_seconds: float, policy: RetryPolicy) -> list[Delivery]:
     """Ends lapsed leases as `unknown` attempts, and returns their deliveries."""
     message_ids = connection.scalars(_FIND_LAPSED, {"lease_seconds": lease_seconds}).all()
     locked = deliveries.lock(connection, message_ids)
@@ -81,17 +81,17 @@ def reclaim(connection: Connection, lease_seconds: float, policy: RetryPolicy) -
     still_lapsed = set(connection.scalars(_STILL_LAPSED, {"ids": message_ids}))
     lapsed = [delivery for delivery in locked if delivery.message_id in still_lapsed]
     now = deliveries.now(connection)
-    attempts = [transitions.lapse(delivery, policy, now).as_attempt(delivery.message_id) for delivery in lapsed]
+    attempts = [transitions.expire_lease(delivery, policy, now).to_record(delivery.message_id) for delivery in lapsed]
     deliveries.save(connection, lapsed)
     deliveries.record(connection, attempts)
     return lapsed
 
 
-def review(connection: Connection) -> list[Delivery]:
+def apply_deadlines(connection: Connection) -> list[Delivery]:
     """Expires mail, and ends pins whose dedupe window has passed. Returns the deliveries that changed."""
     locked = deliveries.lock(connection, connection.scalars(_FIND_TO_REVIEW).all())
     now = deliveries.now(connection)
     waiting = [delivery for delivery in locked if delivery.due_at and not delivery.lease]
-    changed = [delivery for delivery in waiting if transitions.review(delivery, {}, now)]
+    changed = [delivery for delivery in waiting if transitions.apply_deadlines(delivery, {}, now)]
     deliveries.save(connection, changed)
     return changed

@@ -8,7 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 
-class Shared(NamedTuple):
+class ProviderRow(NamedTuple):
     name: str
     paused_at: datetime | None = None
     pause_reason: str | None = None
@@ -78,8 +78,10 @@ def throttle(connection: Connection, name: str, seconds: float, cause: str) -> N
     connection.execute(_THROTTLE, {"name": name, "seconds": seconds, "cause": cause})
 
 
-def every(connection: Connection) -> list[Shared]:
-    return [Shared(*row) for row in connection.execute(text(f"SELECT {', '.join(Shared._fields)} FROM providers"))]
+def list_all(connection: Connection) -> list[ProviderRow]:
+    return [
+        ProviderRow(*row) for row in connection.execute(text(f"SELECT {', '.join(ProviderRow._fields)} FROM providers"))
+    ]
 
 
 def paused_senders(connection: Connection) -> list[PausedSender]:

@@ -57,12 +57,12 @@ def lift(connection: Connection, pause_id: int) -> None:
     connection.execute(statement, {"id": pause_id})
 
 
-def tend(connection: Connection, probing: Backoff, most_rows: int) -> int:
+def release_probes(connection: Connection, probing: Backoff, max_rows: int) -> int:
     """Sends out the probes that are due, and frees the mail of lifted pauses. Returns how many rows became ready."""
     freed = 0
     for pause_id, lifted, probes, waited in connection.execute(_PAUSES).all():
         if lifted:
-            freed += connection.execute(_UNPARK, {"id": pause_id, "most": most_rows}).rowcount
+            freed += connection.execute(_UNPARK, {"id": pause_id, "most": max_rows}).rowcount
             connection.execute(_FORGET, {"id": pause_id})
         elif waited >= probing.ceiling(probes + 1):
             among = 1000 if probes % 2 else 1

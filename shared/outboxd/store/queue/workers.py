@@ -30,13 +30,13 @@ class Heartbeat(Struct):
     providers: dict[str, ProviderHealth]
 
 
-class Worker(Heartbeat):
+class WorkerStatus(Heartbeat):
     started_at: datetime
     seen_at: datetime
     live: bool
 
 
-_EVERY = text(f"""
+_LIST_ALL = text(f"""
     SELECT CAST(coalesce(json_agg(worker ORDER BY live DESC, name), '[]') AS text)
     FROM (SELECT *, seen_at > now() - interval '{SILENT_SECONDS} seconds' AS live FROM workers) worker
 """)
@@ -63,6 +63,6 @@ def sign_off(connection: Connection, worker_id: str) -> None:
     connection.execute(text("DELETE FROM workers WHERE id = CAST(:id AS uuid)"), {"id": worker_id})
 
 
-def every(connection: Connection) -> list[Worker]:
+def list_all(connection: Connection) -> list[WorkerStatus]:
     """The live ones, then those that fell silent without signing off."""
-    return msgspec.json.decode(connection.execute(_EVERY).scalar_one(), type=list[Worker])
+    return msgspec.json.decode(connection.execute(_LIST_ALL).scalar_one(), type=list[WorkerStatus])

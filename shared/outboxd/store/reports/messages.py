@@ -14,7 +14,7 @@ from outboxd.mail.content import Content
 from outboxd.store.db.sql import to_json
 from outboxd.store.queue import deliveries
 
-MOST_ATTEMPTS_SHOWN = 100
+MAX_ATTEMPTS_SHOWN = 100
 
 
 class Selection(Struct, frozen=True, omit_defaults=True):
@@ -118,7 +118,7 @@ _VIEW = text(f"""
     SELECT CAST(row_to_json(message) AS text) FROM (
         SELECT {_SUMMARY}, (
             SELECT coalesce(json_agg(latest ORDER BY finished_at, claimed_at), '[]') FROM (
-                SELECT * FROM attempts WHERE message_id = m.id ORDER BY finished_at DESC LIMIT {MOST_ATTEMPTS_SHOWN}
+                SELECT * FROM attempts WHERE message_id = m.id ORDER BY finished_at DESC LIMIT {MAX_ATTEMPTS_SHOWN}
             ) latest
         ) AS attempts
         FROM {TABLES} WHERE m.id = CAST(:id AS uuid) AND m.scope_id = coalesce(:scope_id, m.scope_id)

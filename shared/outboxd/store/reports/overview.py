@@ -116,9 +116,9 @@ def accepted_last_hour(connection: Connection, count_up_to: int) -> int:
     return accepted
 
 
-def failures(connection: Connection, most_of_a_state: int) -> tuple[list[FailureGroup], dict[State, int]]:
+def failures(connection: Connection, max_per_state: int) -> tuple[list[FailureGroup], dict[State, int]]:
     """The groups, busiest first, and the whole count of each state."""
-    rows = connection.execute(_FAILURES, {"most": most_of_a_state}).all()
+    rows = connection.execute(_FAILURES, {"most": max_per_state}).all()
     groups = [FailureGroup(State(state), *rest) for _, state, *rest in rows]
     return groups, {State(row.state): row.in_state for row in rows}
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, text
 
 
-class Vitals(NamedTuple):
+class PgHealth(NamedTuple):
     version: int
     settings: dict[str, str]
     standbys: int
@@ -17,7 +17,7 @@ class Vitals(NamedTuple):
     outbox_bytes: int
 
 
-_VITALS = text("""
+_HEALTH = text("""
     SELECT CAST(current_setting('server_version_num') AS int) / 10000,
         (
             SELECT json_object_agg(name, setting) FROM pg_settings WHERE name IN (
@@ -42,6 +42,6 @@ _VITALS = text("""
 """)
 
 
-def read(connection: Connection) -> Vitals:
+def read(connection: Connection) -> PgHealth:
     """A role without pg_read_all_stats sees only its own transactions."""
-    return Vitals(*connection.execute(_VITALS).one())
+    return PgHealth(*connection.execute(_HEALTH).one())

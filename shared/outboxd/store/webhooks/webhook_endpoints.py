@@ -27,7 +27,7 @@ class EndpointSecret(Struct):
     secret: str
 
 
-class Target(NamedTuple):
+class EndpointTarget(NamedTuple):
     url: str
     secrets: list[str]
 
@@ -40,7 +40,7 @@ _ADD = text("""
     INSERT INTO jobs (kind, endpoint_id) SELECT 'webhooks', id FROM endpoint RETURNING endpoint_id
 """)
 
-_EVERY = text("""
+_LIST_ALL = text("""
     SELECT e.id, a.name, e.url, e.types,
         CASE WHEN e.state = 'active' AND j.failures > 0 THEN 'failing' ELSE e.state END,
         backlog.pending, backlog.oldest, e.last_reply
@@ -69,9 +69,9 @@ def add(connection: Connection, account_id: int, url: str, types: Sequence[str])
     return EndpointSecret(connection.execute(_ADD, row).scalar_one(), secret)
 
 
-def every(connection: Connection, account: str | None = None) -> list[Endpoint]:
+def list_all(connection: Connection, account: str | None = None) -> list[Endpoint]:
     """Run it in the SEARCHING mode."""
-    return [Endpoint(*row) for row in connection.execute(_EVERY, {"account": account})]
+    return [Endpoint(*row) for row in connection.execute(_LIST_ALL, {"account": account})]
 
 
 def rotate(connection: Connection, endpoint_id: int, overlap_seconds: float) -> EndpointSecret:
@@ -99,10 +99,10 @@ def remove(connection: Connection, endpoint_id: int) -> None:
     _change(connection, endpoint_id, f"state = 'removed', {forgotten}")
 
 
-def target(connection: Connection, endpoint_id: int) -> Target | None:
+def target(connection: Connection, endpoint_id: int) -> EndpointTarget | None:
     """None unless the endpoint is active."""
     row = connection.execute(_TARGET, {"id": endpoint_id}).first()
-    return Target(*row) if row else None
+    return EndpointTarget(*row) if row else None
 
 
 def note_reply(connection: Connection, endpoint_id: int, reply: str, gone: bool) -> None:

@@ -13,16 +13,16 @@ from outboxd.delivery.model import Delivery, Recipient, State
 from outboxd.intake.idempotency import new_id
 from outboxd.store.db.sql import to_json
 
-EventState = Literal["pending", "delivered", "failed"]
+WebhookState = Literal["pending", "delivered", "failed"]
 
 
-class DueEvent(NamedTuple):
+class DueWebhook(NamedTuple):
     id: str
     attempts: int
     payload: str
 
 
-class Try(Struct, gc=False):
+class WebhookAttempt(Struct, gc=False):
     """One POST of an event."""
 
     id: str
@@ -30,25 +30,25 @@ class Try(Struct, gc=False):
     retry_in: float | None = None  # None if the endpoint took it.
 
 
-class EventSummary(Struct):
+class WebhookSummary(Struct):
     id: str
     endpoint_id: int
     message_id: str
     type: str
-    state: EventState
+    state: WebhookState
     since: datetime
     attempts: int
     next_attempt_at: datetime | None
     last_reply: str | None
 
 
-class EventSelection(NamedTuple):
+class WebhookFilter(NamedTuple):
     """Events that meet every condition given."""
 
     ids: list[str] | None = None
     endpoint_id: int | None = None
     message_id: str | None = None
-    state: EventState | None = None
+    state: WebhookState | None = None
 
 
 _decode_recipients = msgspec.json.Decoder(list[Recipient]).decode
@@ -120,27 +120,27 @@ def announce(connection: Connection, deliveries: Sequence[Delivery]) -> None:
         connection.execute(_ADD, {"events": to_json(events)})
 
 
-def due(connection: Connection, endpoint_id: int, limit: int) -> list[DueEvent]:
+def due(connection: Connection, endpoint_id: int, limit: int) -> list[DueWebhook]:
     """They need no lease of their own: only the holder of the endpoint's job sends them."""
-    return [DueEvent(*row) for row in connection.execute(_DUE, {"endpoint_id": endpoint_id, "limit": limit})]
+    return [DueWebhook(*row) for row in connection.execute(_DUE, {"endpoint_id": endpoint_id, "limit": limit})]
 
 
-def record(connection: Connection, endpoint_id: int, tries: Sequence[Try], give_up_seconds: float) -> None:
+def record(connection: Connection, endpoint_id: int, tries: Sequence[WebhookAttempt], give_up_seconds: float) -> None:
     by_id = {one.id: one for one in tries}
     parameters = {"ids": list(by_id), "tries": to_json(by_id), "give_up_seconds": give_up_seconds}
     connection.execute(_RECORD, parameters | {"endpoint_id": endpoint_id})
 
 
-def search(connection: Connection, selection: EventSelection, limit: int) -> list[EventSummary]:
+def search(connection: Connection, selection: WebhookFilter, limit: int) -> list[WebhookSummary]:
     """Newest first. Run it in the SEARCHING mode."""
     statement = f"""
         SELECT id, endpoint_id, message_id, type, state, since, attempts, due_at, last_reply FROM webhook_events
         WHERE {_where(selection)} ORDER BY id DESC LIMIT :limit
     """
-    return [EventSummary(*row) for row in connection.execute(text(statement), selection._asdict() | {"limit": limit})]
+    return [WebhookSummary(*row) for row in connection.execute(text(statement), selection._asdict() | {"limit": limit})]
 
 
-def replay(connection: Connection, selection: EventSelection) -> int:
+def replay(connection: Connection, selection: WebhookFilter) -> int:
     """Makes events due now, with their old IDs and a new retry budget. Run it in the SEARCHING mode."""
     statement = f"""
         WITH replayed AS (
@@ -156,6 +156,6 @@ def replay(connection: Connection, selection: EventSelection) -> int:
     return replayed
 
 
-def _where(selection: EventSelection) -> str:
+def _where(selection: WebhookFilter) -> str:
     given = [_CONDITIONS[name] for name, value in selection._asdict().items() if value is not None]
     return " AND ".join(given) or "true"

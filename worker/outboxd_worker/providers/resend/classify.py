@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from outboxd.delivery.results import Hint, Result, Verdict
+from outboxd.delivery.results import Hint, RecipientOutcome, Result
 from outboxd_worker.providers.replies import failure, one_line, without_addresses
 
 ABOUT_THE_SENDER = re.compile(
@@ -16,34 +16,36 @@ ABOUT_THE_SENDER = re.compile(
 ABOUT_OUR_KEY = re.compile(r"api[ _]key", re.IGNORECASE)
 
 
-class Answer(msgspec.Struct):
+class ResponseBody(msgspec.Struct):
     id: str | None = None
     name: str | None = None
     message: str | None = None
 
 
-def read_answer(body: bytes) -> Answer:
+def read_body(body: bytes) -> ResponseBody:
     try:
-        return msgspec.json.decode(body, type=Answer)
+        return msgspec.json.decode(body, type=ResponseBody)
     except (ValueError, RecursionError):
-        return Answer()
+        return ResponseBody()
 
 
-def judge(status: int, body: bytes, retry_after: float | None, secrets: Iterable[str]) -> Verdict:
-    answer = read_answer(body)
-    if 200 <= status < 300 and answer.id and not answer.name:
-        return Verdict(Result.SENT, f"HTTP {status}", provider_message_id=one_line(answer.id, secrets))
+def classify(status: int, body: bytes, retry_after: float | None, secrets: Iterable[str]) -> RecipientOutcome:
+    response = read_body(body)
+    if 200 <= status < 300 and response.id and not response.name:
+        return RecipientOutcome(Result.SENT, f"HTTP {status}", provider_message_id=one_line(response.id, secrets))
     words = (
-        f"HTTP {status} {answer.name}: {answer.message}" if answer.name else f"HTTP {status} with no readable answer"
+        f"HTTP {status} {response.name}: {response.message}"
+        if response.name
+        else f"HTTP {status} with no readable answer"
     )
-    result, hint = _meaning(status, answer.name, without_addresses(one_line(words)))
+    result, hint = _result_of(status, response.name, without_addresses(one_line(words)))
     return failure(result, words, hint, secrets=secrets, retry_after=retry_after)
 
 
-def _meaning(status: int, name: str | None, words: str) -> tuple[Result, Hint | None]:
+def _result_of(status: int, name: str | None, words: str) -> tuple[Result, Hint | None]:
     if status == 409:
         # Either way an earlier request under this key reached Resend, so the mail may have gone.
-        return Result.UNKNOWN, Hint.NEEDS_A_PERSON if name == "invalid_idempotent_request" else None
+        return Result.UNKNOWN, Hint.MANUAL_REVIEW if name == "invalid_idempotent_request" else None
     if status == 429:
         return Result.UNAVAILABLE, Hint.THROTTLED
     if status >= 500 or status == 408:

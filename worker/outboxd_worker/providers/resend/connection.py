@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 import aiohttp
 
 from outboxd.config.providers import ResendSettings
-from outboxd.delivery.results import Result, Verdict
+from outboxd.delivery.results import RecipientOutcome, Result
 from outboxd_worker.net.http import open_client, read_start
 from outboxd_worker.net.retry_after import parse_retry_after
 from outboxd_worker.net.tls import tls_context
-from outboxd_worker.providers.base import Feed, Mail
+from outboxd_worker.providers.base import Mail, MailSource
 from outboxd_worker.providers.replies import cannot_compose, failure, why_no_connection
-from outboxd_worker.providers.resend.classify import judge, read_answer
+from outboxd_worker.providers.resend.classify import classify, read_body
 from outboxd_worker.providers.resend.payload import payload
 
 CHUNK = 262_144
@@ -24,8 +24,8 @@ class ResendProvider:
         self._settings = settings
         self._client = open_client(tls_context(settings.ca_file))
 
-    def link(self) -> "ResendLink":
-        return ResendLink(self._settings, self._client)
+    def connection(self) -> "ResendConnection":
+        return ResendConnection(self._settings, self._client)
 
     async def close(self) -> None:
         await self._client.close()
@@ -34,14 +34,14 @@ class ResendProvider:
 class Upload:
     """A request's body. Until its last piece is handed over, Resend cannot have sent the mail."""
 
-    def __init__(self, mail: Mail, body: bytes, deadline: asyncio.Timeout, patience: float) -> None:
-        self._mail, self._body, self._deadline, self._patience = mail, body, deadline, patience
+    def __init__(self, mail: Mail, body: bytes, deadline: asyncio.Timeout, timeout: float) -> None:
+        self._mail, self._body, self._deadline, self._timeout = mail, body, deadline, timeout
         self.begun = self.complete = self.forbidden = False
 
     async def pieces(self) -> AsyncIterator[bytes]:
         self.begun = True
         for start in range(0, len(self._body), CHUNK):
-            self._deadline.reschedule(asyncio.get_running_loop().time() + self._patience)
+            self._deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
             if start + CHUNK >= len(self._body):
                 if not self._mail.may_send():
                     self.forbidden = True
@@ -50,15 +50,15 @@ class Upload:
             yield self._body[start : start + CHUNK]
 
 
-class ResendLink:
+class ResendConnection:
     def __init__(self, settings: ResendSettings, client: aiohttp.ClientSession) -> None:
         self._settings, self._client = settings, client
         self._base_url = settings.base_url.rstrip("/")
         self._secrets = [key := settings.api_key.get_secret_value()]
         self._headers = {"Authorization": f"Bearer {key}"}
 
-    async def deliver(self, feed: Feed) -> None:
-        while (mail := feed.take()) is not None:
+    async def deliver(self, source: MailSource) -> None:
+        while (mail := source.take()) is not None:
             try:
                 body = payload(mail, self._settings.headers)
             except Exception as error:
@@ -69,7 +69,7 @@ class ResendLink:
             else:
                 await self._send(mail, body)
 
-    async def check(self) -> Verdict | None:
+    async def check(self) -> RecipientOutcome | None:
         try:
             async with (
                 asyncio.timeout(self._settings.connect_timeout_seconds),
@@ -79,10 +79,12 @@ class ResendLink:
         except (aiohttp.ClientError, OSError, UnicodeError) as error:
             return failure(Result.UNAVAILABLE, why_no_connection(error), secrets=self._secrets)
         # A key that may only send is refused here by name, which proves it good.
-        if response.status == 200 or (response.status == 401 and read_answer(body).name == "restricted_api_key"):
+        if response.status == 200 or (response.status == 401 and read_body(body).name == "restricted_api_key"):
             return None
-        verdict = self._judge(response, body)
-        return Verdict(Result.UNAVAILABLE, verdict.reply, verdict.cause, verdict.hint, retry_after=verdict.retry_after)
+        outcome = self._classify(response, body)
+        return RecipientOutcome(
+            Result.UNAVAILABLE, outcome.reply, outcome.cause, outcome.hint, retry_after=outcome.retry_after
+        )
 
     async def close(self) -> None:
         """The provider's pool owns the connections."""
@@ -101,20 +103,20 @@ class ResendLink:
                 deadline,
                 self._client.post(url, data=upload.pieces(), headers=headers, allow_redirects=False) as response,
             ):
-                verdict: Verdict | None = self._judge(response, await read_start(response))
+                outcome: RecipientOutcome | None = self._classify(response, await read_start(response))
         except (aiohttp.ClientError, OSError, UnicodeError) as error:
-            verdict = self._judge_silence(upload, error)
+            outcome = self._classify_no_answer(upload, error)
         except BaseException:
             stopped = failure(Result.UNKNOWN, "After the request was sent: The worker stopped waiting")
             _end(mail, stopped if upload.complete else None)
             raise
-        _end(mail, None if upload.forbidden else verdict)
+        _end(mail, None if upload.forbidden else outcome)
 
-    def _judge(self, response: aiohttp.ClientResponse, body: bytes) -> Verdict:
+    def _classify(self, response: aiohttp.ClientResponse, body: bytes) -> RecipientOutcome:
         retry_after = parse_retry_after(response.headers.get("Retry-After"), response.headers.get("Date"))
-        return judge(response.status, body, retry_after, self._secrets)
+        return classify(response.status, body, retry_after, self._secrets)
 
-    def _judge_silence(self, upload: Upload, error: Exception) -> Verdict:
+    def _classify_no_answer(self, upload: Upload, error: Exception) -> RecipientOutcome:
         if not upload.begun:
             return failure(Result.UNAVAILABLE, why_no_connection(error), secrets=self._secrets)
         how = "Resend did not answer in time" if isinstance(error, TimeoutError) else "The connection was lost"
@@ -123,8 +125,8 @@ class ResendLink:
         return failure(Result.DEFERRED, f"While the request was being sent: {how}")
 
 
-def _end(mail: Mail, verdict: Verdict | None) -> None:
-    if verdict:
-        mail.report([verdict] * len(mail.envelope))
+def _end(mail: Mail, outcome: RecipientOutcome | None) -> None:
+    if outcome:
+        mail.report([outcome] * len(mail.envelope))
     else:
         mail.give_back()

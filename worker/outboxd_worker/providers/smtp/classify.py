@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from outboxd.delivery.bounces import proves_no_mailbox
-from outboxd.delivery.results import Hint, Result, Verdict
+from outboxd.delivery.results import Hint, RecipientOutcome, Result
 from outboxd_worker.providers.replies import failure, one_line, without_addresses
 
 
@@ -59,19 +59,19 @@ def reply_text(reply: bytes) -> str:
     return text
 
 
-def judge_acceptance(reply: bytes, secrets: Iterable[str]) -> Verdict:
+def classify_acceptance(reply: bytes, secrets: Iterable[str]) -> RecipientOutcome:
     text = one_line(reply_text(reply), secrets)
     found = MESSAGE_ID.search(text)
-    return Verdict(Result.SENT, text, provider_message_id=found and (found[1] or found[2]))
+    return RecipientOutcome(Result.SENT, text, provider_message_id=found and (found[1] or found[2]))
 
 
-def judge_refusal(stage: Stage, text: str, secrets: Iterable[str] = ()) -> Verdict:
+def classify_refusal(stage: Stage, text: str, secrets: Iterable[str] = ()) -> RecipientOutcome:
     # Replies quote addresses, and whoever chooses an address must not choose the verdict.
-    result, hint = _meaning(stage, without_addresses(one_line(text)))
+    result, hint = _result_of(stage, without_addresses(one_line(text)))
     return failure(result, text, hint, secrets=secrets)
 
 
-def _meaning(stage: Stage, text: str) -> tuple[Result, Hint | None]:
+def _result_of(stage: Stage, text: str) -> tuple[Result, Hint | None]:
     if not (stage is Stage.RCPT and ABOUT_THE_MAILBOX.search(text)):
         if THROTTLING.search(text):
             return Result.UNAVAILABLE, Hint.THROTTLED

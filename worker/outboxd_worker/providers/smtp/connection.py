@@ -1,11 +1,11 @@
 """The SMTP provider. A link keeps one session, and replaces it when it is stale or due for renewal."""
 
 from outboxd.config.providers import SmtpSettings
-from outboxd.delivery.results import Verdict
-from outboxd_worker.providers.base import Feed
+from outboxd.delivery.results import RecipientOutcome
+from outboxd_worker.providers.base import MailSource
 from outboxd_worker.providers.smtp.handshake import Handshake
 from outboxd_worker.providers.smtp.session import Session
-from outboxd_worker.providers.smtp.transaction import Letter, Letters
+from outboxd_worker.providers.smtp.transaction import SmtpTransaction, SmtpTransactions
 
 
 class SmtpProvider:
@@ -13,31 +13,31 @@ class SmtpProvider:
         self._settings = settings
         self._handshake = Handshake(settings)
 
-    def link(self) -> "SmtpLink":
-        return SmtpLink(self._settings, self._handshake)
+    def connection(self) -> "SmtpConnection":
+        return SmtpConnection(self._settings, self._handshake)
 
     async def close(self) -> None:
         """Links own the connections, so nothing is left to close."""
 
 
-class SmtpLink:
+class SmtpConnection:
     def __init__(self, settings: SmtpSettings, handshake: Handshake) -> None:
         self._settings, self._handshake = settings, handshake
         self._session: Session | None = None
 
-    async def deliver(self, feed: Feed) -> None:
-        letters = Letters(feed, self._settings)
+    async def deliver(self, source: MailSource) -> None:
+        transactions = SmtpTransactions(source, self._settings)
         try:
-            while letter := self._take_unsent() or letters.take():
-                if session := await self._session_for(letter):
-                    await session.send(letter, letters)
+            while transaction := self._take_unsent() or transactions.take():
+                if session := await self._session_for(transaction):
+                    await session.send(transaction, transactions)
         finally:
-            if letter := self._take_unsent():
-                letter.mail.give_back()
+            if transaction := self._take_unsent():
+                transaction.mail.give_back()
 
-    async def check(self) -> Verdict | None:
+    async def check(self) -> RecipientOutcome | None:
         opened = await self._handshake.open()
-        if isinstance(opened, Verdict):
+        if isinstance(opened, RecipientOutcome):
             return opened
         await opened.quit()
         return None
@@ -46,14 +46,14 @@ class SmtpLink:
         if self._session:
             await self._session.quit()
 
-    def _take_unsent(self) -> Letter | None:
-        if not (self._session and (letter := self._session.unsent)):
+    def _take_unsent(self) -> SmtpTransaction | None:
+        if not (self._session and (transaction := self._session.unsent)):
             return None
         self._session.unsent = None
-        letter.start_over()
-        return letter
+        transaction.start_over()
+        return transaction
 
-    async def _session_for(self, letter: Letter) -> Session | None:
+    async def _session_for(self, transaction: SmtpTransaction) -> Session | None:
         """A session that can send. If there is none to be had, this ends the letter."""
         if self._session and self._session.can_send():
             return self._session
@@ -61,10 +61,10 @@ class SmtpLink:
             await self.close()  # First, because relays count our connections.
             opened = await self._handshake.open()
         except BaseException:
-            letter.mail.give_back()
+            transaction.mail.give_back()
             raise
-        if isinstance(opened, Verdict):
-            letter.end(opened)
+        if isinstance(opened, RecipientOutcome):
+            transaction.end(opened)
             return None
         self._session = opened
         return opened

@@ -9,12 +9,12 @@ from aiosmtplib import SMTP, SMTPException, SMTPHeloError, SMTPResponseException
 from aiosmtplib.auth import auth_plain_encode, auth_xoauth2_encode
 
 from outboxd.config.providers import SmtpSettings
-from outboxd.delivery.results import Result, Verdict
+from outboxd.delivery.results import RecipientOutcome, Result
 from outboxd_worker.net.tls import tls_context
 from outboxd_worker.providers.replies import CannotConnect, failure, why_no_connection
-from outboxd_worker.providers.smtp.classify import Stage, judge_refusal
+from outboxd_worker.providers.smtp.classify import Stage, classify_refusal
 from outboxd_worker.providers.smtp.session import Session
-from outboxd_worker.providers.smtp.transaction import Offers
+from outboxd_worker.providers.smtp.transaction import EhloExtensions
 
 if TYPE_CHECKING:
     from outboxd_worker.providers.smtp.oauth import AccessTokens
@@ -30,7 +30,7 @@ class Handshake:
 
             self._tokens = oauth.AccessTokens(settings)
 
-    async def open(self) -> Session | Verdict:
+    async def open(self) -> Session | RecipientOutcome:
         settings = self._settings
         secrets: list[str] = []
         client = SMTP(
@@ -53,11 +53,11 @@ class Handshake:
                     await self._log_in(client, settings.username, token, secrets)
             if not client.is_connected:
                 raise CannotConnect("The relay hung up after the greeting")
-            session = Session(cast(asyncio.Transport, client.transport), self._offers(client), settings, secrets)
+            session = Session(cast(asyncio.Transport, client.transport), self._extensions(client), settings, secrets)
             return session
         except SMTPResponseException as error:
             words = f"{error.code} {error.message}" if error.code > 0 else f"This is not SMTP: {error.message}"
-            return judge_refusal(Stage.SESSION, words, secrets)
+            return classify_refusal(Stage.SESSION, words, secrets)
         except CannotConnect as error:
             return failure(Result.UNAVAILABLE, str(error), secrets=secrets)
         except (SMTPException, OSError, ValueError) as error:
@@ -105,9 +105,9 @@ class Handshake:
             else:
                 raise CannotConnect('The relay offers neither AUTH PLAIN nor LOGIN. Check the setting "tls"')
 
-    def _offers(self, client: SMTP) -> Offers:
+    def _extensions(self, client: SMTP) -> EhloExtensions:
         size = client.esmtp_extensions.get("size")
-        return Offers(
+        return EhloExtensions(
             pipelining=self._settings.pipelining and client.supports_extension("pipelining"),
             smtputf8=client.supports_extension("smtputf8"),
             eight_bit=client.supports_extension("8bitmime"),

@@ -13,7 +13,7 @@ from outboxd_worker.providers.replies import CannotConnect, one_line, why_no_con
 USABLE_SHARE_OF_LIFETIME = 0.9
 
 
-class Grant(msgspec.Struct):
+class TokenResponse(msgspec.Struct):
     access_token: str = ""
     expires_in: float = 300
     error: str = ""
@@ -42,9 +42,9 @@ class AccessTokens:
         try:
             async with asyncio.timeout(self._timeout_seconds), self._lock:
                 if not self._token or monotonic() >= self._good_until:
-                    grant = await self._request()
-                    self._token = grant.access_token
-                    self._good_until = monotonic() + grant.expires_in * USABLE_SHARE_OF_LIFETIME
+                    response = await self._request()
+                    self._token = response.access_token
+                    self._good_until = monotonic() + response.expires_in * USABLE_SHARE_OF_LIFETIME
                 return self._token
         except (aiohttp.ClientError, OSError) as error:
             raise CannotConnect(f"No OAuth token. {why_no_connection(error)}") from None
@@ -53,14 +53,14 @@ class AccessTokens:
         if token == self._token:
             self._token = ""
 
-    async def _request(self) -> Grant:
+    async def _request(self) -> TokenResponse:
         async with open_client() as client, client.post(self._url, data=self._form, allow_redirects=False) as reply:
             body = await read_start(reply)
         try:
-            grant = msgspec.json.decode(body, type=Grant, strict=False)
+            response = msgspec.json.decode(body, type=TokenResponse, strict=False)
         except (ValueError, RecursionError):
             raise CannotConnect(f"No OAuth token. The answer (HTTP {reply.status}) cannot be read") from None
-        if reply.status != 200 or not grant.access_token:
-            words = f"No OAuth token. HTTP {reply.status} {grant.error}: {grant.error_description}"
+        if reply.status != 200 or not response.access_token:
+            words = f"No OAuth token. HTTP {reply.status} {response.error}: {response.error_description}"
             raise CannotConnect(one_line(words, [self._secret]))
-        return grant
+        return response

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from time import monotonic
 
-LONGEST_REPLY = 65_536
+MAX_REPLY_LENGTH = 65_536
 
 
-class Wire(asyncio.Protocol, ABC):
-    def __init__(self, transport: asyncio.Transport, shortest_patience: float) -> None:
+class ReplyProtocol(asyncio.Protocol, ABC):
+    def __init__(self, transport: asyncio.Transport, shortest_timeout: float) -> None:
         self._loop = asyncio.get_running_loop()
         self._transport = transport
         self._on_reply: Callable[[bytes], None] = self._unexpected
@@ -17,13 +17,13 @@ class Wire(asyncio.Protocol, ABC):
         self._partial_line = self._earlier_lines = b""
         self._paused = False
         self._when_writable: Callable[[], None] | None = None
-        self._shortest_patience = shortest_patience
-        self._timer = self._loop.call_later(shortest_patience, self._guarded, self._watch)
+        self._shortest_timeout = shortest_timeout
+        self._timer = self._loop.call_later(shortest_timeout, self._guarded, self._watch)
         self.closed = asyncio.Event()
         transport.set_protocol(self)
 
     @abstractmethod
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         """How long the present wait may last."""
 
     @abstractmethod
@@ -47,14 +47,14 @@ class Wire(asyncio.Protocol, ABC):
             for line in lines:
                 if line[3:4] == b"-":
                     self._earlier_lines += line + b"\n"
-                    if len(self._earlier_lines) > LONGEST_REPLY:
+                    if len(self._earlier_lines) > MAX_REPLY_LENGTH:
                         break
                     continue
                 if self._earlier_lines:
                     line, self._earlier_lines = self._earlier_lines + line, b""
                 self._progress_at = monotonic()  # Only whole replies count, so a trickle times out too.
                 self._on_reply(line)
-            if len(self._partial_line) + len(self._earlier_lines) > LONGEST_REPLY:
+            if len(self._partial_line) + len(self._earlier_lines) > MAX_REPLY_LENGTH:
                 self._broken("The relay's reply has no end")
         except Exception as error:
             self._crashed(error)
@@ -90,8 +90,8 @@ class Wire(asyncio.Protocol, ABC):
 
     def _watch(self) -> None:
         # No wait is shorter than the shortest, so the timer is never late, and no mail has to reset it.
-        left = self._progress_at + self._patience() - monotonic()
-        wait = min(max(left, 0.001), self._shortest_patience)
+        left = self._progress_at + self._timeout() - monotonic()
+        wait = min(max(left, 0.001), self._shortest_timeout)
         self._timer = self._loop.call_later(wait, self._guarded, self._watch)
         if left <= 0:
             self._timed_out()

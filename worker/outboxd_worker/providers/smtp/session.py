@@ -1,8 +1,8 @@
 """Mail transactions on one open connection.
 
 Each reply calls the next step directly, with no task switch. Two mails can be under way: `_open`, which has had
-no dot and so has certainly not been sent, and `_dotted`, which may have been. With PIPELINING (RFC 2920) one write
-carries a body and the next envelope, so a mail costs one round trip.
+no dot and so has certainly not been sent, and `_awaiting_reply`, which may have been. With PIPELINING (RFC 2920) one
+write carries a body and the next envelope, so a mail costs one round trip.
 """
 
 import asyncio
@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from time import monotonic
 
 from outboxd.config.providers import SmtpSettings
-from outboxd.delivery.results import SET_APART, Result, Verdict
+from outboxd.delivery.results import SPLIT_ENVELOPE, RecipientOutcome, Result
 from outboxd_worker.providers.replies import failure
-from outboxd_worker.providers.smtp.classify import Stage, judge_acceptance, judge_refusal, reply_text
-from outboxd_worker.providers.smtp.protocol import Wire
-from outboxd_worker.providers.smtp.transaction import Letter, Letters, Offers
+from outboxd_worker.providers.smtp.classify import Stage, classify_acceptance, classify_refusal, reply_text
+from outboxd_worker.providers.smtp.protocol import ReplyProtocol
+from outboxd_worker.providers.smtp.transaction import EhloExtensions, SmtpTransaction, SmtpTransactions
 
 CHUNK = 262_144
 QUIT_SECONDS = 2.0
@@ -26,36 +26,38 @@ def _reply_starts(codes: range) -> frozenset[bytes]:
 
 ACCEPTED = _reply_starts(range(200, 300))
 GO_AHEAD = _reply_starts(range(354, 355))
-TURNED_DOWN = _reply_starts(range(400, 600))
+REJECTED = _reply_starts(range(400, 600))
 
 
-class Session(Wire):
-    _letters: Letters
+class Session(ReplyProtocol):
+    _transactions: SmtpTransactions
 
-    def __init__(self, transport: asyncio.Transport, offers: Offers, settings: SmtpSettings, secrets: Sequence[str]):
+    def __init__(
+        self, transport: asyncio.Transport, extensions: EhloExtensions, settings: SmtpSettings, secrets: Sequence[str]
+    ):
         waits = settings.timeout_seconds, settings.dot_timeout_seconds, settings.idle_seconds, QUIT_SECONDS
         super().__init__(transport, min(waits))
-        self._offers, self._settings, self._secrets = offers, settings, secrets
-        self._pipelining = offers.pipelining
+        self._extensions, self._settings, self._secrets = extensions, settings, secrets
+        self._pipelining = extensions.pipelining
         self._mails_left = settings.renew_after_mails
         self._renew_at = monotonic() + settings.renew_after_seconds
-        self._proven = False  # Once it has ended a mail, a failure before the dot may be mere staleness.
+        self._reused = False  # Once it has ended a mail, a failure before the dot may be mere staleness.
         self._quitting = False
         self._done: asyncio.Future[None] | None = None
-        self._open: Letter | None = None
-        self._dotted: Letter | None = None
+        self._open: SmtpTransaction | None = None
+        self._awaiting_reply: SmtpTransaction | None = None
         self._commands: list[str] = []
         self._answered = 0  # How many of `_commands`.
-        self._mail_refusal: Verdict | None = None
-        self._last_acceptance = b"", Verdict(Result.SENT)
-        self.unsent: Letter | None = None  # Was failed by this connection alone, and is owed a fresh one.
+        self._mail_refusal: RecipientOutcome | None = None
+        self._last_acceptance = b"", RecipientOutcome(Result.SENT)
+        self.unsent: SmtpTransaction | None = None  # Was failed by this connection alone, and is owed a fresh one.
 
     def can_send(self) -> bool:
-        return not (self._quitting or self.closed.is_set() or (self._proven and monotonic() >= self._renew_at))
+        return not (self._quitting or self.closed.is_set() or (self._reused and monotonic() >= self._renew_at))
 
-    async def send(self, first: Letter, letters: Letters) -> None:
+    async def send(self, first: SmtpTransaction, transactions: SmtpTransactions) -> None:
         """Send `first`, then more until there are none or the connection ends."""
-        self._letters = letters
+        self._transactions = transactions
         self._done = done = self._loop.create_future()
         self._progress_at = monotonic()
         try:
@@ -74,17 +76,17 @@ class Session(Wire):
 
     # The envelope.
 
-    def _opening(self, letter: Letter) -> bytes:
-        """Make `letter` the open mail and return its first write, or nothing if the relay cannot take it."""
-        if (commands := letter.commands(self._offers)) is None:
+    def _opening(self, transaction: SmtpTransaction) -> bytes:
+        """Make `transaction` the open mail and return its first write, or nothing if the relay cannot take it."""
+        if (commands := transaction.commands(self._extensions)) is None:
             return b""
-        self._open, self._commands, self._answered, self._mail_refusal = letter, commands, 0, None
+        self._open, self._commands, self._answered, self._mail_refusal = transaction, commands, 0, None
         self._mails_left -= 1
         return ("".join(commands) if self._pipelining else commands[0]).encode()
 
     def _next_opening(self) -> bytes:
-        while self._mails_left and self._progress_at < self._renew_at and (letter := self._letters.take()):
-            if opening := self._opening(letter):
+        while self._mails_left and self._progress_at < self._renew_at and (transaction := self._transactions.take()):
+            if opening := self._opening(transaction):
                 return opening
         return b""
 
@@ -93,7 +95,7 @@ class Session(Wire):
             self._on_reply = self._envelope_reply
             self._write(opening)
             return
-        self._on_reply, self._proven = self._unexpected, True
+        self._on_reply, self._reused = self._unexpected, True
         if not self._mails_left:
             self._say_quit()
         self._finish()
@@ -109,45 +111,45 @@ class Session(Wire):
             self._write(self._commands[answered].encode())
 
     def _survives_refusal(self, reply: bytes) -> bool:
-        letter = self._open
-        assert letter
-        if self._mail_refusal and reply[:4] in TURNED_DOWN:
+        transaction = self._open
+        assert transaction
+        if self._mail_refusal and reply[:4] in REJECTED:
             return True  # Pipelined commands behind a refused MAIL say nothing of their own.
-        if not (verdict := self._judge(Stage.RCPT if self._answered else Stage.MAIL, reply)):
+        if not (outcome := self._classify(Stage.RCPT if self._answered else Stage.MAIL, reply)):
             return False
         if self._answered:
-            letter.verdicts[letter.asked[self._answered - 1]] = verdict
+            transaction.outcomes[transaction.asked[self._answered - 1]] = outcome
         else:
-            self._mail_refusal = verdict
-            letter.verdicts = dict.fromkeys(letter.asked, verdict) | letter.verdicts
-        if self._pipelining or not letter.all_turned_down():
+            self._mail_refusal = outcome
+            transaction.outcomes = dict.fromkeys(transaction.asked, outcome) | transaction.outcomes
+        if self._pipelining or not transaction.all_rejected():
             return True
-        self._reset(verdict)
+        self._reset(outcome)
         return False
 
     def _data_reply(self, reply: bytes) -> None:
-        letter = self._open
-        assert letter
-        if letter.verdicts and letter.all_turned_down():
-            if reply[:4] in TURNED_DOWN:
+        transaction = self._open
+        assert transaction
+        if transaction.outcomes and transaction.all_rejected():
+            if reply[:4] in REJECTED:
                 self._reset(None)
             else:  # The relay wants a body for nobody. Hanging up is the one answer that cannot deliver anything.
                 self._broken("The relay accepted DATA with no recipient")
         elif reply[:4] not in GO_AHEAD:
-            if verdict := self._judge(Stage.DATA, reply):
-                self._reset(verdict)
-        elif letter.verdicts and self._settings.dedupe_header:
-            self._end_open(SET_APART)
+            if outcome := self._classify(Stage.DATA, reply):
+                self._reset(outcome)
+        elif transaction.outcomes and self._settings.dedupe_header:
+            self._end_open(SPLIT_ENVELOPE)
             self._stop()
-        elif len(letter.body) <= CHUNK:
-            self._write_dot(letter.stuffed(0, CHUNK))
+        elif len(transaction.body) <= CHUNK:
+            self._write_dot(transaction.stuffed(0, CHUNK))
         else:
             self._on_reply = self._early_reply
-            self._upload(letter, 0)
+            self._upload(transaction, 0)
 
-    def _reset(self, verdict: Verdict | None) -> None:
-        self._end_open(verdict)
-        self._on_reply, self._proven = self._reset_reply, True
+    def _reset(self, outcome: RecipientOutcome | None) -> None:
+        self._end_open(outcome)
+        self._on_reply, self._reused = self._reset_reply, True
         self._write(b"RSET\r\n")
 
     def _reset_reply(self, reply: bytes) -> None:
@@ -158,53 +160,53 @@ class Session(Wire):
 
     # The body.
 
-    def _upload(self, letter: Letter, start: int) -> None:
-        if start >= len(letter.body):
+    def _upload(self, transaction: SmtpTransaction, start: int) -> None:
+        if start >= len(transaction.body):
             self._write_dot(b"")
         else:
-            self._write(letter.stuffed(start, start + CHUNK))
-            self._once_writable(lambda: self._upload(letter, start + CHUNK))
+            self._write(transaction.stuffed(start, start + CHUNK))
+            self._once_writable(lambda: self._upload(transaction, start + CHUNK))
 
     def _early_reply(self, reply: bytes) -> None:
-        if verdict := self._judge(Stage.DATA, reply):
-            self._end_open(verdict)
+        if outcome := self._classify(Stage.DATA, reply):
+            self._end_open(outcome)
             self._stop()
 
     def _write_dot(self, rest_of_body: bytes) -> None:
-        letter = self._open
-        assert letter
-        letter.body = b""  # So that two large bodies are never held at once.
+        transaction = self._open
+        assert transaction
+        transaction.body = b""  # So that two large bodies are never held at once.
         # Composing the next mail takes time, so it comes first: nothing slow stands between asking and the dot.
         try:
             self._open = None
             opening = self._next_opening() if self._pipelining else b""
-            allowed = letter.mail.may_send()
+            allowed = transaction.mail.may_send()
         except BaseException:
-            letter.mail.give_back()
+            transaction.mail.give_back()
             raise
         if allowed:
-            self._dotted, self._on_reply = letter, self._dot_reply
+            self._awaiting_reply, self._on_reply = transaction, self._dot_reply
             self._write(b"".join((rest_of_body, b".\r\n", opening)))
         else:
-            letter.mail.give_back()
+            transaction.mail.give_back()
             self.unsent, self._open = self._open, None
             self._stop()  # SMTP has no other way out of DATA.
 
     def _dot_reply(self, reply: bytes) -> None:
-        letter = self._dotted
-        assert letter
+        transaction = self._awaiting_reply
+        assert transaction
         if reply == self._last_acceptance[0] and reply:
-            verdict = self._last_acceptance[1]
+            outcome = self._last_acceptance[1]
         elif reply[:4] in ACCEPTED:
-            verdict = judge_acceptance(reply, self._secrets)
-            self._last_acceptance = reply, verdict
-        elif reply[:4] in TURNED_DOWN:
-            verdict = judge_refusal(Stage.DATA, reply_text(reply), self._secrets)
+            outcome = classify_acceptance(reply, self._secrets)
+            self._last_acceptance = reply, outcome
+        elif reply[:4] in REJECTED:
+            outcome = classify_refusal(Stage.DATA, reply_text(reply), self._secrets)
         else:
             return self._unexpected(reply)
-        self._dotted, self._proven = None, True
-        letter.end(verdict)
-        if verdict.result is Result.UNAVAILABLE:
+        self._awaiting_reply, self._reused = None, True
+        transaction.end(outcome)
+        if outcome.result is Result.UNAVAILABLE:
             self._stop()
         elif self._open:
             self._on_reply = self._envelope_reply
@@ -214,61 +216,61 @@ class Session(Wire):
 
     # Endings.
 
-    def _judge(self, stage: Stage, reply: bytes) -> Verdict | None:
+    def _classify(self, stage: Stage, reply: bytes) -> RecipientOutcome | None:
         """The verdict on a refusal before the dot, or None if the reply has ended the whole session."""
-        letter = self._open
-        assert letter
-        if reply[:4] not in TURNED_DOWN:
+        transaction = self._open
+        assert transaction
+        if reply[:4] not in REJECTED:
             self._unexpected(reply)
             return None
-        verdict = judge_refusal(stage, reply_text(reply), self._secrets)
-        unavailable = verdict.result is Result.UNAVAILABLE
+        outcome = classify_refusal(stage, reply_text(reply), self._secrets)
+        unavailable = outcome.result is Result.UNAVAILABLE
         # 451 4.4.2 is how some relays hang up on an idle client. It can cross with our MAIL.
         hung_up = reply.startswith(b"421") or (stage is Stage.MAIL and reply.startswith(b"451 4.4.2"))
-        if not verdict.hint and (unavailable or hung_up) and self._proven:
-            self._broken(verdict.reply)
-        elif not verdict.hint and hung_up and letter.verdicts:
+        if not outcome.hint and (unavailable or hung_up) and self._reused:
+            self._broken(outcome.reply)
+        elif not outcome.hint and hung_up and transaction.outcomes:
             # It tired of this mail's bad recipients. The relay itself is well.
-            self._end_open(Verdict(Result.DEFERRED, verdict.reply, verdict.cause))
+            self._end_open(RecipientOutcome(Result.DEFERRED, outcome.reply, outcome.cause))
             self._stop()
         elif unavailable or hung_up:
-            self._end_open(verdict)
+            self._end_open(outcome)
             self._stop()
         else:
-            return verdict
+            return outcome
         return None
 
     def _unexpected(self, reply: bytes) -> None:
         self._broken(f'The relay answered out of turn: "{reply_text(reply)}"')
 
     def _broken(self, how: str) -> None:
-        if letter := self._dotted:
-            self._dotted = None
-            letter.end(failure(Result.UNKNOWN, f"After the final dot: {how}", secrets=self._secrets))
+        if transaction := self._awaiting_reply:
+            self._awaiting_reply = None
+            transaction.end(failure(Result.UNKNOWN, f"After the final dot: {how}", secrets=self._secrets))
             self.unsent, self._open = self._open, None
-        elif self._open and self._proven and not self._open.all_turned_down():
+        elif self._open and self._reused and not self._open.all_rejected():
             self.unsent, self._open = self._open, None
         elif self._open:
             self._end_open(failure(Result.DEFERRED, f"Before the final dot: {how}", secrets=self._secrets))
         self._stop()
 
-    def _end_open(self, verdict: Verdict | None) -> None:
-        letter = self._open
-        assert letter
-        self._open, letter.body = None, b""
-        if verdict:
-            letter.end(verdict)
+    def _end_open(self, outcome: RecipientOutcome | None) -> None:
+        transaction = self._open
+        assert transaction
+        self._open, transaction.body = None, b""
+        if outcome:
+            transaction.end(outcome)
         else:
-            letter.end_turned_down()
+            transaction.end_rejected()
 
     def _stop(self) -> None:
         """Hang up, and end whatever is still under way."""
         self._abort()
-        dotted, undotted, self._dotted, self._open = self._dotted, self._open, None, None
-        if dotted:
-            dotted.end(failure(Result.UNKNOWN, "After the final dot: The worker stopped waiting"))
-        if undotted:
-            undotted.mail.give_back()
+        awaiting_reply, unsent_body, self._awaiting_reply, self._open = self._awaiting_reply, self._open, None, None
+        if awaiting_reply:
+            awaiting_reply.end(failure(Result.UNKNOWN, "After the final dot: The worker stopped waiting"))
+        if unsent_body:
+            unsent_body.mail.give_back()
         self._finish()
 
     def _finish(self) -> None:
@@ -285,10 +287,10 @@ class Session(Wire):
         self._quitting, self._progress_at, self._on_reply = True, monotonic(), self._unexpected
         self._write(b"QUIT\r\n")
 
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         if self._quitting:
             return QUIT_SECONDS
-        if self._dotted:
+        if self._awaiting_reply:
             return self._settings.dot_timeout_seconds
         return self._settings.timeout_seconds if self._done else self._settings.idle_seconds
 
