@@ -12,7 +12,7 @@ class Shop:
         self.name = f"shop-{uuid.uuid4().hex[:8]}"
         self.key_id, self.key = site.add_account(self.name, notify=[NOTIFY])
         self.url = proxy.route(site.api.url)
-        self._id = site.database.run(accounts.named, self.name).id
+        self._id = site.database.run(accounts.get_by_name, self.name).id
 
     def token(self, user="ada"):
         response = self.site.request("POST", "/v1/tokens", json={"user": user}, bearer=self.key)
