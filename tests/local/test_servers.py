@@ -43,6 +43,10 @@ def test_postgres_with_a_password_admits_nobody_without_it():
             psycopg.connect(postgres.url.replace(":open-sesame", ""))
 
 
+def test_the_shared_postgres_has_the_tests_settings(postgres_url):
+    assert query(postgres_url, "SHOW max_connections") == "300"
+
+
 def test_valkey_comes_back_empty_on_the_same_port(redis_server):
     with redis.Redis.from_url(redis_server.url) as client:
         client.set("key", "value")

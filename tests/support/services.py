@@ -1,6 +1,7 @@
 """Fixtures for real Postgres, Redis and Mailpit. Each starts when a test first asks for it."""
 
 import contextlib
+import importlib
 import uuid
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -8,13 +9,10 @@ from urllib.parse import urlsplit
 import httpx
 import psycopg
 import pytest
-import redis
 
 from outboxd_cli.local.mailpit import Mailpit
-from outboxd_cli.local.ports import HOST, free_port
 from outboxd_cli.local.postgres import Postgres
 from outboxd_cli.local.valkey import Valkey
-from tests.support.waiting import wait_until
 
 POSTGRES_SETTINGS = {"fsync": "off", "max_connections": 300}
 
@@ -37,17 +35,18 @@ def new_database(server_url, template="template0"):
 
 
 @pytest.fixture(scope="session")
-def postgres_url(pytestconfig):
-    """The server that tests share. A test that stops Postgres starts a `Postgres()` of its own."""
+def servers(pytestconfig):
+    """The classes that the fixtures start: `Postgres`, `Redis` and `Mailpit`, local or in containers."""
     if pytestconfig.getoption("containers"):
-        from testcontainers.postgres import PostgresContainer
+        return importlib.import_module("tests.support.containers")
+    return SimpleNamespace(Postgres=Postgres, Redis=Valkey, Mailpit=Mailpit)
 
-        options = " ".join(f"-c {name}={value}" for name, value in POSTGRES_SETTINGS.items())
-        with PostgresContainer("postgres:18", driver=None).with_command(f"postgres {options}") as container:
-            yield container.get_connection_url()
-    else:
-        with Postgres(settings=POSTGRES_SETTINGS) as server:
-            yield server.url
+
+@pytest.fixture(scope="session")
+def postgres_url(servers):
+    """The server that tests share. A test that stops Postgres starts a local `Postgres()` of its own."""
+    with servers.Postgres(settings=POSTGRES_SETTINGS) as server:
+        yield server.url
 
 
 @pytest.fixture(scope="session")
@@ -72,41 +71,10 @@ def database_url(postgres_url, migrated_template):
         yield url
 
 
-class RedisContainer:
-    """Stands in for `Valkey`. The port is fixed, because Docker would pick a new one at each start."""
-
-    def __init__(self):
-        self.port = free_port()
-        self.url = f"redis://{HOST}:{self.port}/0"
-        self._running = contextlib.ExitStack()
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-
-    def start(self):
-        from testcontainers.core.container import DockerContainer
-
-        self._running.enter_context(DockerContainer("redis:8").with_bind_ports(6379, (HOST, self.port)))
-        wait_until(self._answers)
-
-    def stop(self):
-        self._running.close()
-
-    crash = stop
-
-    def _answers(self):
-        with contextlib.suppress(redis.ConnectionError), redis.Redis.from_url(self.url) as client:
-            return client.ping()
-
-
 @pytest.fixture
-def redis_server(pytestconfig):
+def redis_server(servers):
     """The test's own server: numbered databases would share FLUSHALL and pub/sub."""
-    with RedisContainer() if pytestconfig.getoption("containers") else Valkey() as server:
+    with servers.Redis() as server:
         yield server
 
 
@@ -116,19 +84,9 @@ def redis_url(redis_server):
 
 
 @pytest.fixture(scope="session")
-def mailpit_server(pytestconfig):
-    if pytestconfig.getoption("containers"):
-        from testcontainers.core.container import DockerContainer
-        from testcontainers.core.wait_strategies import HttpWaitStrategy
-
-        container = DockerContainer("axllent/mailpit:v1.30").with_exposed_ports(1025, 8025)
-        with container.waiting_for(HttpWaitStrategy(8025, "/readyz")):
-            host = container.get_container_host_ip()
-            url = f"http://{host}:{container.get_exposed_port(8025)}"
-            yield SimpleNamespace(url=url, smtp_host=host, smtp_port=int(container.get_exposed_port(1025)))
-    else:
-        with Mailpit() as server:
-            yield server
+def mailpit_server(servers):
+    with servers.Mailpit() as server:
+        yield server
 
 
 @pytest.fixture

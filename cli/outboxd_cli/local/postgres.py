@@ -16,6 +16,7 @@ from outboxd_cli.local.ports import HOST
 from outboxd_cli.local.server import Server
 
 SUPERUSER = "postgres"
+LOCALE_OPTIONS = ["--encoding=UTF8", "--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
 REACHABLE_FOLDER = Path("/var/lib/outboxd-local")
 
 
@@ -77,8 +78,7 @@ class Postgres(Server):
         unfinished = data.with_name("unfinished")
         shutil.rmtree(unfinished, ignore_errors=True)
         command: list[str | Path] = [service_programs() / "initdb", "-D", unfinished, "--username", SUPERUSER]
-        command += ["--encoding=UTF8", "--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
-        command += ["--no-sync"] if self._temporary else []
+        command += [*LOCALE_OPTIONS, "--no-sync"] if self._temporary else LOCALE_OPTIONS
         with tempfile.NamedTemporaryFile("w", dir=data.parent) as password_file:
             if self._password:
                 print(self._password, file=password_file, flush=True)
