@@ -4,6 +4,7 @@ This is a process of its own because rattler's threads panic when an interrupt u
 """
 
 import asyncio
+import os
 import signal
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import rattler
 CHANNEL = "conda-forge"
 
 
-async def install(prefix: Path, downloads: Path, packages: list[str]) -> None:
+async def install_and_exit(prefix: Path, downloads: Path, packages: list[str]) -> None:
     print(f"Fetching {', '.join(packages)} from {CHANNEL} into {prefix}. This happens once.", file=sys.stderr)
     records = await rattler.solve(
         [CHANNEL],
@@ -23,11 +24,13 @@ async def install(prefix: Path, downloads: Path, packages: list[str]) -> None:
     )
     print(f"{len(records)} packages, {sum(record.size or 0 for record in records) / 1e6:.0f} MB.", file=sys.stderr)
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
+    sys.stderr.flush()
+    os._exit(0)  # Skip Python's shutdown, during which rattler's threads can crash the process.
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+        asyncio.run(install_and_exit(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
     except Exception as error:  # Rattler's errors share no base class.
         sys.exit(str(error))

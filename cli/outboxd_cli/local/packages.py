@@ -53,5 +53,5 @@ def _download(packages: tuple[str, ...], prefix: Path, lock: int) -> None:
         raise LocalStackError('Local services need the `local` extra. In a clone of outboxd: pip install ".[local]"')
     command = [sys.executable, "-P", "-m", "outboxd_cli.local.download", str(prefix), str(prefix.parent / "downloads")]
     # It shares the lock, so nobody else starts on this prefix if we die before it does.
-    if subprocess.run([*command, *packages], pass_fds=[lock]).returncode:
-        raise LocalStackError(f"Could not fetch {', '.join(packages)}, for the reason above.")
+    if status := subprocess.run([*command, *packages], pass_fds=[lock]).returncode:
+        raise LocalStackError(f"Could not fetch {', '.join(packages)}: the download ended with status {status}.")
