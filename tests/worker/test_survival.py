@@ -51,10 +51,21 @@ def test_a_send_that_outlasts_the_drain_is_recorded_as_unknown(site, relay):
     assert (message["state"], [attempt["result"] for attempt in message["attempts"]]) == ("held", ["unknown"])
 
 
-def test_a_signal_during_start_up_leaves_nothing_claimed(site):
+def test_a_signal_during_start_up_ends_the_worker_cleanly_with_nothing_claimed(site, relay, database_link):
     site.send_many(20)
-    site.start_worker(wait=False).stop()
-    assert site.count("outbox WHERE status = 'ready'") == 20
+    # A worker first names its provider to Postgres after it has signal handlers, and before its loops run.
+    registering = database_link.hold(b"only-provider")
+    url = database_link.route(site.database_url)
+    worker = site.start_worker(wait=False, database_url=url, providers={"only-provider": relay.settings()})
+    worker.wait_for(lambda: registering.fired)
+    assert not worker.events("worker.started")
+
+    worker.popen.terminate()
+    registering.release()
+
+    assert worker.popen.wait(20) == 0
+    assert (site.count("outbox WHERE status = 'ready'"), site.count("attempts"), site.count("workers")) == (20, 0, 0)
+    assert not relay.copies
 
 
 def test_a_frozen_worker_wakes_to_send_nothing_and_to_overwrite_nothing(site, relay):
