@@ -8,6 +8,7 @@ import pytest
 
 from outboxd.store.identity import credentials
 from tests.support.proxy import Proxy
+from tests.support.quotas import extend_quota_windows
 from tests.support.site import MESSAGE, new_key
 from tests.support.waiting import wait_until
 
@@ -195,20 +196,30 @@ def test_a_revoke_waits_for_the_write_under_way(site, link, background):
 
 def test_nothing_commits_after_a_revoke_under_load(site, background):
     urls, statuses, stop = [site.start_api().url, site.start_api().url], [], threading.Event()
+    # Slow writes, so that some are under way when the revoke comes.
+    site.sql("""
+        CREATE FUNCTION delay() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(0.1); RETURN NULL; END $$;
+        CREATE TRIGGER delay AFTER INSERT ON messages EXECUTE FUNCTION delay()
+    """)
 
     def post_until_refused(n):
-        while not stop.is_set() and (status := site.post(url=urls[n % 2]).status_code) != 401:
-            statuses.append(status)
+        key = new_key()
+        while not stop.is_set() and (response := site.post(key=key, url=urls[n % 2])).status_code != 401:
+            # A post that waits over a second for the revoke to commit is told to retry.
+            if response.json().get("code") != "IDEMPOTENCY_IN_PROGRESS":
+                statuses.append(response.status_code)
+                key = new_key()
 
     posters = [background.submit(post_until_refused, n) for n in range(16)]
     try:
-        wait_until(lambda: len(statuses) > 200)
+        wait_until(lambda: len(statuses) > 100)
         site.database.run(credentials.revoke, site.key_id)
         at_revoke = site.count("messages")
         wait_until(lambda: all(poster.done() for poster in posters))
     finally:
         stop.set()
 
+    assert [poster.exception() for poster in posters] == [None] * 16
     assert set(statuses) == {201}
     assert site.count("messages") == at_revoke == len(statuses)
 
@@ -227,5 +238,7 @@ def test_a_link_cut_at_the_lone_statement_that_commits_is_reconciled_too(site, d
 def test_a_change_to_an_account_applies_to_the_very_next_post(site):
     site.post({"text": "a"})
     site.update_account(notify=["new@example.org"], daily_quota=1)
-    assert [site.post({"text": "a"}).status_code for _ in range(2)] == [201, 429]
+    assert site.post({"text": "a"}).status_code == 201
+    extend_quota_windows(site)
+    assert site.post({"text": "a"}).status_code == 429
     assert site.count("messages WHERE addresses = '{new@example.org}'") == 1

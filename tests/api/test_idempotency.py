@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support.quotas import extend_quota_windows
 from tests.support.site import MESSAGE, new_key
 from tests.support.waiting import wait_until
 
@@ -154,14 +155,18 @@ def test_the_notification_id_survives_the_loss_of_its_receipt(site):
 def test_a_quota_counts_new_messages_only(site):
     site.update_account(daily_quota=2)
     key = new_key()
-    assert [site.post(key=one).status_code for one in (key, key, key, new_key())] == [201] * 4
+    assert site.post(key=key).status_code == 201
+    assert site.count("meters WHERE resets_at = date_trunc('day', resets_at, 'UTC') AND resets_at <= now() + '24h'")
+    extend_quota_windows(site)
+    assert [site.post(key=one).status_code for one in (key, key, new_key())] == [201] * 3
 
     over = site.post()
 
     assert verdict(over) == (429, "QUOTA_EXCEEDED", "rejected")
-    assert 0 < int(over.headers["Retry-After"]) <= 86_400
+    [window] = site.sql("SELECT resets_at - now() AS remaining FROM meters")
+    assert 0 <= int(over.headers["Retry-After"]) - window["remaining"].total_seconds() < 60
     assert site.post(key=key).status_code == 201
-    site.sql("UPDATE meters SET resets_at = resets_at - interval '1 day'")
+    site.sql("UPDATE meters SET resets_at = resets_at - interval '48 hours'")
     assert site.post().status_code == 201
 
 
@@ -169,6 +174,7 @@ def test_batch_items_have_their_own_results_and_share_the_scope_of_single_posts(
     site.update_account(daily_quota=3)
     old, new, twice = new_key(), new_key(), new_key()
     receipt = site.post(key=old).json()
+    extend_quota_windows(site)
     items = [
         (old, MESSAGE),
         (new, MESSAGE),

@@ -1,6 +1,7 @@
 """What a browser token may do, and from which pages."""
 
 from outboxd.store.identity import credentials
+from tests.support.quotas import extend_quota_windows
 from tests.support.site import NOTIFY, new_key
 
 SHOP = "https://shop.example.com"
@@ -39,7 +40,7 @@ def test_a_renewed_token_keeps_its_scope_and_its_rate_limit(site):
     site.start_api(token_messages_per_minute=2)
     key = new_key()
     first = site.post({"text": "a"}, key, bearer=mint(site))
-    site.sql("UPDATE meters SET resets_at = now() + interval '1 hour'")  # So that the minute cannot turn meanwhile.
+    extend_quota_windows(site)
 
     assert site.post({"text": "a"}, key, bearer=mint(site)).content == first.content
     assert [site.post({"text": "b"}, bearer=mint(site)).status_code for _ in range(2)] == [201, 429]

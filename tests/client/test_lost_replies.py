@@ -3,6 +3,7 @@
 import pytest
 
 from tests.client.callers import BrowserCaller
+from tests.support.quotas import extend_quota_windows
 from tests.support.waiting import wait_until
 
 LONG_AGO = {"retry_window": 1e-9}
@@ -102,6 +103,8 @@ def test_a_bad_field_is_rejected_at_once_and_leaves_nothing(caller, shop, renew)
 
 def test_a_spent_quota_is_rejected_with_its_wait(caller, shop, renew):
     shop.site.update_account(shop.name, daily_quota=1)
-    first, second = caller.send(), caller.send(attempts=1)
+    first = caller.send()
+    extend_quota_windows(shop.site)
+    second = caller.send(attempts=1)
     assert (second.state, second.code, second.retry_after > 0) == ("rejected", "QUOTA_EXCEEDED", True)
     assert list(shop.messages()) == [first.key]
