@@ -15,14 +15,14 @@ import redis
 from outboxd.delivery.transitions import LEASE_EXPIRED
 from tests.drill.relays import worker_of
 from tests.drill.stage import LEASE_SECONDS
-from tests.drill.traffic import BUDGET
+from tests.drill.traffic import BUDGET, TEXT
 from tests.support.relay import DROP, STORE_THEN_DROP, Hold, Store
 from tests.support.waiting import eventually
 
 PATIENCE_SECONDS = 30
 COMMIT = b"COMMIT\0"  # The terminator tells it from READ COMMITTED.
 ACCEPTING = b'"fingerprint":'  # In the statement that writes new messages, which commits by itself.
-CLAIMING = b"{}"  # A claim's list of skipped accounts. It too commits by itself.
+CLAIMED = TEXT.encode()  # Only the reply to a claim brings a worker a mail's body. A claim too commits by itself.
 TLS_RECORD = b"\x17\x03\x03"
 MAILBOX_BUSY = "452 4.2.2 Mailbox busy"
 SCRIPTED, EVERY_RELAY = ("plain", "deduping"), ("plain", "deduping", "postfix")
@@ -95,7 +95,9 @@ async def cut_api_link_after_commit(stage, traffic, chance):
 @fault("worker link")
 async def cut_worker_link_after_commits(stage, traffic, chance):
     """Several in a row, because a worker's commits are of several kinds: claims, settlements and heartbeats."""
-    rules = [stage.worker_link.drop_reply(commit) for commit in [COMMIT, CLAIMING] * chance.randint(2, 4)]
+    link, rules = stage.worker_link, []
+    for _ in range(chance.randint(2, 4)):
+        rules += [link.drop_reply(COMMIT), link.drop_reply_containing(CLAIMED)]
     return await seen(lambda: all(rule.fired for rule in rules))
 
 

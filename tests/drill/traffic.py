@@ -12,6 +12,7 @@ from tests.drill.relays import GONE, GREYLISTED
 
 BUDGET = Budget(attempt_timeout=2)  # Short, so that a frozen API is retried while it still holds the first attempt.
 SENDERS_AN_API = 16
+TEXT = "drill-mail-text"  # The body of every mail. No other field holds it.
 SHARE_SENT_TWICE_AT_ONCE = SHARE_REPEATING_AN_OLD_KEY = 0.02
 
 
@@ -37,7 +38,7 @@ class Traffic:
         return self._new(name, [f"{name}.{place}@example.org" for place in range(recipients)], if_unsure)
 
     async def send(self, operation, api):
-        message = {"to": operation.recipients[0], "bcc": operation.recipients[1:] or None, "text": operation.key}
+        message = {"to": operation.recipients[0], "bcc": operation.recipients[1:] or None, "text": TEXT}
         message |= {"if_unsure": operation.if_unsure, "priority": "high" if "bait" in operation.key else None}
         began = time.time()
         result = await self._clients[api].send(message, key=operation.key)

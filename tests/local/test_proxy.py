@@ -43,6 +43,16 @@ def test_a_link_is_dropped_once_before_or_after_the_server_acts(proxy, insert, c
     assert count_rows() == committed + 1
 
 
+def test_a_reply_is_dropped_for_its_own_bytes_and_not_for_the_requests(proxy, empty_database_url, count_rows):
+    rule = proxy.drop_reply_containing(b"MARK")
+    with psycopg.connect(proxy.route(empty_database_url), autocommit=True) as connection:
+        connection.execute("INSERT INTO notes VALUES ('MARK')")
+        assert not rule.fired
+        with pytest.raises(psycopg.OperationalError):
+            connection.execute("INSERT INTO notes VALUES ('mark') RETURNING upper(note)")
+    assert (rule.fired, count_rows()) == (True, 2)
+
+
 def test_held_bytes_arrive_when_released(proxy, insert, count_rows):
     rule = proxy.hold(b"COMMIT")
     with ThreadPoolExecutor() as threads:

@@ -14,10 +14,10 @@ MAX_TRIGGER = 1024
 
 @dataclass(eq=False)
 class Rule:
-    """Acts once, on the first link whose client sends `trigger`. `fired` turns true when the fault has happened."""
+    """Acts once, on the first link that carries `trigger`. `fired` turns true when the fault has happened."""
 
     trigger: bytes
-    action: Literal["drop_request", "drop_reply", "hold"]
+    action: Literal["drop_request", "drop_reply", "drop_reply_containing", "hold"]
     fired: bool = False
     released: bool = False
 
@@ -73,6 +73,10 @@ class Proxy:
         """Forwards these bytes, and drops the link instead of forwarding the server's answer."""
         return self._add(Rule(trigger, "drop_reply"))
 
+    def drop_reply_containing(self, trigger):
+        """Drops the link instead of forwarding these bytes from the server."""
+        return self._add(Rule(trigger, "drop_reply_containing"))
+
     def hold(self, trigger):
         """Forwards these bytes only after the rule's `release()`, even if the client has left by then."""
         return self._add(Rule(trigger, "hold"))
@@ -120,7 +124,7 @@ class Proxy:
     async def _pump_requests(self, reader, writer, doomed_replies):
         earlier = b""
         while data := await self._read(reader):
-            rule = self._take_rule(earlier, data)
+            rule = self._take_rule(earlier, data, from_server=False)
             earlier = (earlier + data)[-MAX_TRIGGER:]
             match rule:
                 case Rule(action="drop_request"):
@@ -136,15 +140,19 @@ class Proxy:
         await self._write_end(writer)
 
     async def _pump_replies(self, reader, writer, doomed_replies):
+        earlier = b""
         while data := await self._read(reader):
-            if doomed_replies:
-                doomed_replies[0].fired = True
+            if rule := doomed_replies[0] if doomed_replies else self._take_rule(earlier, data, from_server=True):
+                rule.fired = True
                 raise ConnectionAbortedError
+            earlier = (earlier + data)[-MAX_TRIGGER:]
             await self._write(writer, data)
         await self._write_end(writer)
 
-    def _take_rule(self, earlier, data):
+    def _take_rule(self, earlier, data, *, from_server):
         for rule in self._rules:
+            if from_server != (rule.action == "drop_reply_containing"):
+                continue
             # A trigger may be split across reads, but must end in this one.
             if rule.trigger in earlier[max(0, len(earlier) - len(rule.trigger) + 1) :] + data:
                 self._rules.remove(rule)
