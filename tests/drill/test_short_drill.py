@@ -44,6 +44,17 @@ def test_every_invariant_holds_through_the_faults(drill, tmp_path):
     assert {"confirmed", "copy", "change"} <= {event["event"] for event in events}
 
 
+@pytest.mark.timeout(300)
+def test_the_drill_notices_a_missing_safeguard(tmp_path):
+    """Runs the quickest mutant, which waits for no lease to expire. `./run drill --prove` runs them all."""
+    [mutant] = [mutant for mutant in MUTANTS if mutant.name == "no-stable-id"]
+    mutant.write(tmp_path / "source")
+
+    history = run(mutant.drill, 1, tmp_path, tmp_path / "source")
+
+    assert mutant.breaks in checker.violations(history), f"The events and logs are in {tmp_path}"
+
+
 def test_the_seed_decides_the_plan():
     drill = Pass("plain", 1000, 50)
     assert plan(drill, 1) == plan(drill, 1) != plan(drill, 2)
