@@ -31,7 +31,7 @@ def bench(
     """Measure outboxd and the baseline in turn. With no scenario named, run those that compare the two."""
     asked = GROUPS if everything else scenarios or ["baseline"]
     names = [name for one in asked for name in GROUPS.get(one, [one])]
-    _refuse_what_cannot_run(set(names), save)
+    _check_arguments(set(names), save)
     tempfile.tempdir = os.environ.get("TMPDIR", "/var/tmp")  # /tmp is often memory, where fsync costs nothing.
     try:
         with Postgres(settings=POSTGRES_SETTINGS) as postgres, Valkey() as valkey:
@@ -48,7 +48,7 @@ def bench(
         save.write_text(json.dumps(results, indent=2, default=dataclasses.asdict) + "\n")
 
 
-def _refuse_what_cannot_run(names: set[str], save: Path | None) -> None:
+def _check_arguments(names: set[str], save: Path | None) -> None:
     if unknown := names - SCENARIOS.keys():
         sys.exit(f"No such scenario: {', '.join(sorted(unknown))}. Choose from: {', '.join(SCENARIOS | GROUPS)}.")
     if names & NEED_WRK and not shutil.which("wrk"):

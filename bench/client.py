@@ -20,7 +20,7 @@ def client(lab: Lab) -> Iterator[Row]:
             "memory": MemoryDrafts(),
             "SQLite": SqliteDrafts(side.deployment.folder / "db"),
         }
-        for kind, send in (("sync", _send_in_turn), (f"async, {TASKS} tasks", _send_at_once)):
+        for kind, send in (("sync", _send_sync), (f"async, {TASKS} tasks", _send_async)):
             for store, drafts in stores.items():
                 seconds = []
                 for mails in (lab.mails(400), lab.mails(4000)):
@@ -32,19 +32,19 @@ def client(lab: Lab) -> Iterator[Row]:
                 yield Row(name, " s", seconds[1], seconds[0], "usual size", at_most=10)
 
 
-def _send_in_turn(api: load.Api, drafts: DraftStore, mails: int) -> int:
+def _send_sync(api: load.Api, drafts: DraftStore, mails: int) -> int:
     with Client(api.url, api.keys[0], drafts=drafts) as sender:
         return sum(bool(sender.send(MESSAGE)) for _ in range(mails))
 
 
-def _send_at_once(api: load.Api, drafts: DraftStore, mails: int) -> int:
+def _send_async(api: load.Api, drafts: DraftStore, mails: int) -> int:
     remaining = iter(range(mails))
 
-    async def take_turns(sender: AsyncClient) -> int:
+    async def send_remaining(sender: AsyncClient) -> int:
         return sum([bool(await sender.send(MESSAGE)) for _ in remaining])
 
     async def run() -> int:
         async with AsyncClient(api.url, api.keys[0], drafts=drafts) as sender:
-            return sum(await asyncio.gather(*(take_turns(sender) for _ in range(TASKS))))
+            return sum(await asyncio.gather(*(send_remaining(sender) for _ in range(TASKS))))
 
     return asyncio.run(run())

@@ -65,10 +65,10 @@ class Relay(contextlib.ExitStack):
         self.enter_context(Child("The relay", command, log)).wait_until(lambda: is_listening(self.port))
 
     def tally(self) -> dict[str, float]:
-        return dict(json.loads(self._ask(b"STAT")))
+        return dict(json.loads(self._send_command(b"STAT")))
 
     def forget(self) -> None:
-        self._ask(b"ZERO")
+        self._send_command(b"ZERO")
 
     def wait_for(self, mails: int, check_senders: Callable[[], None]) -> None:
         arrived, progressed_at = 0.0, time.monotonic()
@@ -86,7 +86,7 @@ class Relay(contextlib.ExitStack):
             raise InvalidRun(f"Expected {mails:,} mails, and got {tally['count']:,} with {tally['distinct']:,} IDs.")
         return tally
 
-    def _ask(self, command: bytes) -> bytes:
+    def _send_command(self, command: bytes) -> bytes:
         with socket.create_connection((HOST, self.port), timeout=30) as link, link.makefile("rb") as replies:
             replies.readline()
             link.sendall(command + b"\r\n")

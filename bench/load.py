@@ -93,12 +93,12 @@ def _message(number: int) -> dict[str, str]:
 async def _in_parallel(
     api: Api, connections: int, post: Callable[[aiohttp.ClientSession, int], Awaitable[None]], numbers: Iterator[int]
 ) -> None:
-    async def take_turns() -> None:
+    async def send_remaining() -> None:
         for number in numbers:
             await post(session, number)
 
     async with aiohttp.ClientSession(api.url) as session:
-        await asyncio.gather(*(take_turns() for _ in range(connections)))
+        await asyncio.gather(*(send_remaining() for _ in range(connections)))
 
 
 async def _post(session: aiohttp.ClientSession, path: str, key: str, body: object, idempotency_key: str = "") -> Any:

@@ -11,11 +11,11 @@ import httpx
 from outboxd_client import calls
 from outboxd_client.budget import Budget
 from outboxd_client.drafts import Draft, DraftStore, MemoryDrafts
-from outboxd_client.endpoint import LIMITS, Endpoint, describe
+from outboxd_client.endpoint import LIMITS, Endpoint, problem_from
 from outboxd_client.message import Message
 from outboxd_client.replies import NOT_CONNECTED, Reply
 from outboxd_client.results import Problem, Receipt, Result, Token
-from outboxd_client.steps import Exchange, Pause, Steps, UseStore
+from outboxd_client.steps import Exchange, Sleep, Steps, UseStore
 from outboxd_client.submission import Submission, new_draft
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class AsyncClient:
         self.budget = budget or Budget()
         self._endpoint = Endpoint(url, api_key, ssl_context)
         self._connections = connections
-        self._free = asyncio.Semaphore(connections)
+        self._slots = asyncio.Semaphore(connections)
         # An httpx client for each connection: a shared pool scans all its connections and waiters at every request.
         self._idle: list[httpx.AsyncClient] = []
         self._opened: list[httpx.AsyncClient] = []
@@ -96,21 +96,21 @@ class AsyncClient:
         return await self._run(Submission(draft, self.drafts, self.budget).run())
 
     async def _run(self, steps: Steps[T]) -> T:
-        given: object = None
+        step_result: object = None
         while True:
             try:
-                step = steps.send(given)
+                step = steps.send(step_result)
             except StopIteration as stop:
                 result: T = stop.value
                 return result
             match step:
                 case UseStore(call):
-                    given = await self._use_store(call)
-                case Pause(seconds):
+                    step_result = await self._use_store(call)
+                case Sleep(seconds):
                     await asyncio.sleep(seconds)
-                    given = None
+                    step_result = None
                 case Exchange():
-                    given = await self._exchange(step)
+                    step_result = await self._exchange(step)
 
     async def _use_store(self, method: Callable[..., T], *arguments: object) -> T:
         if type(self.drafts) is MemoryDrafts:  # Never blocks, so it is spared the trip to a thread.
@@ -120,13 +120,13 @@ class AsyncClient:
     async def _exchange(self, exchange: Exchange) -> Reply | Problem:
         try:
             async with asyncio.timeout(exchange.deadline - time.monotonic()):
-                await self._free.acquire()
+                await self._slots.acquire()
         except TimeoutError:
             return Problem(NOT_CONNECTED, "All of the client's connections were busy until the deadline.")
         try:
             return await self._fetch(exchange)
         finally:
-            self._free.release()
+            self._slots.release()
 
     async def _fetch(self, exchange: Exchange) -> Reply | Problem:
         http = self._idle.pop() if self._idle else self._open()
@@ -134,7 +134,7 @@ class AsyncClient:
             async with asyncio.timeout(min(exchange.timeout, exchange.deadline - time.monotonic())):
                 response = await http.send(self._endpoint.request(exchange))
         except (httpx.RequestError, OSError) as error:
-            return describe(error)
+            return problem_from(error)
         finally:
             self._idle.append(http)
         return Reply(response.status_code, response.headers, response.content)

@@ -15,16 +15,16 @@ T = TypeVar("T")
 
 
 def get_message(budget: Budget, message_id: str) -> Steps[dict[str, Any]]:
-    return _call(budget, "GET", f"/v1/messages/{_segment(message_id)}", 200, replies.message)
+    return _call(budget, "GET", f"/v1/messages/{_path_segment(message_id)}", 200, replies.message)
 
 
 def cancel_message(budget: Budget, message_id: str) -> Steps[dict[str, Any]]:
-    return _call(budget, "POST", f"/v1/messages/{_segment(message_id)}/cancel", 200, replies.message)
+    return _call(budget, "POST", f"/v1/messages/{_path_segment(message_id)}/cancel", 200, replies.message)
 
 
 def find_receipt(budget: Budget, key: str) -> Steps[Receipt | None]:
     try:
-        return (yield from _call(budget, "GET", f"/v1/receipts/{_segment(key)}", 200, replies.receipt))
+        return (yield from _call(budget, "GET", f"/v1/receipts/{_path_segment(key)}", 200, replies.receipt))
     except ApiError as error:
         if error.problem.code == "RECEIPT_NOT_FOUND":
             return None
@@ -47,6 +47,6 @@ def _call(
     return answer
 
 
-def _segment(value: str) -> str:
+def _path_segment(value: str) -> str:
     # Dots too, or ".." would climb out of the path.
     return quote(value, safe="").replace(".", "%2E")

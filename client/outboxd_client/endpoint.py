@@ -40,7 +40,7 @@ class Endpoint:
         )
 
 
-def describe(error: Exception) -> Problem:
+def problem_from(error: Exception) -> Problem:
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
         return Problem(NOT_CONNECTED, f"Cannot connect: {str(error) or 'timed out'}.")
     if isinstance(error, httpx.TimeoutException | TimeoutError):

@@ -17,7 +17,7 @@ class Exchange(NamedTuple):
     key: str | None = None
 
 
-class Pause(NamedTuple):
+class Sleep(NamedTuple):
     seconds: float
 
 
@@ -27,7 +27,7 @@ class UseStore(NamedTuple):
     call: Callable[[], object]
 
 
-Steps: TypeAlias = Generator[Exchange | Pause | UseStore, Any, T]
+Steps: TypeAlias = Generator[Exchange | Sleep | UseStore, Any, T]
 
 
 def use_store(method: Callable[..., T], *arguments: object) -> Steps[T]:

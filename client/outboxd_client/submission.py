@@ -11,7 +11,7 @@ from outboxd_client.budget import Budget
 from outboxd_client.drafts import Draft, DraftStore
 from outboxd_client.message import Message, encode
 from outboxd_client.results import Confirmed, Problem, Reason, Receipt, Rejected, Result, Unconfirmed
-from outboxd_client.steps import Exchange, Pause, Steps, use_store
+from outboxd_client.steps import Exchange, Sleep, Steps, use_store
 
 KEY = re.compile(r"[A-Za-z0-9._~-]{16,128}")
 
@@ -39,7 +39,7 @@ class Submission:
         self._deadline = time.monotonic() + self.budget.deadline
         self._attempts = 0
         self._problem: Problem | None = None
-        self._unclear = False  # Whether an attempt of this call may have been accepted.
+        self._maybe_accepted = False  # Whether an attempt of this call may have been accepted.
 
     def run(self) -> Steps[Result]:
         saved = yield from use_store(self.drafts.add_doubt, self.draft)
@@ -53,8 +53,8 @@ class Submission:
             return ending
 
         # The store knows of other calls for this draft: earlier ones, crashed ones, and those running now.
-        free_of_doubt = not self._unclear and (yield from use_store(self.drafts.drop_doubt, saved.key))
-        if free_of_doubt and self._problem and _is_refusal(self._problem) and ending != "window_closed":
+        never_accepted = not self._maybe_accepted and (yield from use_store(self.drafts.drop_doubt, saved.key))
+        if never_accepted and self._problem and _is_refusal(self._problem) and ending != "window_closed":
             yield from use_store(self.drafts.discard, saved.key)
             return Rejected(saved.key, self._attempts, self._problem)
         return Unconfirmed(saved.key, self._attempts, ending, self._problem)
@@ -63,23 +63,23 @@ class Submission:
         while not self.cancelled() and time.monotonic() < self._deadline:
             self._attempts += 1
             in_window = time.time() < self.draft.created_at + self.budget.retry_window
-            answer = yield from (self._post() if in_window else self._reconcile())
+            answer = yield from (self._post() if in_window else self._post_if_receipt_exists())
             if isinstance(answer, Confirmed):
                 return answer
             self._problem = answer
 
             if answer.outcome == "key_expired":
                 return "key_expired"
-            if not _may_pass(answer):
+            if not _is_retryable(answer):
                 if answer.code == replies.UNEXPECTED_REPLY:
                     return "unexpected_reply"
                 return "refused" if in_window else "window_closed"
 
             # Jitter comes on top of Retry-After, or all who were told the same would return together.
-            pause = (answer.retry_after or 0) + self.budget.backoff(self._attempts)
-            if self._attempts >= self.budget.attempts or time.monotonic() + pause >= self._deadline:
+            delay = (answer.retry_after or 0) + self.budget.backoff(self._attempts)
+            if self._attempts >= self.budget.attempts or time.monotonic() + delay >= self._deadline:
                 break
-            yield Pause(pause)
+            yield Sleep(delay)
         return "cancelled" if self.cancelled() else "budget_spent"
 
     def _post(self) -> Steps[Confirmed | Problem]:
@@ -90,10 +90,10 @@ class Submission:
         answer = replies.read(reply, 201, replies.receipt)
         if isinstance(answer, Receipt):
             return Confirmed(key, self._attempts, answer, reply.headers.get("idempotency-replayed") == "true")
-        self._unclear |= not _is_refusal(answer) and answer.code != replies.NOT_CONNECTED
+        self._maybe_accepted |= not _is_refusal(answer) and answer.code != replies.NOT_CONNECTED
         return answer
 
-    def _reconcile(self) -> Steps[Confirmed | Problem]:
+    def _post_if_receipt_exists(self) -> Steps[Confirmed | Problem]:
         """For a draft too old to post unasked. A missing receipt proves nothing, and leaves it unconfirmed."""
         reply = yield Exchange("GET", f"/v1/receipts/{self.draft.key}", self.budget.attempt_timeout, self._deadline)
         answer = replies.read(reply, 200, replies.receipt)
@@ -108,7 +108,7 @@ def _is_refusal(problem: Problem) -> bool:
     return problem.outcome in ("rejected", "payload_mismatch") and 400 <= (problem.status or 0) < 500
 
 
-def _may_pass(problem: Problem) -> bool:
+def _is_retryable(problem: Problem) -> bool:
     """Whether the same request could fare better a moment later."""
     if problem.status is None or problem.code == "IDEMPOTENCY_IN_PROGRESS":
         return True

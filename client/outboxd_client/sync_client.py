@@ -12,11 +12,11 @@ import httpx
 from outboxd_client import calls
 from outboxd_client.budget import Budget
 from outboxd_client.drafts import Draft, DraftStore
-from outboxd_client.endpoint import LIMITS, TIMED_OUT, Endpoint, describe
+from outboxd_client.endpoint import LIMITS, TIMED_OUT, Endpoint, problem_from
 from outboxd_client.message import Message
 from outboxd_client.replies import NO_REPLY, Reply
 from outboxd_client.results import Problem, Receipt, Result, Token
-from outboxd_client.steps import Exchange, Pause, Steps, UseStore
+from outboxd_client.steps import Exchange, Sleep, Steps, UseStore
 from outboxd_client.submission import Submission, new_draft
 
 T = TypeVar("T")
@@ -86,20 +86,20 @@ class Client:
 
     def _run(self, steps: Steps[T], cancel: threading.Event | None = None) -> T:
         cancel = cancel or threading.Event()
-        given: object = None
+        step_result: object = None
         while True:
             try:
-                step = steps.send(given)
+                step = steps.send(step_result)
             except StopIteration as stop:
                 result: T = stop.value
                 return result
             match step:
                 case UseStore(call):
-                    given = call()
-                case Pause(seconds):
-                    given = cancel.wait(seconds)
+                    step_result = call()
+                case Sleep(seconds):
+                    step_result = cancel.wait(seconds)
                 case Exchange():
-                    given = self._exchange(step, cancel)
+                    step_result = self._exchange(step, cancel)
 
     def _exchange(self, exchange: Exchange, cancel: threading.Event) -> Reply | Problem:
         """Runs in a thread that can be left behind: nothing else bounds a stalled DNS lookup or a trickling reply."""
@@ -110,7 +110,7 @@ class Client:
             try:
                 answers.put(self._fetch(exchange, stop_at))
             except (httpx.RequestError, OSError) as error:
-                answers.put(describe(error))
+                answers.put(problem_from(error))
             except Exception as error:
                 answers.put(error)
 

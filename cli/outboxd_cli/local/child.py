@@ -11,7 +11,7 @@ from typing import Any, Self
 from outboxd_cli.local.errors import LocalStackError
 
 # `read` returns when the parent's end of the pipe closes, which the kernel sees to however the parent dies.
-TETHER = 'read -r _; kill -s "$0" -- "-$1"'
+WATCHDOG = 'read -r _; kill -s "$0" -- "-$1"'
 
 
 class Child:
@@ -37,8 +37,8 @@ class Child:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, **options
             )
-        self._tether = subprocess.Popen(
-            ["/bin/sh", "-c", TETHER, kill_signal.name.removeprefix("SIG"), str(self.process.pid)],
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", WATCHDOG, kill_signal.name.removeprefix("SIG"), str(self.process.pid)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -82,9 +82,9 @@ class Child:
     def kill(self) -> None:
         self.process.send_signal(self._kill_signal)
         self.process.wait()
-        if self._tether.returncode is None:
-            self._tether.kill()
-            self._tether.communicate()
+        if self._watchdog.returncode is None:
+            self._watchdog.kill()
+            self._watchdog.communicate()
 
     def _failure(self, what: str) -> LocalStackError:
         with self.log.open("rb") as log:

@@ -33,13 +33,13 @@ def develop() -> None:
     """Runs until it is interrupted, or until one of its processes ends."""
     settings = load_settings(database_url=NO_DATABASE)
     with locked_state_folder() as folder, Deployment(folder, os.environ) as deployment:
-        database_url = _provide_database(deployment, settings)
-        _provide_redis(deployment, settings)
-        _provide_inbox(deployment, settings)
+        database_url = _ensure_database(deployment, settings)
+        _ensure_redis(deployment, settings)
+        _ensure_inbox(deployment, settings)
         migrate(database_url)
         with Database(database_url, prepared_statements=settings.prepared_statements) as database:
-            key = _provide_key(database, folder / "api-key")
-            console_key = _provide_console_key(database, folder / "console-key")
+            key = _ensure_key(database, folder / "api-key")
+            console_key = _ensure_console_key(database, folder / "console-key")
         deployment.start("worker")
         api_port = deployment.serve("api", API_PORT)
         _show("API", f"http://{HOST}:{api_port}")
@@ -47,14 +47,14 @@ def develop() -> None:
         _show("Console", f"http://{HOST}:{deployment.serve('admin', ADMIN_PORT)}  Sign in with: {console_key}")
         _show("Logs", str(folder))
         _send_first_message(deployment, api_port, key)
-        _say(f"\nSend another. Repeat it, and you get the same receipt and no second mail:\n\n{_curl(api_port, key)}")
-        _say("\nReady. Ctrl-C stops everything.")
+        _print(f"\nSend another. Repeat it, and you get the same receipt and no second mail:\n\n{_curl(api_port, key)}")
+        _print("\nReady. Ctrl-C stops everything.")
         while True:
             deployment.check()
             time.sleep(0.5)
 
 
-def _provide_database(deployment: Deployment, settings: Settings) -> str:
+def _ensure_database(deployment: Deployment, settings: Settings) -> str:
     if settings.database_url != NO_DATABASE:
         _show("Postgres", FROM_SETTINGS)
         return settings.database_url
@@ -67,7 +67,7 @@ def _provide_database(deployment: Deployment, settings: Settings) -> str:
     return postgres.url
 
 
-def _provide_redis(deployment: Deployment, settings: Settings) -> None:
+def _ensure_redis(deployment: Deployment, settings: Settings) -> None:
     if settings.redis_url:
         _show("Redis", FROM_SETTINGS)
         return
@@ -76,7 +76,7 @@ def _provide_redis(deployment: Deployment, settings: Settings) -> None:
     _show("Valkey", f"OUTBOXD_REDIS_URL={valkey.url}")
 
 
-def _provide_inbox(deployment: Deployment, settings: Settings) -> None:
+def _ensure_inbox(deployment: Deployment, settings: Settings) -> None:
     if settings.providers:
         _show("Provider", f"{', '.join(settings.providers)}, {FROM_SETTINGS}")
         return
@@ -85,15 +85,15 @@ def _provide_inbox(deployment: Deployment, settings: Settings) -> None:
     _show("Inbox", mailpit.url)
 
 
-def _provide_key(database: Database, key_file: Path) -> str:
+def _ensure_key(database: Database, key_file: Path) -> str:
     """The last run's key, unless it was revoked or belongs to another database."""
-    if not key_file.exists() or not database.run(keys.is_valid, key_file.read_text()):
+    if not key_file.exists() or not database.run(keys.is_valid_key, key_file.read_text()):
         save_secret(key_file, database.run(keys.new_key, ACCOUNT))
     return key_file.read_text()
 
 
-def _provide_console_key(database: Database, key_file: Path) -> str:
-    if not key_file.exists() or not database.run(keys.opens_console, key_file.read_text()):
+def _ensure_console_key(database: Database, key_file: Path) -> str:
+    if not key_file.exists() or not database.run(keys.is_valid_console_key, key_file.read_text()):
         save_secret(key_file, database.run(keys.new_console_key))
     return key_file.read_text()
 
@@ -118,9 +118,9 @@ def _send_first_message(deployment: Deployment, api_port: int, key: str) -> None
         deployment.check()
         time.sleep(0.05)
     if state == "sent":
-        _say(f"\nThe first message arrived: {answer['id']}")
+        _print(f"\nThe first message arrived: {answer['id']}")
     else:
-        _say(f"\nThe first message is {state}, not sent. To see why: outboxd explain {answer['id']}")
+        _print(f"\nThe first message is {state}, not sent. To see why: outboxd explain {answer['id']}")
 
 
 def _curl(api_port: int, key: str) -> str:
@@ -131,8 +131,8 @@ def _curl(api_port: int, key: str) -> str:
 
 
 def _show(name: str, where: str) -> None:
-    _say(f"{name:<10}{where}")
+    _print(f"{name:<10}{where}")
 
 
-def _say(text: str) -> None:
+def _print(text: str) -> None:
     print(text, flush=True)  # Not Rich: it would wrap the lines that are there to be pasted.

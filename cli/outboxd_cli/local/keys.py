@@ -20,7 +20,7 @@ def new_key(connection: Connection, account_name: str) -> str:
     return credentials.create_key(connection, account.id, "default").key
 
 
-def is_valid(connection: Connection, key: str) -> bool:
+def is_valid_key(connection: Connection, key: str) -> bool:
     try:
         credentials.authenticate(connection, hash_secret(key))
     except Unauthorized:
@@ -33,7 +33,7 @@ def new_console_key(connection: Connection) -> str:
     return operators.create(connection, f"dev-{secrets.token_hex(2)}", operators.Role.OPERATOR, "outboxd dev").key
 
 
-def opens_console(connection: Connection, key: str) -> bool:
+def is_valid_console_key(connection: Connection, key: str) -> bool:
     try:
         operators.authenticate(connection, key)
     except Unauthorized:

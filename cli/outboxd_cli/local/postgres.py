@@ -17,7 +17,7 @@ from outboxd_cli.local.server import Server
 
 SUPERUSER = "postgres"
 LOCALE_OPTIONS = ["--encoding=UTF8", "--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
-REACHABLE_FOLDER = Path("/var/lib/outboxd-local")
+FALLBACK_FOLDER = Path("/var/lib/outboxd-local")
 
 
 class Postgres(Server):
@@ -57,7 +57,7 @@ class Postgres(Server):
             self._log,
             stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
             kill_signal=signal.SIGQUIT,  # No checkpoint, as with SIGKILL, but it takes the backends with it.
-            **_as_owner(),
+            **_owner_options(),
         )
 
     def _is_ready(self) -> bool:
@@ -65,14 +65,14 @@ class Postgres(Server):
         return subprocess.run(probe, env={}).returncode == 0
 
     def _make_home(self) -> None:
-        if subprocess.run(["test", "-x", self.folder], **_as_owner()).returncode == 0:
+        if subprocess.run(["test", "-x", self.folder], **_owner_options()).returncode == 0:
             self._home.mkdir(0o700)
         else:
-            REACHABLE_FOLDER.mkdir(parents=True, exist_ok=True)
-            REACHABLE_FOLDER.chmod(0o711)
+            FALLBACK_FOLDER.mkdir(parents=True, exist_ok=True)
+            FALLBACK_FOLDER.chmod(0o711)
             self._home.unlink(missing_ok=True)
-            self._home.symlink_to(tempfile.mkdtemp(dir=REACHABLE_FOLDER))
-        _hand_over(self._home)
+            self._home.symlink_to(tempfile.mkdtemp(dir=FALLBACK_FOLDER))
+        _chown_to_owner(self._home)
 
     def _create_cluster(self, data: Path) -> None:
         unfinished = data.with_name("unfinished")
@@ -82,9 +82,9 @@ class Postgres(Server):
         with tempfile.NamedTemporaryFile("w", dir=data.parent) as password_file:
             if self._password:
                 print(self._password, file=password_file, flush=True)
-                _hand_over(Path(password_file.name))
+                _chown_to_owner(Path(password_file.name))
                 command += ["--auth=scram-sha-256", "--pwfile", password_file.name]
-            Child("initdb", command, self._log, **_as_owner()).finish()
+            Child("initdb", command, self._log, **_owner_options()).finish()
         unfinished.rename(data)
 
     def _remove_data(self) -> None:
@@ -92,7 +92,7 @@ class Postgres(Server):
         super()._remove_data()
 
 
-def _as_owner() -> dict[str, Any]:
+def _owner_options() -> dict[str, Any]:
     """Options for `subprocess`. Postgres refuses to run as root, and would heed any PG* variable."""
     options: dict[str, Any] = {"cwd": "/", "env": {"PATH": os.defpath, "LC_ALL": "C"}}
     if os.geteuid() == 0:
@@ -101,6 +101,6 @@ def _as_owner() -> dict[str, Any]:
     return options
 
 
-def _hand_over(path: Path) -> None:
-    owner = _as_owner()
+def _chown_to_owner(path: Path) -> None:
+    owner = _owner_options()
     os.chown(path, owner.get("user", -1), owner.get("group", -1))

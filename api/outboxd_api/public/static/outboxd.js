@@ -58,13 +58,13 @@ export class Outbox {
     const draft = this.#drafts.addDoubts(key, 1);
     if (!draft) throw new RangeError(`No draft has the key ${key}.`);
 
-    const { attempts, unclear, receipt, replayed, problem, reason } = await this.#tryWithinBudget(draft, signal);
+    const { attempts, maybeAccepted, receipt, replayed, problem, reason } = await this.#tryWithinBudget(draft, signal);
     if (receipt) {
       this.discard(key);
       return { state: "confirmed", key, attempts, receipt, replayed };
     }
-    const freeOfDoubt = !unclear && this.#drafts.addDoubts(key, -1)?.doubts === 0;
-    if (freeOfDoubt && problem && isRefusal(problem) && reason !== "window_closed") {
+    const neverAccepted = !maybeAccepted && this.#drafts.addDoubts(key, -1)?.doubts === 0;
+    if (neverAccepted && problem && isRefusal(problem) && reason !== "window_closed") {
       this.discard(key);
       return { state: "rejected", key, attempts, problem };
     }
@@ -85,39 +85,39 @@ export class Outbox {
     const budget = this.#budget;
     const deadline = performance.now() + budget.deadlineMs;
     const left = () => deadline - performance.now();
-    const ask = (path, init) => this.#exchange(path, init, Math.min(budget.attemptTimeoutMs, left()), signal);
+    const request = (path, init) => this.#exchange(path, init, Math.min(budget.attemptTimeoutMs, left()), signal);
     const headers = { "Content-Type": "application/json", "Idempotency-Key": draft.key };
-    const seen = { attempts: 0, unclear: false, problem: undefined };
+    const seen = { attempts: 0, maybeAccepted: false, problem: undefined };
 
     while (!signal?.aborted && left() > 0) {
       seen.attempts += 1;
       const inWindow = Date.now() < draft.createdAt + budget.retryWindowMs;
       // An old draft is posted only if its key is taken. Then the post can create nothing, and checks the body.
-      let answer = inWindow ? null : await ask(`/v1/receipts/${draft.key}`, {});
+      let answer = inWindow ? null : await request(`/v1/receipts/${draft.key}`, {});
       if (inWindow || answer.receipt) {
-        answer = await ask("/v1/messages", { method: "POST", headers, body: draft.body });
+        answer = await request("/v1/messages", { method: "POST", headers, body: draft.body });
         if (answer.receipt) return { ...seen, ...answer };
-        seen.unclear ||= !isRefusal(answer.problem);
+        seen.maybeAccepted ||= !isRefusal(answer.problem);
       }
 
       const problem = (seen.problem = answer.problem);
       if (problem.outcome === "key_expired") return { ...seen, reason: "key_expired" };
-      if (!mayPass(problem)) {
+      if (!isRetryable(problem)) {
         if (problem.code === "UNEXPECTED_REPLY") return { ...seen, reason: "unexpected_reply" };
         return { ...seen, reason: inWindow ? "refused" : "window_closed" };
       }
 
       // Jitter comes on top of Retry-After, or all who were told the same would return together.
       const ceiling = Math.min(budget.backoffCapMs, budget.backoffBaseMs * 2 ** (seen.attempts - 1));
-      const pause = (problem.retryAfterMs ?? 0) + Math.random() * ceiling;
-      if (seen.attempts >= budget.attempts || pause >= left()) break;
-      await within(pause, signal, () => new Promise(() => {}));
+      const delay = (problem.retryAfterMs ?? 0) + Math.random() * ceiling;
+      if (seen.attempts >= budget.attempts || delay >= left()) break;
+      await withTimeout(delay, signal, () => new Promise(() => {}));
     }
     return { ...seen, reason: signal?.aborted ? "cancelled" : "budget_spent" };
   }
 
   async #exchange(path, init, timeoutMs, signal) {
-    const answer = await within(timeoutMs, signal, async (stop) => {
+    const answer = await withTimeout(timeoutMs, signal, async (stop) => {
       const headers = { ...init.headers, Authorization: `Bearer ${(await this.#token()).trim()}` };
       const options = { ...init, headers, signal: stop, credentials: "omit", cache: "no-store", redirect: "manual" };
       const response = await fetch(this.#url + path, options);
@@ -162,7 +162,7 @@ class Drafts {
 }
 
 /** What `work` gives, or undefined once the time is up or `signal` aborts. `work` is told when to stop. */
-async function within(ms, signal, work) {
+async function withTimeout(ms, signal, work) {
   if (signal?.aborted) return undefined;
   const controller = new AbortController();
   const stop = () => controller.abort();
@@ -203,7 +203,7 @@ function isRefusal({ outcome, status }) {
 }
 
 /** Whether the same request could fare better a moment later. A redirect shows as status 0. */
-function mayPass({ code, status }) {
+function isRetryable({ code, status }) {
   if (status === undefined || code === "IDEMPOTENCY_IN_PROGRESS") return true;
   return (status >= 200 && status < 300) || status >= 500 || [408, 425, 429].includes(status);
 }

@@ -20,7 +20,7 @@ const fields = [element("subject"), element("text")];
 let outbox;
 let typingEntry; // Where text that is not yet submitted is stored.
 let shownKey = null; // The draft in the form, unless the form is being written in.
-let waiting = null; // Aborts the call in progress.
+let currentCall = null; // Aborts the call in progress.
 
 function start() {
   // The token moves to this tab's storage, out of the address bar and of links copied from it.
@@ -30,9 +30,9 @@ function start() {
   }
   const link = new URLSearchParams(sessionStorage.getItem("outboxd:link") ?? "");
   const token = link.get("token")?.trim();
-  if (!token) return announce("rejected", "This link is incomplete", "It should end in #token= and a token.");
+  if (!token) return setStatus("rejected", "This link is incomplete", "It should end in #token= and a token.");
 
-  const user = link.get("user") || digest(token);
+  const user = link.get("user") || hashToken(token);
   outbox = new Outbox({ token, user });
   typingEntry = `outboxd:typing:${user}`;
   element("form").hidden = false;
@@ -43,18 +43,18 @@ function start() {
 }
 
 /** Names a token's drafts without storing the token (64-bit FNV-1a). */
-function digest(text) {
+function hashToken(text) {
   const mix = (hash, character) => BigInt.asUintN(64, (hash ^ BigInt(character.codePointAt(0))) * 0x100000001b3n);
   return [...text].reduce(mix, 0xcbf29ce484222325n).toString(16);
 }
 
-function typed() {
+function formMessage() {
   const subject = element("subject").value.trim();
   return { text: element("text").value, ...(subject && { subject }) };
 }
 
 function saveTyping() {
-  if (fields.some((field) => field.value)) localStorage.setItem(typingEntry, JSON.stringify(typed()));
+  if (fields.some((field) => field.value)) localStorage.setItem(typingEntry, JSON.stringify(formMessage()));
   else localStorage.removeItem(typingEntry);
 }
 
@@ -77,23 +77,23 @@ function showDraft({ key, message }) {
 function submit() {
   if (shownKey) return; // Enter in a locked field still submits the form.
   try {
-    shownKey = outbox.save(typed());
+    shownKey = outbox.save(formMessage());
   } catch {
     return show("rejected", "Not sent", "This browser has no room to save the message. Shorten it and try again.");
   }
   localStorage.removeItem(typingEntry);
-  seekConfirmation();
+  sendDraft();
 }
 
-async function seekConfirmation() {
+async function sendDraft() {
   if (!outbox.pending().some(({ key }) => key === shownKey)) {
     return show("elsewhere", "Handled in another tab", "This message was confirmed, refused or discarded there.");
   }
-  waiting = new AbortController();
+  currentCall = new AbortController();
   show("sending", "Sending…", "Waiting for confirmation.");
   element("status").focus();
-  const result = await outbox.retry(shownKey, { signal: waiting.signal });
-  waiting = null;
+  const result = await outbox.retry(shownKey, { signal: currentCall.signal });
+  currentCall = null;
 
   if (result.state === "confirmed" || result.messageId) {
     // The key is random and only ever had this body, so the message that an expired key names is this one.
@@ -101,35 +101,35 @@ async function seekConfirmation() {
     show("confirmed", "We have your message", `Your reference is ${result.receipt?.id ?? result.messageId}.`);
   } else if (result.state === "rejected") {
     shownKey = null;
-    show("rejected", "Not sent", explain(result.problem));
+    show("rejected", "Not sent", errorText(result.problem));
     saveTyping();
   } else {
-    show("unconfirmed", "Not confirmed yet", adviseOn(result));
+    show("unconfirmed", "Not confirmed yet", adviceFor(result));
   }
   element("status").focus();
 }
 
-function explain({ status, detail, errors }) {
+function errorText({ status, detail, errors }) {
   if (status === 401) return NEW_LINK;
   if (status === 429) return "Too many messages for now. Wait a little and try again.";
   const label = (field) => (field === "subject" ? "Subject" : "Message");
   return errors?.map(({ field, cause }) => `${label(field)}: ${cause}`).join(" ") || detail;
 }
 
-function adviseOn({ reason, problem, key }) {
-  if (problem?.status === 401 || reason === "refused") return `We may already have your message. ${explain(problem)}`;
+function adviceFor({ reason, problem, key }) {
+  if (problem?.status === 401 || reason === "refused") return `We may already have your message. ${errorText(problem)}`;
   if (reason === "window_closed") return `This is too old to retry. Ask support whether they have message ${key}.`;
   return MAYBE_SENT;
 }
 
-function announce(state, headline, advice) {
+function setStatus(state, headline, advice) {
   element("status").dataset.state = state;
   element("headline").textContent = headline;
   element("advice").textContent = advice;
 }
 
 function show(state, headline = "", advice = "") {
-  announce(state, headline, advice);
+  setStatus(state, headline, advice);
   for (const field of fields) field.readOnly = shownKey !== null;
   for (const button of element("form").querySelectorAll("button")) button.hidden = !BUTTONS[state].includes(button.id);
   listEarlier();
@@ -137,7 +137,7 @@ function show(state, headline = "", advice = "") {
 
 function listEarlier() {
   const earlier = outbox.pending().filter(({ key }) => key !== shownKey);
-  element("earlier").hidden = earlier.length === 0 || waiting !== null;
+  element("earlier").hidden = earlier.length === 0 || currentCall !== null;
   element("earlier-list").replaceChildren(...earlier.map(earlierItem));
 }
 
@@ -168,8 +168,8 @@ element("form").addEventListener("submit", (event) => {
   event.preventDefault();
   submit();
 });
-onSingleClick("stop", () => waiting.abort());
-onSingleClick("retry", seekConfirmation);
+onSingleClick("stop", () => currentCall.abort());
+onSingleClick("retry", sendDraft);
 onSingleClick("another", () => {
   showTyping();
   element("subject").focus();
@@ -179,6 +179,6 @@ addEventListener("hashchange", () => location.reload());
 try {
   start();
 } catch (error) {
-  announce("rejected", "This form cannot save drafts", "Allow this site to store data in your browser, then reload.");
+  setStatus("rejected", "This form cannot save drafts", "Allow this site to store data in your browser, then reload.");
   throw error;
 }
