@@ -1,1 +1,1 @@
-"""outboxd against the fastest Python peer that we found. README.md has the method."""
+"""Benchmarks outboxd against the fastest Python alternative that we found. docs/performance.md has the method."""

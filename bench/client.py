@@ -1,4 +1,4 @@
-"""The Python client, against the real API."""
+"""Measures the Python client against the real API."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""The services that both sides are measured on."""
+"""The databases and the relay that outboxd and the baseline are measured on."""
 
 import contextlib
 import json
@@ -24,12 +24,12 @@ STALL_SECONDS = 60
 
 
 class InvalidRun(OutboxdError):
-    """No figure can be given, because a message was refused, lost or repeated."""
+    """The measurement is invalid, because a message was refused, lost or duplicated."""
 
 
 @dataclass(frozen=True, eq=False)
 class Lab:
-    """One round of measurements."""
+    """The servers and the scale factor for one round of measurements."""
 
     postgres_url: str
     redis_url: str
@@ -46,7 +46,7 @@ class Lab:
         name = f"bench_{uuid.uuid4().hex}"
         with psycopg.connect(self.postgres_url, autocommit=True) as admin:
             admin.execute(f"CREATE DATABASE {name}")
-            admin.execute("CHECKPOINT")  # Nobody pays for the pages that an earlier measurement dirtied.
+            admin.execute("CHECKPOINT")  # Flush the pages that earlier measurements dirtied.
             try:
                 yield urlsplit(self.postgres_url)._replace(path=f"/{name}").geturl()
             finally:

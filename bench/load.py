@@ -1,4 +1,4 @@
-"""Ways to post messages. Unless a body is given, each is 1 kB with a new key and recipient, as in post.lua."""
+"""Load generators. Unless a body is given, each message is 1 kB with a new key and recipient, as in post.lua."""
 
 import asyncio
 import io
@@ -35,7 +35,7 @@ class Api:
 
 
 def flood(api: Api, seconds: int) -> tuple[int, float]:
-    """Returns how many posts succeeded, and in how many seconds."""
+    """Posts as fast as wrk can. Returns the number of successes and the seconds taken."""
     command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", str(HERE / "post.lua"), api.url]
     output = subprocess.check_output(command, env=os.environ | {"KEY": api.keys[0]})
     summary = json.loads(output.splitlines()[-1])
@@ -50,7 +50,7 @@ def post_singly(api: Api, mails: int) -> None:
 
 
 def post_bodies(api: Api, body: bytes, idempotency_keys: Sequence[str]) -> None:
-    """Posts one body under each key. The larger it is, the fewer are under way at once."""
+    """Posts the same body under each key. Larger bodies use fewer connections."""
 
     async def post(session: aiohttp.ClientSession, number: int) -> None:
         await _post(session, "/v1/messages", api.keys[0], body, idempotency_keys[number])
@@ -60,7 +60,7 @@ def post_bodies(api: Api, body: bytes, idempotency_keys: Sequence[str]) -> None:
 
 
 def post_in_batches(api: Api, mails: int) -> None:
-    """Shares the mails among the API's keys."""
+    """Posts through the batch endpoint, dividing the mails among the API keys."""
     size = min(BATCH_SIZE, max(1, mails // len(api.keys)))
     keys = itertools.cycle(api.keys)
 
@@ -76,7 +76,7 @@ def post_in_batches(api: Api, mails: int) -> None:
 
 
 def post_steadily(api: Api, mails: int, per_second: int) -> None:
-    """A slow answer does not delay the next post. The subject tells the relay when each one left."""
+    """Posts at a fixed rate without waiting for replies. Each subject holds the post's time, for the relay."""
     start = time.monotonic() + 0.1
 
     async def post(session: aiohttp.ClientSession, number: int) -> None:

@@ -1,6 +1,6 @@
 """Each function takes one measurement, and checks that every message arrived once.
 
-A cached one is taken once in a round, however many scenarios compare with it.
+Cached functions run once per round, however many scenarios use their result.
 """
 
 import contextlib
@@ -47,7 +47,7 @@ def drain_rate_under_old_snapshot(lab: Lab, mails: int) -> float:
 
 
 def drain_rates_at_size(lab: Lab, backlog: int, mails_afterwards: int) -> tuple[float, float, float]:
-    """The rate for a large backlog, the worker's peak megabytes, and the rate once that backlog is history."""
+    """Returns a large backlog's drain rate, the worker's peak MB, and the drain rate after that backlog is sent."""
     with Outboxd.running(lab) as side, Relay() as relay:
         side.fill(backlog)
         with side.start_worker(relay) as worker:
@@ -84,7 +84,7 @@ def batch_accept_rate(lab: Lab, mails: int) -> float:
 
 
 def latency_ms(lab: Lab, kind: type[Side]) -> tuple[float, float]:
-    """The median and the 99th percentile, from POST to the relay."""
+    """Returns the median and the 99th percentile of the time from POST to the relay."""
     mails = STEADY_RATE * lab.seconds(15)
     with kind.running(lab) as side, Relay() as relay:
         with warm_worker(side, relay) as worker:

@@ -10,7 +10,7 @@ from rich.table import Table
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """The target applies to the ratio, or to the figure itself where there is no reference."""
+    """One line of the report. The target applies to the ratio, or to the figure if there is no reference."""
 
     name: str
     unit: str

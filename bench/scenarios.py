@@ -1,4 +1,4 @@
-"""What is measured, against what, and the target. Each scenario yields rows of the table."""
+"""The scenarios and their targets. Each scenario yields rows of the report."""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,4 @@
-"""The two things measured. Each gets a fresh database and one API process, and stops with its `with` block."""
+"""The two systems measured, outboxd and the baseline. Each gets a fresh database and one API process."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ class Side(ABC):
     api: load.Api
 
     def __init__(self, lab: Lab, folder: Path, database_url: str, accounts: int) -> None:
-        # Default settings, and never a provider of the person who runs this.
+        # Use default settings, so that the developer's real providers never get mail.
         inherited = {name: value for name, value in os.environ.items() if not name.upper().startswith("OUTBOXD_")}
         self.deployment = Deployment(folder, inherited | {"OUTBOXD_CONFIG": os.devnull})
         self.lab, self.database_url, self.accounts = lab, database_url, accounts
@@ -68,10 +68,10 @@ class Outboxd(Side):
         return self.deployment.start("worker")
 
     def run(self, *arguments: str) -> str:
-        """Runs a command to its end, and returns its output."""
+        """Runs an `outboxd` command, and returns its output."""
         command = [sys.executable, "-m", "outboxd_cli", *arguments]
         done = subprocess.run(command, env=self.deployment.environment, capture_output=True, text=True, input="")
-        if done.returncode and done.stderr:  # The exit code of `status` is its verdict.
+        if done.returncode and done.stderr:  # `status` also exits non-zero to report poor health.
             raise InvalidRun(f"outboxd {' '.join(arguments)} failed: {done.stderr}")
         return done.stdout
 

@@ -1,4 +1,4 @@
-"""Other inputs and interfaces, each at a usual size and at ten times that. Cost must grow no faster than the job."""
+"""Measures other inputs and interfaces at a usual size and at ten times that. Cost must grow at most linearly."""
 
 import base64
 import json
@@ -24,7 +24,7 @@ Message = dict[str, Any]
 
 
 def html(kilobytes: int) -> Message:
-    """One long line, as minifiers leave it, so that it must be encoded."""
+    """Returns a message of minified HTML: one line, so long that it must be encoded."""
     chance = random.Random(1)
     cells = (f'<td style="padding:8px">Café №{chance.getrandbits(64):020}</td>' for _ in range(kilobytes * 1000 // 58))
     return {"to": "ada@example.org", "html": "".join(cells)}
@@ -63,7 +63,7 @@ def shapes(lab: Lab) -> Iterator[Row]:
 
 
 def beside_large(lab: Lab) -> Iterator[Row]:
-    """Small mail at 50 a second, while another client posts a 10 MB attachment twice a second."""
+    """Measures the latency of 50 small mails a second, while a 10 MB attachment is posted twice a second."""
     body, done, small = json.dumps(attachment(10_000)).encode(), threading.Event(), 50 * lab.seconds(15)
 
     def post_large() -> int:
@@ -85,7 +85,7 @@ def beside_large(lab: Lab) -> Iterator[Row]:
 
 
 def providers(lab: Lab) -> Iterator[Row]:
-    """To the tests' stand-ins, which are slower than relay.py and run inside this process."""
+    """Measures sending to the tests' fake providers, which run in this process and are slower than relay.py."""
     kinds: dict[str, Any] = {
         "SMTP, no TLS": ScriptedRelay,
         "STARTTLS": partial(ScriptedRelay, tls="starttls"),
@@ -122,7 +122,7 @@ def _seconds_to_send(lab: Lab, provider: Any, mails: int) -> float:
 
 
 def _ms_to_read(lab: Lab, stored: int) -> dict[str, float]:
-    """Of the oldest messages, which a search from the newest finds last."""
+    """Returns the time of each kind of read. Lookups target the oldest messages, which a search reaches last."""
     body = json.dumps({"to": "old@example.org", "text": load.TEXT, "metadata": {"age": "old"}}).encode()
     keys = [uuid.uuid4().hex for _ in range(stored // 10)]
     with Outboxd.running(lab) as side, Relay() as relay:

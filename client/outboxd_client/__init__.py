@@ -1,4 +1,4 @@
-"""The Python client for outboxd: every message ends confirmed, rejected or safely unconfirmed."""
+"""The Python client for outboxd. A send returns Confirmed, Rejected, or Unconfirmed, which is safe to retry."""
 
 from outboxd_client.async_client import AsyncClient
 from outboxd_client.budget import Budget

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class AsyncClient:
-    """The methods of `Client`, awaited. To end a call early, cancel its task: the draft stays, unconfirmed."""
+    """The asyncio version of `Client`. To end a call early, cancel its task. Its draft stays saved for a retry."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class AsyncClient:
         return await self._run(calls.cancel_message(self.budget, message_id))
 
     async def find_receipt(self, key: str) -> Receipt | None:
-        """None does not mean "not sent": an attempt may yet commit."""
+        """Return the key's receipt, or None. None does not mean unsent: an attempt may still commit."""
         return await self._run(calls.find_receipt(self.budget, key))
 
     async def mint_token(self, user: str, *, reply_to: str | None = None, expires_in: int | None = None) -> Token:
@@ -113,7 +113,7 @@ class AsyncClient:
                     step_result = await self._exchange(step)
 
     async def _use_store(self, method: Callable[..., T], *arguments: object) -> T:
-        if type(self.drafts) is MemoryDrafts:  # Never blocks, so it is spared the trip to a thread.
+        if type(self.drafts) is MemoryDrafts:  # It never blocks, so it needs no thread.
             return method(*arguments)
         return await asyncio.to_thread(method, *arguments)
 

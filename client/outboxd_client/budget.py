@@ -1,4 +1,4 @@
-"""How long and how often one call may try."""
+"""The time and attempt limits of a call."""
 
 import math
 import random
@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """Times are in seconds."""
+    """The limits on one call's retries. Times are in seconds."""
 
     deadline: float = 30
     attempts: int = 10
     attempt_timeout: float = 10
     backoff_base: float = 0.25
     backoff_cap: float = 4
-    retry_window: float = 6 * 86_400  # A day short of the server's, for clocks that disagree.
+    retry_window: float = 6 * 86_400  # A day less than the server's, to allow for clock skew.
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -22,6 +22,6 @@ class Budget:
                 raise ValueError(f"Budget.{name} must be a positive, finite number, not {value!r}.")
 
     def backoff(self, attempts_made: int) -> float:
-        """Full jitter: anywhere from zero to a ceiling that doubles with each attempt."""
+        """Return a random delay between zero and a ceiling that doubles with each attempt (full jitter)."""
         doublings = min(attempts_made - 1, 64)
         return random.uniform(0, min(self.backoff_cap, self.backoff_base * 2**doublings))

@@ -1,4 +1,4 @@
-"""The calls beside sending. Each makes one attempt, and raises ApiError unless it succeeds."""
+"""The API calls other than sending. Each makes one attempt, and raises ApiError unless it succeeds."""
 
 import time
 from collections.abc import Callable
@@ -48,5 +48,5 @@ def _call(
 
 
 def _path_segment(value: str) -> str:
-    # Dots too, or ".." would climb out of the path.
+    # Escape dots too, or ".." would be resolved as the parent path.
     return quote(value, safe="").replace(".", "%2E")

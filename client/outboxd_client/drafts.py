@@ -1,4 +1,4 @@
-"""A draft is a message whose fate is not yet known. It is saved before the first attempt."""
+"""Drafts: messages that are saved before their first attempt, and kept until confirmed or rejected."""
 
 import threading
 from collections import Counter
@@ -14,32 +14,32 @@ class Draft:
 
 
 class DraftStore(Protocol):
-    """Each method is atomic, may be called from any thread, and is durable by the time it returns.
+    """Storage for drafts. Each method must be atomic, thread-safe, and durable by the time it returns.
 
-    Beside each draft the store counts its doubts: the calls that may have got it accepted. A call adds its doubt
-    before it sends anything, so one that crashes leaves its doubt behind.
+    Each draft has a doubt count: the number of calls in which the server may have accepted it. A call adds one before
+    it sends anything, so that a call which crashes is still counted.
     """
 
     def add_doubt(self, draft: Draft) -> Draft | None:
-        """Save the draft if its key is new, add one doubt, and return the draft as first saved.
+        """Save the draft if its key is new, add one to its doubt count, and return the draft as first saved.
 
         If the key is saved with another body, change nothing and return None.
         """
 
     def drop_doubt(self, key: str) -> bool:
-        """Take one doubt away. True if the draft is there and has none left."""
+        """Subtract one from the doubt count. Return True if that brought it to zero."""
 
     def get(self, key: str) -> Draft | None: ...
 
     def pending(self) -> list[str]:
-        """The keys of all drafts, oldest first."""
+        """Return the keys of all drafts, oldest first."""
 
     def discard(self, key: str) -> None:
-        """Forget the draft, if it is there."""
+        """Delete the draft, if it exists."""
 
 
 class MemoryDrafts:
-    """Drafts that end with the process: for tests, and for callers who keep their own keys and bodies."""
+    """An in-memory draft store, for tests and for callers that store their own keys and bodies."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

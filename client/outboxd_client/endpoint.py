@@ -1,4 +1,4 @@
-"""Where requests go and how they look on the wire: the part of HTTP that both clients share."""
+"""Builds HTTP requests and maps transport errors, for both clients."""
 
 import re
 import ssl
@@ -9,7 +9,7 @@ from outboxd_client.replies import NO_REPLY, NOT_CONNECTED
 from outboxd_client.results import Problem
 from outboxd_client.steps import Exchange
 
-# Idle connections go before the server's 5 s are up, so that a request does not race its close.
+# Close idle connections well before the server (75 s) or a proxy does, so that no request races that close.
 LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=4)
 
 TIMED_OUT = Problem(NO_REPLY, "No whole reply came in time.")
@@ -33,7 +33,7 @@ class Endpoint:
         if exchange.key is not None:
             headers["Idempotency-Key"] = exchange.key
         url = self._messages_url if exchange.path == "/v1/messages" else self._base + exchange.path
-        # httpx times each read by itself, so a trickle never trips it. Each client also times the whole exchange.
+        # httpx's timeouts are per read, so a slow reply can outlast them. Each client also times the whole exchange.
         timeout = dict.fromkeys(("connect", "read", "write", "pool"), exchange.timeout)
         return httpx.Request(
             exchange.method, url, headers=headers, content=exchange.body, extensions={"timeout": timeout}

@@ -1,4 +1,4 @@
-"""What a caller asks to have sent, and the bytes that stand for it."""
+"""The message type and its JSON encoding."""
 
 import base64
 import json
@@ -42,7 +42,7 @@ Message = TypedDict(
 def attachment(
     filename: str, content: bytes, *, content_type: str | None = None, content_id: str | None = None
 ) -> Attachment:
-    """With a `content_id` the file is inline, and HTML can show it as `cid:CONTENT_ID`."""
+    """Build an attachment. With a `content_id` it is inline, and HTML can show it as `cid:CONTENT_ID`."""
     made = Attachment(filename=filename, content=base64.b64encode(content).decode())
     if content_type is not None:
         made["content_type"] = content_type
@@ -65,5 +65,5 @@ _ENCODER = json.JSONEncoder(
 
 
 def encode(fields: Mapping[str, object]) -> bytes:
-    """Equal fields give equal bytes, whatever their order."""
+    """Encode as JSON with sorted keys, so that equal fields give equal bytes."""
     return _ENCODER.encode(fields).encode()

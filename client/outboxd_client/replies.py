@@ -1,4 +1,4 @@
-"""Reading replies. Anything between the client and outboxd may have written one, so none is taken on trust."""
+"""Parses HTTP replies. Their shape is checked, because a proxy may have answered instead of outboxd."""
 
 import json
 import time
@@ -26,7 +26,7 @@ class Reply(NamedTuple):
 
 
 def read(reply: Reply | Problem, success: int, build: Callable[[Any], T]) -> T | Problem:
-    """What `build` makes of the JSON in a successful reply, or else the problem."""
+    """Return `build(json)` if the reply has the `success` status and a valid body, or else a Problem."""
     if isinstance(reply, Problem):
         return reply
     with suppress(*_WRONG_SHAPE):
@@ -76,7 +76,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         return float(value)
     if (until := _http_date(value)) is None:
         return None
-    # Measured on the server's own clock where it gives one, since ours may disagree.
+    # Subtract the server's Date where there is one, since our clock may be skewed.
     return max(0, until - (_http_date(headers.get("date", "")) or time.time()))
 
 

@@ -1,4 +1,4 @@
-"""What a call can tell its caller."""
+"""The results and errors of client calls."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,7 +7,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """Says that the message was accepted, not that its mail has gone."""
+    """Proof that the server accepted a message. The mail may not have been sent yet."""
 
     id: str
     notification_id: str
@@ -21,7 +21,7 @@ class FieldError(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """Why an attempt brought no success: the server's problem document, or the client's word for what it saw."""
+    """Why an attempt failed: the server's problem document, or an error that the client detected."""
 
     code: str
     detail: str
@@ -30,12 +30,12 @@ class Problem:
     errors: tuple[FieldError, ...] = ()
     request_id: str | None = None
     retry_after: float | None = None
-    message_id: str | None = None  # The message that an expired key made.
+    message_id: str | None = None  # Set if the key has expired: the message that it created.
 
 
 @dataclass(frozen=True, slots=True)
 class Confirmed:
-    """The server has the message. The draft is gone."""
+    """The server accepted the message. The draft has been deleted."""
 
     state: ClassVar[Literal["confirmed"]] = "confirmed"
     key: str
@@ -75,7 +75,7 @@ class Unconfirmed:
 
     @property
     def message_id(self) -> str | None:
-        """With the reason `key_expired`: the message that this key did make."""
+        """The ID of the message that this key created, if the reason is `key_expired`."""
         return self.problem.message_id if self.problem else None
 
 

@@ -32,7 +32,7 @@ RETURNING created_at
 
 
 class SqliteDrafts:
-    """Survives a crash or a power cut. The file holds mail content, so only its owner may read it."""
+    """A draft store that survives a crash or power cut. The file holds mail content, so its mode is 0600."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path).expanduser().absolute()
@@ -40,7 +40,7 @@ class SqliteDrafts:
         # Never open a file that exists: closing it would drop the locks that SQLite holds on it in this process.
         with suppress(FileExistsError):
             self._path.touch(mode=0o600, exist_ok=False)
-        # Fail now on a bad path, but keep no connection yet: one must not cross a web server's fork.
+        # Connect to fail early on a bad path, then close: a web server may fork, and a connection is not fork-safe.
         self._connect().close()
         self._path.chmod(0o600)
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""The client's logic does no I/O. It yields these steps, and the sync or async client carries them out."""
+"""The I/O steps that the shared client logic yields, and that the sync or async client performs."""
 
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class Exchange(NamedTuple):
-    """One HTTP request. Gives back a Reply, or a Problem if none came in time."""
+    """One HTTP request. Its result is a Reply, or a Problem if none came in time."""
 
     method: str
     path: str
@@ -22,7 +22,7 @@ class Sleep(NamedTuple):
 
 
 class UseStore(NamedTuple):
-    """A call to the draft store, which may block. Gives back what the call returns."""
+    """A call to the draft store, which may block. Its result is the call's return value."""
 
     call: Callable[[], object]
 

@@ -1,4 +1,4 @@
-"""One call's attempts to get one draft accepted, and what they allow it to claim."""
+"""Posts one draft with retries, and decides whether it is confirmed, rejected or unconfirmed."""
 
 import re
 import secrets
@@ -52,7 +52,7 @@ class Submission:
             yield from use_store(self.drafts.discard, saved.key)
             return ending
 
-        # The store knows of other calls for this draft: earlier ones, crashed ones, and those running now.
+        # The doubt count covers this draft's other calls too: earlier, crashed and concurrent ones.
         never_accepted = not self._maybe_accepted and (yield from use_store(self.drafts.drop_doubt, saved.key))
         if never_accepted and self._problem and _is_refusal(self._problem) and ending != "window_closed":
             yield from use_store(self.drafts.discard, saved.key)
@@ -75,7 +75,7 @@ class Submission:
                     return "unexpected_reply"
                 return "refused" if in_window else "window_closed"
 
-            # Jitter comes on top of Retry-After, or all who were told the same would return together.
+            # Add jitter to Retry-After, or clients that got the same value would all retry together.
             delay = (answer.retry_after or 0) + self.budget.backoff(self._attempts)
             if self._attempts >= self.budget.attempts or time.monotonic() + delay >= self._deadline:
                 break
@@ -94,22 +94,22 @@ class Submission:
         return answer
 
     def _post_if_receipt_exists(self) -> Steps[Confirmed | Problem]:
-        """For a draft too old to post unasked. A missing receipt proves nothing, and leaves it unconfirmed."""
+        """Confirm a draft that is past the retry window. With no receipt it stays unconfirmed, and is not posted."""
         reply = yield Exchange("GET", f"/v1/receipts/{self.draft.key}", self.budget.attempt_timeout, self._deadline)
         answer = replies.read(reply, 200, replies.receipt)
         if isinstance(answer, Problem):
             return answer
-        # The key is taken, so a post can create nothing. It does show whether the receipt is for this body.
+        # The key has a receipt, so a post cannot create a message. It checks that the receipt is for this body.
         return (yield from self._post())
 
 
 def _is_refusal(problem: Problem) -> bool:
-    """Whether outboxd itself said that this one attempt stored nothing."""
+    """Return whether outboxd itself answered that this attempt stored nothing."""
     return problem.outcome in ("rejected", "payload_mismatch") and 400 <= (problem.status or 0) < 500
 
 
 def _is_retryable(problem: Problem) -> bool:
-    """Whether the same request could fare better a moment later."""
+    """Return whether the same request might succeed later."""
     if problem.status is None or problem.code == "IDEMPOTENCY_IN_PROGRESS":
         return True
     return not 300 <= problem.status < 500 or problem.status in (408, 425, 429)

@@ -25,7 +25,7 @@ CANCEL_CHECK_SECONDS = 0.05
 
 
 class Client:
-    """Threads may share one. Set a call's `cancel` event from another thread to end that call early."""
+    """A thread-safe, blocking client. To end a call early, set its `cancel` event from another thread."""
 
     def __init__(
         self,
@@ -42,11 +42,11 @@ class Client:
         self._http = httpx.Client(verify=self._endpoint.ssl_context, limits=LIMITS)
 
     def send(self, message: Message, *, key: str | None = None, cancel: threading.Event | None = None) -> Result:
-        """Submit a new message, under a random key unless you give your own."""
+        """Save and send a new message. Its idempotency key is random unless you give one."""
         return self._submit(new_draft(message, key), cancel)
 
     def retry(self, key: str, *, cancel: threading.Event | None = None) -> Result:
-        """Seek confirmation of a saved draft, with a fresh budget. Raises KeyError if there is none."""
+        """Send a saved draft again, with a fresh budget. Raises KeyError if no draft has this key."""
         if (draft := self.drafts.get(key)) is None:
             raise KeyError(key)
         return self._submit(draft, cancel)
@@ -56,19 +56,19 @@ class Client:
         return [self._submit(draft, cancel) for key in self.drafts.pending() if (draft := self.drafts.get(key))]
 
     def get_message(self, message_id: str) -> dict[str, Any]:
-        """The message's present state, recipients and attempts."""
+        """Return the message's current state, recipients and attempts."""
         return self._run(calls.get_message(self.budget, message_id))
 
     def cancel_message(self, message_id: str) -> dict[str, Any]:
-        """Stop a message whose mail has not gone yet."""
+        """Cancel a message that has not been sent yet."""
         return self._run(calls.cancel_message(self.budget, message_id))
 
     def find_receipt(self, key: str) -> Receipt | None:
-        """None does not mean "not sent": an attempt may yet commit."""
+        """Return the key's receipt, or None. None does not mean unsent: an attempt may still commit."""
         return self._run(calls.find_receipt(self.budget, key))
 
     def mint_token(self, user: str, *, reply_to: str | None = None, expires_in: int | None = None) -> Token:
-        """A short-lived credential for one user's browser."""
+        """Create a short-lived token for one user's browser."""
         return self._run(calls.mint_token(self.budget, user, reply_to, expires_in))
 
     def close(self) -> None:
@@ -102,7 +102,7 @@ class Client:
                     step_result = self._exchange(step, cancel)
 
     def _exchange(self, exchange: Exchange, cancel: threading.Event) -> Reply | Problem:
-        """Runs in a thread that can be left behind: nothing else bounds a stalled DNS lookup or a trickling reply."""
+        """Make one request, in a thread that can be abandoned: httpx cannot bound a DNS lookup or a slow reply."""
         stop_at = min(time.monotonic() + exchange.timeout, exchange.deadline)
         answers = queue.SimpleQueue[Reply | Problem | Exception]()
 

@@ -1,4 +1,4 @@
-"""Checking that a webhook came from outboxd, by the Standard Webhooks scheme."""
+"""Verifies webhook signatures, as Standard Webhooks specifies."""
 
 import base64
 import hmac
@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 
 class InvalidWebhook(Exception):
-    """The request is not to be trusted. Answer 400 and do nothing else."""
+    """The request failed verification. Answer 400 and do nothing else."""
 
 
 class Headers(Protocol):
@@ -20,7 +20,7 @@ class Headers(Protocol):
 
 
 def verify(secret: str, headers: Headers, body: bytes | str, *, tolerance: float = 300) -> Any:
-    """Return the event if `secret` signed this very body within `tolerance` seconds of now.
+    """Return the event if `secret` signed this body within `tolerance` seconds of now, or raise InvalidWebhook.
 
     Pass the body as received: JSON that was parsed and written again has other bytes.
     """

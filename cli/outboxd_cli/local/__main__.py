@@ -1,4 +1,4 @@
-"""Fetches the services ahead of their first use."""
+"""Downloads the local servers' programs ahead of their first use."""
 
 import sys
 

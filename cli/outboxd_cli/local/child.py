@@ -10,12 +10,12 @@ from typing import Any, Self
 
 from outboxd_cli.local.errors import LocalStackError
 
-# `read` returns when the parent's end of the pipe closes, which the kernel sees to however the parent dies.
+# Kills the child's process group when the parent dies: the kernel then closes the pipe, and `read` returns.
 WATCHDOG = 'read -r _; kill -s "$0" -- "-$1"'
 
 
 class Child:
-    """Starts `command` in a session of its own, so that Ctrl-C reaches the parent alone, which stops things in order.
+    """Starts `command` in a new session, so that Ctrl-C reaches only the parent, which stops its children in order.
 
     Output is appended to `log`. Other keywords go to `subprocess.Popen`.
     """
@@ -52,7 +52,7 @@ class Child:
         self.stop()
 
     def check(self) -> None:
-        """Raises, with the end of the log, if the process has ended."""
+        """Raises an error with the log's last lines if the process has ended."""
         if self.process.poll() is not None:
             raise self._failure(f"stopped with status {self.process.returncode}")
 
@@ -71,7 +71,7 @@ class Child:
                 self.check()
 
     def stop(self, timeout: float = 30) -> None:
-        """Asks the process to end, and kills it if it has not within `timeout`."""
+        """Sends the stop signal, and kills the process if it has not ended within `timeout`."""
         try:
             self.process.send_signal(self._stop_signal)
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -1,4 +1,4 @@
-"""outboxd's own processes on this machine, started as an operator would start them."""
+"""Starts outboxd's own processes on this machine, through the command line."""
 
 import http.client
 import json
@@ -16,7 +16,7 @@ AnyServer = TypeVar("AnyServer", bound=Server)
 
 
 class Deployment(ExitStack):
-    """Whatever is started or added here is stopped at the end of the `with` block, last first."""
+    """A group of processes, which are stopped in reverse order at the end of the `with` block."""
 
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Deployment(ExitStack):
         self.environment |= {f"OUTBOXD_PROVIDERS__{name.upper()}__{key}": value for key, value in relay.items()}
 
     def start(self, command: str, *arguments: str) -> Child:
-        # -P keeps the modules of whatever project we are run in from shadowing ours.
+        # -P keeps modules in the current folder from shadowing ours.
         program = [sys.executable, "-P", "-m", "outboxd_cli", command, *arguments]
         child = Child(f"outboxd {command}", program, self.folder / f"{command}.log", env=self.environment)
         self.children.append(self.enter_context(child))
@@ -52,7 +52,7 @@ class Deployment(ExitStack):
 
 
 def call_api(port: int, key: str, path: str, body: object = None, idempotency_key: str = "") -> tuple[int, Any]:
-    """A POST if there is a body, else a GET. Returns the status and the answer."""
+    """Sends a POST if there is a body, or else a GET. Returns the status and the parsed JSON."""
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json", "Idempotency-Key": idempotency_key}
     with closing(http.client.HTTPConnection(HOST, port, timeout=30)) as api:
         api.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)

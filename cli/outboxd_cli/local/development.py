@@ -21,7 +21,7 @@ from outboxd_migrations.migrate import migrate
 
 ACCOUNT = "dev"
 
-# Wishes: a busy port is stepped around. Postgres and Valkey leave their usual ports to your own servers.
+# Preferred ports: a free one replaces any that is busy. Postgres and Valkey avoid their standard ports.
 API_PORT, ADMIN_PORT, INBOX_PORT, SMTP_PORT, POSTGRES_PORT, VALKEY_PORT = 8000, 8001, 8025, 1025, 15432, 16379
 
 NO_DATABASE = "postgresql://"
@@ -30,7 +30,7 @@ FIRST_MESSAGE_SECONDS = 20
 
 
 def develop() -> None:
-    """Runs until it is interrupted, or until one of its processes ends."""
+    """Runs the whole service until it is interrupted or one of its processes ends."""
     settings = load_settings(database_url=NO_DATABASE)
     with locked_state_folder() as folder, Deployment(folder, os.environ) as deployment:
         database_url = _ensure_database(deployment, settings)
@@ -86,7 +86,7 @@ def _ensure_inbox(deployment: Deployment, settings: Settings) -> None:
 
 
 def _ensure_key(database: Database, key_file: Path) -> str:
-    """The last run's key, unless it was revoked or belongs to another database."""
+    """Returns the saved API key, or a new one if that was revoked or belongs to another database."""
     if not key_file.exists() or not database.run(keys.is_valid_key, key_file.read_text()):
         save_secret(key_file, database.run(keys.new_key, ACCOUNT))
     return key_file.read_text()
@@ -135,4 +135,4 @@ def _show(name: str, where: str) -> None:
 
 
 def _print(text: str) -> None:
-    print(text, flush=True)  # Not Rich: it would wrap the lines that are there to be pasted.
+    print(text, flush=True)  # Rich would wrap the lines that users paste.

@@ -1,6 +1,6 @@
 """Installs conda-forge packages: python -m outboxd_cli.local.download PREFIX DOWNLOADS PACKAGE...
 
-This is a process of its own because rattler's threads panic when an interrupt unwinds Python under them.
+It runs as a separate process because rattler's threads panic when KeyboardInterrupt shuts Python down.
 """
 
 import asyncio
@@ -16,12 +16,9 @@ CHANNEL = "conda-forge"
 
 async def install_and_exit(prefix: Path, downloads: Path, packages: list[str]) -> None:
     print(f"Fetching {', '.join(packages)} from {CHANNEL} into {prefix}. This happens once.", file=sys.stderr)
-    records = await rattler.solve(
-        [CHANNEL],
-        packages,
-        gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=True),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
+    gateway = rattler.Gateway(cache_dir=downloads / "index", show_progress=True)
+    platform_features = rattler.VirtualPackage.detect()
+    records = await rattler.solve([CHANNEL], packages, gateway=gateway, virtual_packages=platform_features)
     print(f"{len(records)} packages, {sum(record.size or 0 for record in records) / 1e6:.0f} MB.", file=sys.stderr)
     await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)
     sys.stderr.flush()

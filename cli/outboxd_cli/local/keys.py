@@ -1,4 +1,4 @@
-"""An account and keys to try things with."""
+"""Creates the account and keys for `outboxd dev` and the benchmark."""
 
 import secrets
 
@@ -12,7 +12,7 @@ SENDER, RECIPIENT = "outboxd@example.com", "you@example.com"
 
 
 def new_key(connection: Connection, account_name: str) -> str:
-    """Creates the account too, if need be."""
+    """Returns a new API key for the account, which is created if it does not exist."""
     try:
         account = accounts.get_by_name(connection, account_name)
     except NotFound:
@@ -29,7 +29,7 @@ def is_valid_key(connection: Connection, key: str) -> bool:
 
 
 def new_console_key(connection: Connection) -> str:
-    """Under a name of its own, so that on a shared database it displaces nobody."""
+    """Returns the key of a new operator. Its name is random, to avoid clashes on a shared database."""
     return operators.create(connection, f"dev-{secrets.token_hex(2)}", operators.Role.OPERATOR, "outboxd dev").key
 
 

@@ -1,4 +1,4 @@
-"""A local Mailpit: an SMTP server that keeps what it is given, and shows it as an inbox."""
+"""A local Mailpit: an SMTP server that stores mail and shows it in a web inbox."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ class Mailpit(Server):
             "--disable-version-check",
             "--smtp-disable-rdns",
         ]
-        # An MP_* variable could make it relay mail to the outside.
+        # The environment is empty because an MP_* variable could make it relay mail to real recipients.
         return Child("Mailpit", command, self.folder / "mailpit.log", env={})
 
     def _is_ready(self) -> bool:

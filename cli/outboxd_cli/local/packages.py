@@ -21,12 +21,12 @@ def cache_folder() -> Path:
 
 
 def service_programs() -> Path:
-    """The folder that holds `postgres`, `valkey-server` and `mailpit`."""
+    """Returns the folder that holds `postgres`, `valkey-server` and `mailpit`, fetching them if needed."""
     return fetch(*SERVICES)
 
 
 def fetch(*packages: str) -> Path:
-    """Returns the folder that holds these packages' programs."""
+    """Installs the packages unless they are cached, and returns the folder of their programs."""
     cache = cache_folder()
     prefix = cache / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
     complete = prefix / "complete"
@@ -38,7 +38,7 @@ def fetch(*packages: str) -> Path:
         with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted fetch left.
+                shutil.rmtree(prefix, ignore_errors=True)  # An interrupted fetch may have left files.
                 _download(packages, prefix, lock.fileno())
                 complete.touch()
     except OSError as error:
@@ -52,6 +52,6 @@ def _download(packages: tuple[str, ...], prefix: Path, lock: int) -> None:
     if not importlib.util.find_spec("rattler"):
         raise LocalStackError('Local services need the `local` extra. In a clone of outboxd: pip install ".[local]"')
     command = [sys.executable, "-P", "-m", "outboxd_cli.local.download", str(prefix), str(prefix.parent / "downloads")]
-    # It shares the lock, so nobody else starts on this prefix if we die before it does.
+    # The child inherits the lock, so the prefix stays locked if this process dies first.
     if status := subprocess.run([*command, *packages], pass_fds=[lock]).returncode:
         raise LocalStackError(f"Could not fetch {', '.join(packages)}: the download ended with status {status}.")

@@ -6,12 +6,12 @@ HOST = "127.0.0.1"
 
 
 def free_port(preferred: int = 0) -> int:
-    """`preferred` if nothing listens there, else any free port."""
+    """Returns `preferred` if it is free, or else any free port."""
     try:
         listener = socket.create_server((HOST, preferred))
     except OSError:
         listener = socket.create_server((HOST, 0))
-    # A closed link leaves the port in TIME_WAIT: a server can bind it, but the kernel hands it to nobody else.
+    # Reserve the port by leaving it in TIME_WAIT: a server can bind it, but the kernel will not assign it again.
     with listener, socket.create_connection(listener.getsockname()):
         listener.accept()[0].close()
         return int(listener.getsockname()[1])

@@ -21,7 +21,7 @@ FALLBACK_FOLDER = Path("/var/lib/outboxd-local")
 
 
 class Postgres(Server):
-    """`settings` are server settings, read at each start. Without a `password`, any local user may log in."""
+    """A Postgres server. `settings` apply at each start. Without a `password`, any local user may log in."""
 
     def __init__(
         self,
@@ -55,8 +55,8 @@ class Postgres(Server):
             "Postgres",
             [service_programs() / "postgres", "-D", data, *(f"--{name}={value}" for name, value in settings.items())],
             self._log,
-            stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
-            kill_signal=signal.SIGQUIT,  # No checkpoint, as with SIGKILL, but it takes the backends with it.
+            stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to disconnect.
+            kill_signal=signal.SIGQUIT,  # Skips the checkpoint as SIGKILL does, but also ends the backends.
             **_owner_options(),
         )
 
@@ -93,7 +93,7 @@ class Postgres(Server):
 
 
 def _owner_options() -> dict[str, Any]:
-    """Options for `subprocess`. Postgres refuses to run as root, and would heed any PG* variable."""
+    """Returns `subprocess` options that drop root, which Postgres refuses to run as, and any PG* variables."""
     options: dict[str, Any] = {"cwd": "/", "env": {"PATH": os.defpath, "LC_ALL": "C"}}
     if os.geteuid() == 0:
         nobody = pwd.getpwnam("nobody")

@@ -1,4 +1,4 @@
-"""What the local servers have in common."""
+"""The base class of the local servers."""
 
 import shutil
 import tempfile
@@ -11,10 +11,10 @@ from outboxd_cli.local.ports import free_port, is_listening
 
 
 class Server(ABC):
-    """Runs inside a `with` block, and may be stopped and started there on the same port and data.
+    """A server that runs for a `with` block. It can be stopped and restarted with the same port and data.
 
     Data and log go in `folder`; without one, in a temporary folder that is removed at the end of the block.
-    `port` is a wish: if it is taken, a free one is used.
+    If `port` is taken, a free one is used.
     """
 
     child: Child
@@ -38,10 +38,10 @@ class Server(ABC):
             self._remove_data()
 
     def start(self) -> None:
-        """Returns once the server answers. Does nothing to one that is running."""
+        """Starts the server unless it is running, and waits until it answers."""
         if hasattr(self, "child") and self.child.process.poll() is None:
             return
-        self.crash()  # Lets go of a process that ended by itself.
+        self.crash()  # Cleans up after a process that ended by itself.
         self.child = self._launch()
         self.child.wait_until(self._is_ready)
 
@@ -50,7 +50,7 @@ class Server(ABC):
             self.child.stop()
 
     def crash(self) -> None:
-        """Ends the server with no chance to save anything."""
+        """Kills the server without a clean shutdown."""
         if hasattr(self, "child"):
             self.child.kill()
 

@@ -27,7 +27,7 @@ def locked_state_folder() -> Iterator[Path]:
 
 
 def save_secret(path: Path, secret: str) -> None:
-    """The file appears whole, and only its owner can read it."""
+    """Writes the secret atomically, to a file that only its owner can read."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
         file.write(secret)
     Path(file.name).replace(path)

@@ -7,7 +7,7 @@ from outboxd_cli.local.server import Server
 
 
 class Valkey(Server):
-    """Keeps nothing on disk, so it comes back empty: outboxd holds all truth in Postgres."""
+    """A Valkey server without persistence. It restarts empty, which is safe: all durable state is in Postgres."""
 
     @property
     def url(self) -> str:

@@ -1,4 +1,4 @@
-// The browser client for outboxd: every message ends confirmed, rejected or safely unconfirmed.
+// The browser client for outboxd. A send ends confirmed, rejected, or unconfirmed, which is safe to retry.
 
 const DEFAULT_BUDGET = {
   deadlineMs: 30_000,
@@ -6,7 +6,7 @@ const DEFAULT_BUDGET = {
   attemptTimeoutMs: 10_000,
   backoffBaseMs: 250,
   backoffCapMs: 4_000,
-  retryWindowMs: 6 * 86_400_000, // A day short of the server's, for clocks that disagree.
+  retryWindowMs: 6 * 86_400_000, // A day less than the server's, to allow for clock skew.
 };
 
 const MAX_TIMER_MS = 2 ** 31 - 1;
@@ -19,8 +19,8 @@ export class Outbox {
 
   /**
    * @param {object} options
-   * @param {string | (() => string | Promise<string>)} options.token A function is asked before each attempt.
-   * @param {string} options.user Whose drafts these are. It must stay the same when the token is renewed.
+   * @param {string | (() => string | Promise<string>)} options.token A function is called before each attempt.
+   * @param {string} options.user The drafts' owner. It must stay the same when the token is renewed.
    * @param {string} [options.url] By default, the server that this module came from.
    * @param {Storage} [options.storage]
    * @param {Partial<typeof DEFAULT_BUDGET>} [options.budget]
@@ -38,7 +38,7 @@ export class Outbox {
     this.#drafts = new Drafts(storage, `outboxd:draft:${encodeURIComponent(user)}:`);
   }
 
-  /** Submit a new message under a new key. If the draft cannot be saved, this throws and nothing is sent. */
+  /** Save and send a new message under a new key. If the draft cannot be saved, this throws and nothing is sent. */
   async send(message, { signal } = {}) {
     return this.retry(this.save(message), { signal });
   }
@@ -52,9 +52,9 @@ export class Outbox {
     return key;
   }
 
-  /** Seek confirmation of a saved draft, with the same key and body and a fresh budget. */
+  /** Send a saved draft, with the same key and body and a fresh budget. */
   async retry(key, { signal } = {}) {
-    // Counted before anything is sent, so that a closed tab leaves its doubt behind.
+    // Count this call before sending anything, so that it is still counted if the tab closes.
     const draft = this.#drafts.addDoubts(key, 1);
     if (!draft) throw new RangeError(`No draft has the key ${key}.`);
 
@@ -71,12 +71,12 @@ export class Outbox {
     return { state: "unconfirmed", key, attempts, reason, problem, messageId: problem?.id };
   }
 
-  /** This user's unconfirmed drafts, oldest first. */
+  /** Return this user's unconfirmed drafts, oldest first. */
   pending() {
     return this.#drafts.all().map(({ key, body, createdAt }) => ({ key, message: JSON.parse(body), createdAt }));
   }
 
-  /** Forget a draft. That does not take back a message which the server has. */
+  /** Delete a draft. This does not cancel a message that the server has accepted. */
   discard(key) {
     this.#drafts.remove(key);
   }
@@ -92,7 +92,7 @@ export class Outbox {
     while (!signal?.aborted && left() > 0) {
       seen.attempts += 1;
       const inWindow = Date.now() < draft.createdAt + budget.retryWindowMs;
-      // An old draft is posted only if its key is taken. Then the post can create nothing, and checks the body.
+      // Past the retry window, post only if the key has a receipt. That post creates nothing, and checks the body.
       let answer = inWindow ? null : await request(`/v1/receipts/${draft.key}`, {});
       if (inWindow || answer.receipt) {
         answer = await request("/v1/messages", { method: "POST", headers, body: draft.body });
@@ -107,7 +107,7 @@ export class Outbox {
         return { ...seen, reason: inWindow ? "refused" : "window_closed" };
       }
 
-      // Jitter comes on top of Retry-After, or all who were told the same would return together.
+      // Add jitter to Retry-After, or clients that got the same value would all retry together.
       const ceiling = Math.min(budget.backoffCapMs, budget.backoffBaseMs * 2 ** (seen.attempts - 1));
       const delay = (problem.retryAfterMs ?? 0) + Math.random() * ceiling;
       if (seen.attempts >= budget.attempts || delay >= left()) break;
@@ -127,7 +127,7 @@ export class Outbox {
   }
 }
 
-/** One storage entry for each draft, so that tabs do not overwrite each other's. */
+/** Stores each draft in an entry of its own, so that tabs do not overwrite each other's. */
 class Drafts {
   constructor(storage, prefix) {
     this.storage = storage;
@@ -138,7 +138,7 @@ class Drafts {
     this.storage.setItem(this.prefix + draft.key, JSON.stringify(draft));
   }
 
-  /** Doubts count the calls that may have got the draft accepted. */
+  /** Change the count of calls in which the server may have accepted the draft. Return the draft, or null. */
   addDoubts(key, change) {
     const draft = parseJson(this.storage.getItem(this.prefix + key));
     if (draft) {
@@ -161,7 +161,7 @@ class Drafts {
   }
 }
 
-/** What `work` gives, or undefined once the time is up or `signal` aborts. `work` is told when to stop. */
+/** Return the result of `work`, or undefined after `ms` or once `signal` aborts. `work` is given an abort signal. */
 async function withTimeout(ms, signal, work) {
   if (signal?.aborted) return undefined;
   const controller = new AbortController();
@@ -177,7 +177,7 @@ async function withTimeout(ms, signal, work) {
   }
 }
 
-/** Anything between the page and outboxd may have written the reply, so it is not taken on trust. */
+/** Parse a reply into a receipt or a problem. Its shape is checked, because a proxy may have answered instead. */
 function readReply({ status, headers }, text, success) {
   const body = parseJson(text);
   const has = (...names) => names.every((name) => body?.[name] && typeof body[name] === "string");
@@ -192,17 +192,17 @@ function readReply({ status, headers }, text, success) {
 function retryAfterMs(headers) {
   const value = headers.get("Retry-After") ?? "";
   if (/^\d+(\.\d+)?$/.test(value)) return Number(value) * 1000;
-  // Measured on the server's own clock where it gives one, since ours may disagree.
+  // Subtract the server's Date where there is one, since our clock may be skewed.
   const wait = Date.parse(value) - (Date.parse(headers.get("Date")) || Date.now());
   return Number.isNaN(wait) ? undefined : Math.max(0, wait);
 }
 
-/** Whether outboxd itself said that this one attempt stored nothing. */
+/** Return whether outboxd itself answered that this attempt stored nothing. */
 function isRefusal({ outcome, status }) {
   return ["rejected", "payload_mismatch"].includes(outcome) && status >= 400 && status < 500;
 }
 
-/** Whether the same request could fare better a moment later. A redirect shows as status 0. */
+/** Return whether the same request might succeed later. A redirect has status 0. */
 function isRetryable({ code, status }) {
   if (status === undefined || code === "IDEMPOTENCY_IN_PROGRESS") return true;
   return (status >= 200 && status < 300) || status >= 500 || [408, 425, 429].includes(status);

@@ -1,4 +1,4 @@
-// The support form. Open it as support.html#token=TOKEN, and add &user=ID for drafts to outlive that token.
+// The support form. Open it as support.html#token=TOKEN. Add &user=ID to keep drafts when the token changes.
 
 import { Outbox } from "./outboxd.js";
 
@@ -18,12 +18,12 @@ const element = (id) => document.getElementById(id);
 const fields = [element("subject"), element("text")];
 
 let outbox;
-let typingEntry; // Where text that is not yet submitted is stored.
-let shownKey = null; // The draft in the form, unless the form is being written in.
-let currentCall = null; // Aborts the call in progress.
+let typingEntry; // The localStorage entry for text that is not yet submitted.
+let shownKey = null; // The key of the draft shown in the form, or null while the user is writing.
+let currentCall = null; // The AbortController of the call in progress.
 
 function start() {
-  // The token moves to this tab's storage, out of the address bar and of links copied from it.
+  // Move the token to this tab's storage, so that it is not in the address bar or in copied links.
   if (new URLSearchParams(location.hash.slice(1)).has("token")) {
     sessionStorage.setItem("outboxd:link", location.hash.slice(1));
     history.replaceState(null, "", location.pathname);
@@ -42,7 +42,7 @@ function start() {
   else showTyping();
 }
 
-/** Names a token's drafts without storing the token (64-bit FNV-1a). */
+/** Return a 64-bit FNV-1a hash, which identifies a token's drafts without storing the token. */
 function hashToken(text) {
   const mix = (hash, character) => BigInt.asUintN(64, (hash ^ BigInt(character.codePointAt(0))) * 0x100000001b3n);
   return [...text].reduce(mix, 0xcbf29ce484222325n).toString(16);
@@ -75,7 +75,7 @@ function showDraft({ key, message }) {
 }
 
 function submit() {
-  if (shownKey) return; // Enter in a locked field still submits the form.
+  if (shownKey) return; // Enter in a read-only field still submits the form.
   try {
     shownKey = outbox.save(formMessage());
   } catch {
@@ -96,7 +96,7 @@ async function sendDraft() {
   currentCall = null;
 
   if (result.state === "confirmed" || result.messageId) {
-    // The key is random and only ever had this body, so the message that an expired key names is this one.
+    // An expired key counts as confirmed: it is random and only ever had this body, so its message is this one.
     outbox.discard(result.key);
     show("confirmed", "We have your message", `Your reference is ${result.receipt?.id ?? result.messageId}.`);
   } else if (result.state === "rejected") {
@@ -158,7 +158,7 @@ function earlierItem(draft) {
   return item;
 }
 
-/** The second click of a double click lands on whichever button has just taken the first one's place. */
+/** Handle clicks, but ignore the second of a double click: it lands on the button that replaced the first. */
 function onSingleClick(id, action) {
   element(id).addEventListener("click", (event) => (event.detail > 1 ? event.preventDefault() : action()));
 }
