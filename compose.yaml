@@ -47,12 +47,19 @@ services:
 
   worker:
     <<: *service
-    command: [worker, --host, 0.0.0.0, --metrics-port, "9000"]
+    command: [worker, --no-jobs, --host, 0.0.0.0, --metrics-port, "9000"]
     environment:
       <<: *settings
       OUTBOXD_PROVIDERS__MAIN__HOST: mailpit
       OUTBOXD_PROVIDERS__MAIN__PORT: "1025"
       OUTBOXD_PROVIDERS__MAIN__TLS: none
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9000/livez')"]
+
+  jobs:
+    <<: *service
+    command: [jobs, --host, 0.0.0.0, --metrics-port, "9000"]
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9000/livez')"]

@@ -17,9 +17,10 @@ from bench.measurements import drain_rate
 from bench.report import Row
 from bench.sides import Outboxd
 from outboxd.config.settings import Settings
+from outboxd.delivery.webhook_events import WebhookType
+from outboxd.services.retention import Sweep
+from outboxd.services.webhooks import add as add_endpoint
 from outboxd.store.db.engine import Database
-from outboxd.store.retention import Sweep
-from outboxd.store.webhooks import webhook_endpoints
 from outboxd_cli.local.ports import HOST, free_port
 
 SIZES = (20_000, 200_000)
@@ -115,7 +116,7 @@ def _endpoint(side: Outboxd) -> Iterator[list[tuple[str, float]]]:
     arrivals: list[tuple[str, float]] = []
     port, done = free_port(), threading.Event()
     with Database(side.database_url) as database:
-        database.run(webhook_endpoints.add, 1, f"http://{HOST}:{port}/", ["sent"])
+        database.run(add_endpoint, "bench", "bench", f"http://{HOST}:{port}/", [WebhookType.SENT])
     with ThreadPoolExecutor() as pool:
         pool.submit(uvloop.run, serve())
         try:

@@ -19,8 +19,9 @@ from bench.lab import HERE, InvalidRun, Lab, Relay
 from bench.measurements import median_seconds
 from bench.report import Row
 from bench.sides import Outboxd
+from outboxd.services import operators
 from outboxd.store.db.engine import Database
-from outboxd.store.identity import operators
+from outboxd.store.identity.operators import Role
 from outboxd_api.admin.access import COOKIE
 from outboxd_cli.local.ports import HOST
 
@@ -80,7 +81,7 @@ def _searches() -> list[tuple[str, str]]:
 
 def _pages(side: Outboxd) -> Iterator[Row]:
     with Database(side.database_url) as database:
-        key = database.run(operators.create, "bench", operators.Role.OPERATOR, "bench").key
+        key = database.run(operators.create, "bench", "bench", Role.OPERATOR).key
         session = database.run(operators.sign_in, key)
     port = side.deployment.serve("admin")
 

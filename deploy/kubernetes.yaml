@@ -125,7 +125,7 @@ spec:
       containers:
         - name: worker
           image: outboxd:0.1.0
-          args: [worker, --host, 0.0.0.0, --metrics-port, "9000"]
+          args: [worker, --no-jobs, --host, 0.0.0.0, --metrics-port, "9000"]
           env:
             - name: OUTBOXD_DATABASE_URL
               valueFrom: {secretKeyRef: {name: outboxd, key: worker-database-url}}
@@ -142,6 +142,45 @@ spec:
             - {name: metrics, containerPort: 9000}
           startupProbe: {httpGet: {port: metrics, path: /livez}, periodSeconds: 2, failureThreshold: 30}
           # Never /healthz here: a restart while the database is away turns unsettled sends into duplicates.
+          livenessProbe: {httpGet: {port: metrics, path: /livez}, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {port: metrics, path: /healthz}, timeoutSeconds: 5}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: outboxd-jobs
+  labels: {app: outboxd, component: jobs}
+spec:
+  replicas: 1
+  strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
+  selector:
+    matchLabels: {app: outboxd, component: jobs}
+  template:
+    metadata:
+      labels: {app: outboxd, component: jobs}
+    spec:
+      terminationGracePeriodSeconds: 45
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+      volumes:
+        - {name: settings, configMap: {name: outboxd}}
+        - {name: tmp, emptyDir: {}}
+      containers:
+        - name: jobs
+          image: outboxd:0.1.0
+          args: [jobs, --host, 0.0.0.0, --metrics-port, "9000"]
+          env:
+            - name: OUTBOXD_DATABASE_URL
+              valueFrom: {secretKeyRef: {name: outboxd, key: worker-database-url}}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/outboxd}
+            - {name: tmp, mountPath: /tmp}
+          securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+          resources: {requests: {cpu: 100m, memory: 256Mi}}
+          ports:
+            - {name: metrics, containerPort: 9000}
+          startupProbe: {httpGet: {port: metrics, path: /livez}, periodSeconds: 2, failureThreshold: 30}
           livenessProbe: {httpGet: {port: metrics, path: /livez}, timeoutSeconds: 5}
           readinessProbe: {httpGet: {port: metrics, path: /healthz}, timeoutSeconds: 5}
 ---

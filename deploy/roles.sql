@@ -10,7 +10,7 @@
 --   outboxd_admin   outboxd admin, and the other commands but migrate
 --
 -- Postgres demands UPDATE on some column of a row that is only locked. That is all that the API's and the
--- worker's UPDATE (created_at), and the worker's UPDATE (used), are for.
+-- worker's UPDATE (created_at), the worker's UPDATE (used) and the admin's UPDATE (as_of) are for.
 DO $$
 DECLARE
     roles   text[] := ARRAY['outboxd_api', 'outboxd_worker', 'outboxd_admin'];
@@ -68,6 +68,7 @@ BEGIN
         ('console_sessions', NULL, NULL, 'SELECT, INSERT, DELETE'),
         ('runs', NULL, NULL, 'SELECT, INSERT, UPDATE, DELETE'),
         ('replayed', NULL, NULL, 'SELECT, INSERT, UPDATE, DELETE'),
+        ('previews', NULL, NULL, 'SELECT, INSERT, UPDATE (as_of), DELETE'),
         ('samples', NULL, NULL, 'SELECT, INSERT, UPDATE, DELETE'),
 
         -- Webhooks. The API cannot read an endpoint's URL or secret.

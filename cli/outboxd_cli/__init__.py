@@ -2,4 +2,4 @@
 
 import time
 
-STARTED = time.monotonic()  # Before the slow imports: it is when a person asked.
+STARTED = time.monotonic()  # When the person gave the command. The imports that follow take a while.

@@ -1,18 +1,15 @@
 """`outboxd accounts`."""
 
-import re
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 from sqlalchemy import Connection
 
-from outboxd.mail.addresses import format_mailbox, parse_mailbox
-from outboxd.mail.request import MAX_RECIPIENTS
-from outboxd.store import audit
-from outboxd.store.identity import accounts
-from outboxd.store.identity.accounts import Account
+from outboxd.services import accounts
+from outboxd.services.accounts import AccountSettings, normalize_mailbox, parse_address_or_domain, parse_origin
+from outboxd.store.identity.accounts import Account, list_all
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import checked, plain_name
 from outboxd_cli.terminal import AsJson, print_json, print_table
@@ -26,25 +23,6 @@ class Unsure(StrEnum):
     DEFAULT = "default"
 
 
-def _mailbox(given: str) -> str:
-    return format_mailbox(parse_mailbox(given))
-
-
-def _address_or_domain(given: str) -> str:
-    domain = given.strip().removeprefix("*").removeprefix("@")
-    if "@" in domain:
-        return parse_mailbox(given).address.lower()
-    return parse_mailbox(f"anyone@{domain}").address.partition("@")[2]
-
-
-def _origin(given: str) -> str:
-    """Written as a browser sends it."""
-    origin = given.strip().lower().removesuffix("/")
-    if not re.fullmatch(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d+)?", origin):
-        raise ValueError("must be a scheme and a host with no path, such as https://app.example.com")
-    return origin.removesuffix(":443" if origin.startswith("https") else ":80")
-
-
 def _repeatable(name: str, metavar: str, parse: Callable[[str], str], description: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(
         name,
@@ -56,13 +34,15 @@ def _repeatable(name: str, metavar: str, parse: Callable[[str], str], descriptio
 
 
 Name = Annotated[str, typer.Argument(metavar="NAME", parser=plain_name)]
-_SENDER = typer.Option("--from", metavar="ADDRESS", parser=checked(_mailbox), help="The default sender.")
-Notify = Annotated[list[str] | None, _repeatable("--notify", "ADDRESS", _mailbox, "Gets mail that names no recipient.")]
+_SENDER = typer.Option("--from", metavar="ADDRESS", parser=checked(normalize_mailbox), help="The default sender.")
+Notify = Annotated[
+    list[str] | None, _repeatable("--notify", "ADDRESS", normalize_mailbox, "Gets mail that names no recipient.")
+]
 Allowed = Annotated[
     list[str] | None,
-    _repeatable("--allow-from", "ADDRESS_OR_DOMAIN", _address_or_domain, "Another sender that messages may name."),
+    _repeatable("--allow-from", "ADDRESS_OR_DOMAIN", parse_address_or_domain, "Another sender that messages may name."),
 ]
-Origins = Annotated[list[str] | None, _repeatable("--cors-origin", "URL", _origin, "A site whose pages may post.")]
+Origins = Annotated[list[str] | None, _repeatable("--cors-origin", "URL", parse_origin, "A site whose pages may post.")]
 IfUnsure = Annotated[Unsure | None, typer.Option(help="What to do when a provider may or may not have a mail.")]
 Quota = Annotated[int | None, typer.Option(min=0, max=2**31 - 1, help="New messages a day (UTC); 0 for no limit.")]
 
@@ -80,7 +60,7 @@ def create(
 ) -> None:
     """Create an account. Then give it a key with `outboxd keys create`."""
     settings = _given(sender, notify, allow_from, cors_origin, if_unsure, daily_quota)
-    _change(accounts.create, "account.create", name, settings, as_json)
+    _change(accounts.create, name, settings, as_json)
 
 
 @app.command()
@@ -96,14 +76,14 @@ def update(
 ) -> None:
     """Replace the settings that are given. Mail already accepted keeps its sender and recipients."""
     settings = _given(sender, notify, allow_from, cors_origin, if_unsure, daily_quota)
-    _change(accounts.update, "account.update", name, settings, as_json)
+    _change(accounts.update, name, settings, as_json)
 
 
 @app.command("list")
 def list_accounts(as_json: AsJson = False) -> None:
     """List the accounts."""
     with open_database() as database:
-        found = database.run(accounts.list_all)
+        found = database.run(list_all)
     if as_json:
         print_json(found)
     else:
@@ -117,33 +97,26 @@ def _given(
     cors_origins: list[str] | None,
     if_unsure: Unsure | None,
     daily_quota: int | None,
-) -> dict[str, object]:
-    if notify and len(notify) > MAX_RECIPIENTS:
-        raise typer.BadParameter(f"a message may have at most {MAX_RECIPIENTS} recipients", param_hint="--notify")
+) -> AccountSettings:
     lists = {"notify": notify, "allowed_senders": allowed_senders, "cors_origins": cors_origins}
-    settings: dict[str, object] = {name: list(filter(None, values)) for name, values in lists.items() if values}
+    settings: Any = {name: list(filter(None, values)) for name, values in lists.items() if values}
     if sender:
         settings["sender"] = sender
     if if_unsure:
         settings["if_unsure"] = None if if_unsure is Unsure.DEFAULT else if_unsure.value
     if daily_quota is not None:
         settings["daily_quota"] = daily_quota or None
-    return settings
+    return cast(AccountSettings, settings)
 
 
 def _change(
-    write: Callable[[Connection, str, dict[str, object]], Account],
-    action: str,
+    write: Callable[[Connection, str, str, AccountSettings], Account],
     name: str,
-    settings: dict[str, object],
+    settings: AccountSettings,
     as_json: bool,
 ) -> None:
-    def change(connection: Connection) -> Account:
-        audit.record(connection, actor(), action, detail={"account": name} | settings)
-        return write(connection, name, settings)
-
     with open_database() as database:
-        account = database.run(change)
+        account = database.run(write, actor(), name, settings)
     if as_json:
         print_json(account)
     else:

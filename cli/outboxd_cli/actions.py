@@ -13,13 +13,14 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from outboxd.delivery.actions import Risk
+from outboxd.errors import require_text
 from outboxd.oncall.bulk import execution, planning
 from outboxd.oncall.bulk.action import BulkAction
-from outboxd.oncall.bulk.planning import Plan, Preview
+from outboxd.oncall.bulk.planning import Preview
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import Filters, require_text
 from outboxd.oncall.formatting import counted, duration, relative, timestamp
 from outboxd.store.bulk.runs import Run
+from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_cli import STARTED
 from outboxd_cli.connecting import admin_context
 from outboxd_cli.filters import read_ids, with_filters
@@ -39,7 +40,7 @@ class Resolution(StrEnum):
 
 @with_filters
 def replay(
-    filters: Filters,
+    filters: MessageFilter,
     reason: Reason = None,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -57,7 +58,7 @@ def replay(
 
 @with_filters
 def cancel(
-    filters: Filters, reason: Reason = None, yes: Yes = False, dry_run: DryRun = False, as_json: AsJson = False
+    filters: MessageFilter, reason: Reason = None, yes: Yes = False, dry_run: DryRun = False, as_json: AsJson = False
 ) -> None:
     """Cancel mail that is queued, retrying or held; with --run, what is left of a replay. A replay undoes it."""
     _act(filters, {"action": "cancel"}, reason, yes, dry_run, as_json)
@@ -65,7 +66,7 @@ def cancel(
 
 @with_filters
 def resolve(
-    filters: Filters,
+    filters: MessageFilter,
     finding: Annotated[Resolution, typer.Option("--as", help="What the provider's log shows.")],
     reason: Reason = None,
     yes: Yes = False,
@@ -76,7 +77,9 @@ def resolve(
     _act(filters, {"action": "resolve", "finding": finding.value}, reason, yes, dry_run, as_json)
 
 
-def _act(filters: Filters, terms: dict[str, Any], reason: str | None, yes: bool, dry_run: bool, as_json: bool) -> None:
+def _act(
+    filters: MessageFilter, terms: dict[str, Any], reason: str | None, yes: bool, dry_run: bool, as_json: bool
+) -> None:
     if filters.ids is None and not any(filters.given()) and not sys.stdin.isatty():
         filters = structs.replace(filters, ids=read_ids() or None)
     if filters.ids == []:
@@ -89,35 +92,35 @@ def _act(filters: Filters, terms: dict[str, Any], reason: str | None, yes: bool,
         raise typer.BadParameter("--yes needs a reason for the audit trail", param_hint="--reason")
 
     with admin_context() as context:
-        plan = planning.plan(context, bulk, asked_seconds_ago=time.monotonic() - STARTED)
+        preview = planning.preview(context, bulk, asked_seconds_ago=time.monotonic() - STARTED)
         if not as_json:
-            _print_preview(plan)
-        wanted = (plan.preview.count or bulk.stops_a_run) and not dry_run
+            _print_preview(bulk, preview)
+        wanted = (preview.count or bulk.stops_a_run) and not dry_run
         if wanted and not yes:
-            reason = None if as_json else _ask(plan, reason)
-        run = _run(context, plan, reason) if wanted and reason else None
+            reason = None if as_json else _ask(preview, reason)
+        run = _run(context, structs.replace(bulk, reason=reason), preview) if wanted and reason else None
 
     if as_json:
-        print_json({"preview": plan.preview, "run": run})
+        print_json({"preview": preview, "run": run})
     elif run:
-        _print_run(run, plan.preview)
+        _print_run(run, preview)
     elif not wanted:
         say("Nothing was changed.")
     if wanted and not run:
         sys.exit("Nothing was changed. To go ahead without being asked, add --yes and --reason.")
-    if not dry_run and _fell_short(plan, run):
+    if not dry_run and _fell_short(bulk, preview, run):
         raise typer.Exit(1)
 
 
-def _fell_short(plan: Plan, run: Run | None) -> bool:
-    """A filter is expected to catch some mail that cannot be changed. An ID is not."""
-    unmet = plan.preview.withheld or any(not refusal.harmless for refusal in plan.preview.refused)
+def _fell_short(bulk: BulkAction, preview: Preview, run: Run | None) -> bool:
+    """Return whether to exit 1. A filter is expected to match some mail that cannot be changed, but an ID is not."""
+    unmet = preview.withheld or any(not refusal.harmless for refusal in preview.refused)
     stopped = run is not None and run.state == "cancelled"
-    return stopped or bool(unmet and (plan.bulk.ids is not None or run is None))
+    return stopped or bool(unmet and (bulk.ids is not None or run is None))
 
 
-def _ask(plan: Plan, reason: str | None) -> str | None:
-    """Returns the reason if a person says yes. Standard input may have brought the IDs, so it is not relied on."""
+def _ask(preview: Preview, reason: str | None) -> str | None:
+    """Ask on the terminal, and return the reason if the answer is yes. Standard input may have brought the IDs."""
     if not sys.stdout.isatty():
         return None
     with contextlib.suppress(OSError), contextlib.ExitStack() as files:
@@ -127,27 +130,25 @@ def _ask(plan: Plan, reason: str | None) -> str | None:
             print(question, end=" ", flush=True)
             return keyboard.readline().strip()
 
-        if ask(f"{plan.bulk.action.capitalize()} {counted(plan.preview.count)}? [y/N]").lower() in ("y", "yes"):
+        if ask(f"{preview.action.capitalize()} {counted(preview.count)}? [y/N]").lower() in ("y", "yes"):
             return reason or ask("Reason:")
     return None
 
 
-def _run(context: AdminContext, plan: Plan, reason: str) -> Run:
-    started = execution.start(context, plan, reason)
+def _run(context: AdminContext, bulk: BulkAction, preview: Preview) -> Run:
+    started = execution.start(context, bulk, preview.as_of)
     terminal = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     try:
         with Progress(*columns, console=terminal, disable=not terminal.is_terminal, transient=True) as progress:
-            bar = progress.add_task(f"Run {started.run_id}", total=started.plan.preview.count)
+            bar = progress.add_task(f"Run {started.run_id}", total=len(started.plan.message_ids))
             return execution.execute(context, started, lambda handled: progress.advance(bar, handled))
     except BaseException:
         print(f"Run {started.run_id} was interrupted. Repeat the command to do the rest.", file=sys.stderr)
         raise
 
 
-def _print_preview(plan: Plan) -> None:
-    bulk, preview = plan.bulk, plan.preview
-
+def _print_preview(bulk: BulkAction, preview: Preview) -> None:
     def line(count: int, text: str, style: str = "") -> None:
         say(styled(f"{count:>9,}  {text}", style if count else "dim"))
 

@@ -27,7 +27,7 @@ def admin_context() -> Iterator[AdminContext]:
 
 
 def actor() -> str:
-    """The name in the audit trail. Where people share a login or a container, each can set OUTBOXD_ACTOR."""
+    """Return the name for the audit trail. Where people share a login or a container, each can set OUTBOXD_ACTOR."""
     if named := os.environ.get("OUTBOXD_ACTOR"):
         return named
     try:

@@ -1,4 +1,4 @@
-"""`outboxd doctor`. The checks that need Redis or a provider's code are here; the rest are the domain's."""
+"""`outboxd doctor`. The checks of Redis and the providers are here, and the rest in `oncall/doctor.py`."""
 
 import asyncio
 
@@ -6,7 +6,7 @@ import typer
 
 from outboxd.config.providers import ProviderSettings, SmtpSettings
 from outboxd.config.settings import Settings, load_settings
-from outboxd.delivery.results import Hint, RecipientOutcome
+from outboxd.delivery.results import Hint
 from outboxd.errors import BadSettings, OutboxdError
 from outboxd.oncall import doctor
 from outboxd.oncall.doctor import Finding
@@ -16,21 +16,12 @@ from outboxd_worker.providers.registry import open_provider
 
 REDIS_SECONDS = 3
 
-_FIXES = {
-    ("certificate",): "Check host against the certificate's name. For a private authority, set ca_file.",
-    ("tls",): "Match tls to the port: usually starttls on 587, and implicit on 465.",
-    ("cannot connect", "timed out", "look up"): "Check the host and port, and that this machine may reach them.",
-    (
-        "535",
-        "534",
-        "530",
-        "401",
-        "403",
-        "auth",
-        "log in",
-        "login",
-        "token",
-    ): "Check the credentials, then restart the workers.",
+_FIXES: dict[Hint | None, str] = {
+    Hint.BAD_CERTIFICATE: "Check host against the certificate's name. For a private authority, set ca_file.",
+    Hint.TLS_FAILED: "Match tls to the port: usually starttls on 587, and implicit on 465.",
+    Hint.UNREACHABLE: "Check the host and port, and that this machine may reach them.",
+    Hint.LOGIN_FAILED: "Check the credentials, then restart the workers.",
+    Hint.THROTTLED: "Wait, lower connections and rate_per_second, or raise the provider's limit.",
 }
 
 
@@ -100,15 +91,9 @@ async def _reach(name: str, settings: ProviderSettings) -> Finding:
     finally:
         await provider.close()
     if fault:
-        return Finding(check, "error", fault.reply, _fix(name, fault))
+        fix = _FIXES.get(fault.hint, "Compare the settings with what the provider asks for.")
+        return Finding(check, "error", fault.reply, f"In [providers.{name}]: {fix}")
     if not isinstance(settings, SmtpSettings):
         return Finding(check, "ok", "It answers, and accepts the API key.")
     tls = "without TLS" if settings.tls == "none" else "with verified TLS"
     return Finding(check, "ok", f"Connected {tls}{', and logged in' if settings.username else '; no login is set'}.")
-
-
-def _fix(name: str, fault: RecipientOutcome) -> str:
-    if fault.hint is Hint.THROTTLED:
-        return "Wait, lower connections and rate_per_second, or raise the provider's limit."
-    fixes = (fix for signs, fix in _FIXES.items() if any(sign in fault.reply.lower() for sign in signs))
-    return f"In [providers.{name}]: {next(fixes, 'Compare the settings with what the provider asks for.')}"

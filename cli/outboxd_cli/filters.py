@@ -10,7 +10,7 @@ import typer
 from msgspec import structs
 
 from outboxd.delivery.model import State
-from outboxd.oncall.filters import Filters
+from outboxd.store.reports.message_filter import MessageFilter
 
 STANDARD_INPUT = "-"
 
@@ -33,12 +33,12 @@ def _filters(
     since: Annotated[str | None, _option("TIME", "Accepted since: 2h, 30m, or a time (UTC by default).")] = None,
     until: Annotated[str | None, _option("TIME", "Accepted before.")] = None,
     run: Annotated[int | None, _option("N", "Last replayed by this run.")] = None,
-) -> Filters:
-    return Filters(**{name: value for name, value in locals().items() if value not in (None, [])})
+) -> MessageFilter:
+    return MessageFilter(**{name: value for name, value in locals().items() if value not in (None, [])})
 
 
 def with_filters(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the arguments above, which reach it as its first parameter."""
+    """Give a command the arguments above. They reach it as one MessageFilter, in its first parameter."""
     shared = inspect.signature(_filters).parameters
     _, *own = inspect.signature(command).parameters.values()
 

@@ -4,11 +4,9 @@ from typing import Annotated
 from uuid import UUID
 
 import typer
-from sqlalchemy import Connection
 
-from outboxd.store import audit
-from outboxd.store.identity import accounts, credentials
-from outboxd.store.identity.credentials import NewApiKey
+from outboxd.services import keys
+from outboxd.store.identity import credentials
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import plain_name
 from outboxd_cli.terminal import AsJson, print_json, print_table
@@ -25,14 +23,8 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a key. To rotate, create a second for the same client, deploy it, and revoke the first."""
-
-    def create_key(connection: Connection) -> NewApiKey:
-        key = credentials.create_key(connection, accounts.get_by_name(connection, account).id, client)
-        audit.record(connection, actor(), "key.create", detail={"account": account, "client": client, "key_id": key.id})
-        return key
-
     with open_database() as database:
-        key = database.run(create_key)
+        key = database.run(keys.create, actor(), account, client)
     if as_json:
         print_json(key)
     else:
@@ -43,22 +35,17 @@ def create(
 def list_keys(account: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
     """List the keys, of one account or of all."""
     with open_database() as database:
-        keys = database.run(credentials.keys, account)
+        found = database.run(credentials.list_keys, account)
     if as_json:
-        print_json(keys)
+        print_json(found)
     else:
-        rows = [[key.id, key.account, key.client, key.created_at, key.revoked_at] for key in keys]
+        rows = [[key.id, key.account, key.client, key.created_at, key.revoked_at] for key in found]
         print_table(["ID", "Account", "Client", "Created", "Revoked"], rows)
 
 
 @app.command()
 def revoke(key_id: Annotated[UUID, typer.Argument(metavar="ID")]) -> None:
     """Revoke a key and the browser tokens minted from it. Once this returns, nothing more commits under them."""
-
-    def revoke_key(connection: Connection) -> None:
-        credentials.revoke(connection, str(key_id))
-        audit.record(connection, actor(), "key.revoke", detail={"key_id": key_id})
-
     with open_database() as database:
-        database.run(revoke_key)
+        database.run(keys.revoke, actor(), str(key_id))
     print(f"Key {key_id} is revoked.")

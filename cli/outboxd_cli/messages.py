@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from outboxd.oncall import explain, search
-from outboxd.oncall.filters import Filters
 from outboxd.oncall.formatting import pairs
+from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.messages import MessageSummary
 from outboxd_cli.connecting import admin_context
 from outboxd_cli.filters import with_filters
@@ -20,7 +20,7 @@ PAGE = 5000
 
 @with_filters
 def list_messages(
-    filters: Filters,
+    filters: MessageFilter,
     limit: Annotated[int | None, typer.Option(min=0, help="0 for all. Default: 50, or all with --ids.")] = None,
     only_ids: Annotated[bool, typer.Option("--ids", help="Print only IDs, to pipe into `replay -`.")] = False,
     as_json: AsJson = False,

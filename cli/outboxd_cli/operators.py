@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from outboxd.store.identity import operators
-from outboxd.store.identity.operators import Role
+from outboxd.services import operators
+from outboxd.store.identity.operators import Role, list_all
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import plain_name
 from outboxd_cli.terminal import AsJson, print_json, print_table
@@ -23,7 +23,7 @@ def create(
 ) -> None:
     """Create a key. It is stored hashed, and shown once."""
     with open_database() as database:
-        created = database.run(operators.create, name, role, actor())
+        created = database.run(operators.create, actor(), name, role)
     if as_json:
         print_json(created)
     else:
@@ -35,7 +35,7 @@ def create(
 def list_operators(as_json: AsJson = False) -> None:
     """List the viewers and operators."""
     with open_database() as database:
-        found = database.run(operators.list_all)
+        found = database.run(list_all)
     if as_json:
         print_json(found)
     else:
@@ -48,5 +48,5 @@ def list_operators(as_json: AsJson = False) -> None:
 def revoke(name: Name) -> None:
     """Revoke a key, and end its console sessions."""
     with open_database() as database:
-        database.run(operators.revoke, name, actor())
+        database.run(operators.revoke, actor(), name)
     print(f"The key of {name} is revoked.")

@@ -7,12 +7,13 @@ from typing import TypeVar
 import typer
 
 from outboxd.oncall.formatting import parse_span
+from outboxd.services.accounts import parse_name
 
 Parsed = TypeVar("Parsed")
 
 
 def checked(parse: Callable[[str], Parsed]) -> Callable[[str], Parsed]:
-    """A parser whose ValueError reaches the user with its cause. Typer alone would only repeat the value."""
+    """Wrap a parser so that its ValueError's text reaches the user. Typer alone would only repeat the value."""
 
     def parser(given: str) -> Parsed:
         try:
@@ -23,14 +24,11 @@ def checked(parse: Callable[[str], Parsed]) -> Callable[[str], Parsed]:
     return parser
 
 
-def plain_name(given: str) -> str:
-    if not re.fullmatch(r"\w[\w.@+-]{0,63}", given.strip()):
-        raise typer.BadParameter("use up to 64 letters, digits and . _ - + @")
-    return given.strip()
+plain_name = checked(parse_name)
 
 
 def span(given: str) -> float:
-    """Seconds."""
+    """Return the seconds in a number or a span such as 5m."""
     seconds = float(given) if re.fullmatch(r"\d{1,9}(\.\d+)?", str(given)) else parse_span(given)
     if seconds is None:
         raise typer.BadParameter("use seconds, or a span such as 90s, 5m or 2h")

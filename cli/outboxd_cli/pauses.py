@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from outboxd.services import pauses
-from outboxd.services.pauses import PauseChange, PauseTarget
+from outboxd.services.pauses import PauseChange
+from outboxd.store.pauses import PauseTarget
 from outboxd_cli.connecting import admin_context
 from outboxd_cli.terminal import AsJson, print_json, say
 
@@ -19,7 +19,7 @@ def pause(
 ) -> None:
     """Stop sending through a provider, or for an account. Mail is still accepted, and fails over or waits."""
     with admin_context() as context:
-        _report(pauses.pause(context, *_target(provider, account), reason), as_json)
+        _report(context.set_paused(*_target(provider, account), True, reason), as_json)
 
 
 def resume(
@@ -30,7 +30,7 @@ def resume(
 ) -> None:
     """End a pause."""
     with admin_context() as context:
-        _report(pauses.resume(context, *_target(provider, account), reason), as_json)
+        _report(context.set_paused(*_target(provider, account), False, reason), as_json)
 
 
 def _target(provider: str | None, account: str | None) -> tuple[PauseTarget, str]:

@@ -1,8 +1,7 @@
 """`outboxd prune`."""
 
 from outboxd.config.settings import load_settings
-from outboxd.store import audit
-from outboxd.store.retention import Sweep
+from outboxd.services.retention import Sweep
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.terminal import AsJson, print_json, print_table
 
@@ -13,8 +12,7 @@ def prune(as_json: AsJson = False) -> None:
     with open_database() as database:
         while not sweep.done:
             database.run(sweep.next_batch)
-        if any(sweep.removed.values()):
-            database.run(lambda connection: audit.record(connection, actor(), "prune", detail=sweep.removed))
+        database.run(sweep.record, actor())
     if as_json:
         print_json(sweep.removed)
     else:

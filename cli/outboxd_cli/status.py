@@ -55,7 +55,7 @@ def print_advice(advice: Advice, indent: str) -> None:
 
 
 class _DatabaseUnreachable(msgspec.Struct):
-    """What is left of a status when the database cannot be asked."""
+    """The status to show when the database cannot be read."""
 
     level: str
     problems: list[oncall.HealthProblem]

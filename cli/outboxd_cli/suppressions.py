@@ -3,14 +3,12 @@
 from typing import Annotated
 
 import typer
-from sqlalchemy import Connection
 
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.headers import check_one_line
-from outboxd.store import suppressions
-from outboxd.store.db.modes import SEARCH
+from outboxd.services import suppressions
 from outboxd.store.identity import accounts
-from outboxd.store.suppressions import Suppression
+from outboxd.store.suppressions import search
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import checked
 from outboxd_cli.terminal import AsJson, print_json, print_table
@@ -28,15 +26,8 @@ def list_suppressions(
     as_json: AsJson = False,
 ) -> None:
     """List an account's suppressed addresses, or look one up."""
-
-    def read(connection: Connection) -> list[Suppression]:
-        account_id = accounts.get_by_name(connection, account).id
-        if address:
-            return suppressions.find(connection, account_id, address)
-        return suppressions.page(connection, account_id, "", None)
-
     with open_database() as database:
-        found = database.run(read, mode=SEARCH)
+        found = database.run(search, database.run(accounts.get_by_name, account).id, address)
     if as_json:
         print_json(found)
     else:
@@ -55,7 +46,7 @@ def add(
     """Stop an account's mail to some addresses, including mail that is queued."""
     with open_database() as database:
         account_id = database.run(accounts.get_by_name, account).id
-        added = database.run(suppressions.add_by_hand, actor(), account_id, addresses, reason)
+        added = database.run(suppressions.add, actor(), account_id, addresses, reason)
     print(f"Added: {added}. Already suppressed: {len(addresses) - added}.")
 
 

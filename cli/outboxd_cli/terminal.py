@@ -1,4 +1,4 @@
-"""Output for people and for programs. Whatever a caller or a relay wrote is shown as text, never obeyed."""
+"""Output for people and for programs. Control characters in untrusted text are spelled out."""
 
 import json
 import sys
@@ -30,7 +30,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """No value is folded, so each can be copied. A last column that does not fit a terminal gets its own line."""
+    """Print aligned columns without wrapping any value. A last column that does not fit gets a line of its own."""
     lines = [[styled(heading, "dim") for heading in headings], *([_as_text(value) for value in row] for row in rows)]
     widths = [max(cell.cell_len for cell in column) + 2 for column in zip(*lines, strict=True)][:-1]
     room = console.width - sum(widths) if console.is_terminal else sys.maxsize
@@ -50,7 +50,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def say(*parts: object) -> None:
-    """One line, never folded by us, so that a command in it can be pasted."""
+    """Print one line without wrapping it, so that a command in it can be pasted."""
     console.print(Text.assemble(*map(_as_text, parts)), soft_wrap=True)
 
 
@@ -59,7 +59,7 @@ def styled(value: object, style: str = "") -> Text:
 
 
 def badge(word: str) -> Text:
-    """A state, a result or a level, in its colour."""
+    """Return a state, a result or a level in its colour."""
     return styled(word.replace("_", " "), next((colour for colour, words in _COLOURS.items() if word in words), ""))
 
 
@@ -68,7 +68,7 @@ def _as_text(value: object) -> Text:
 
 
 def printable(value: object) -> str:
-    """Control characters are spelled out, so that no value can move the cursor or restyle the terminal."""
+    """Return any value as text that cannot move the cursor or restyle the terminal."""
     match value:
         case None:
             return "-"

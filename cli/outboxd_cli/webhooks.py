@@ -1,21 +1,17 @@
 """`outboxd webhooks`."""
 
-from collections.abc import Callable
-from typing import Annotated, Literal, TypeVar
-from urllib.parse import urlsplit
+from typing import Annotated, Literal
 from uuid import UUID
 
 import typer
-from sqlalchemy import Connection
 
+from outboxd.config.urls import parse_url
 from outboxd.delivery.webhook_events import WebhookType
-from outboxd.errors import NotFound
-from outboxd.services import ingest_event
+from outboxd.services import webhooks
+from outboxd.services.webhooks import EndpointSecret
 from outboxd.store import audit
-from outboxd.store.db.modes import SEARCH
 from outboxd.store.identity import accounts
 from outboxd.store.webhooks import webhook_endpoints, webhook_queue
-from outboxd.store.webhooks.webhook_endpoints import EndpointSecret
 from outboxd.store.webhooks.webhook_queue import WebhookFilter
 from outboxd_cli.connecting import actor, open_database
 from outboxd_cli.options import checked
@@ -25,34 +21,21 @@ app = typer.Typer(no_args_is_help=True, help="The endpoints at which accounts he
 
 MAX_ID = 2**31 - 1
 
-Result = TypeVar("Result")
 EndpointId = Annotated[int, typer.Argument(metavar="ID", min=1, max=MAX_ID)]
 EndpointOption = Annotated[int | None, typer.Option("--endpoint", metavar="ID", min=1, max=MAX_ID)]
-
-
-def _url(given: str) -> str:
-    url = given.strip()
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("must be a URL such as https://shop.example.com/hooks/mail")
-    if " " in url or not url.isprintable() or len(url) > 2000:
-        raise ValueError("must have no spaces or control characters, and at most 2000 characters")
-    if "@" in parts.netloc:
-        raise ValueError("must have no user name or password: the signature proves who is calling")
-    return url
 
 
 def _types(given: list[str]) -> list[WebhookType]:
     names = {name.lower().removeprefix("email.") for listed in given for name in listed.replace(",", " ").split()}
     if not names <= set(WebhookType):
         raise typer.BadParameter(f"choose among {', '.join(WebhookType)}", param_hint="--event")
-    return [event_type for event_type in WebhookType if event_type in names or not names]
+    return [WebhookType(name) for name in names]
 
 
 @app.command()
 def add(
     account: str,
-    url: Annotated[str, typer.Argument(metavar="URL", parser=checked(_url))],
+    url: Annotated[str, typer.Argument(metavar="URL", parser=checked(parse_url))],
     event: Annotated[
         list[str] | None,
         typer.Option(metavar="TYPE", help=f"Repeat it for several. Default: {', '.join(WebhookType)}."),
@@ -61,15 +44,8 @@ def add(
 ) -> None:
     """Register an endpoint, and show its signing secret once."""
     types = _types(event or [])
-
-    def add_endpoint(connection: Connection) -> EndpointSecret:
-        added = webhook_endpoints.add(connection, accounts.get_by_name(connection, account).id, url, types)
-        detail = {"endpoint_id": added.id, "account": account, "host": urlsplit(url).hostname, "types": types}
-        audit.record(connection, actor(), "webhook.add", detail=detail)
-        return added
-
     with open_database() as database:
-        _show_secret(database.run(add_endpoint), as_json)
+        _show_secret(database.run(webhooks.add, actor(), account, url, types), as_json)
 
 
 @app.command("list")
@@ -78,7 +54,7 @@ def list_endpoints(account: Annotated[str | None, typer.Argument()] = None, as_j
     with open_database() as database:
         if account:
             database.run(accounts.get_by_name, account)
-        endpoints = database.run(webhook_endpoints.list_all, account, mode=SEARCH)
+        endpoints = database.run(webhook_endpoints.list_all, account)
     if as_json:
         print_json(endpoints)
     else:
@@ -93,31 +69,26 @@ def rotate(
     as_json: AsJson = False,
 ) -> None:
     """Make a new signing secret."""
-    rotated = _change(
-        "rotate", endpoint_id, lambda connection, id: webhook_endpoints.rotate(connection, id, overlap_hours * 3600)
-    )
-    _show_secret(rotated, as_json)
+    with open_database() as database:
+        _show_secret(database.run(webhooks.rotate, actor(), endpoint_id, overlap_hours * 3600), as_json)
 
 
 @app.command()
 def disable(endpoint_id: EndpointId) -> None:
     """Stop delivering, as an answer of 410 does. No new events are written for the endpoint."""
-    _change("disable", endpoint_id, webhook_endpoints.disable)
-    print(f"Endpoint {endpoint_id} is disabled.")
+    _change("disable", endpoint_id)
 
 
 @app.command()
 def enable(endpoint_id: EndpointId) -> None:
     """Deliver again, starting now with the events that are due."""
-    _change("enable", endpoint_id, webhook_endpoints.enable)
-    print(f"Endpoint {endpoint_id} is enabled.")
+    _change("enable", endpoint_id)
 
 
 @app.command()
 def remove(endpoint_id: EndpointId) -> None:
     """Forget an endpoint's URL and secret. Its pending events are never sent."""
-    _change("remove", endpoint_id, webhook_endpoints.remove)
-    print(f"Endpoint {endpoint_id} is removed.")
+    _change("remove", endpoint_id)
 
 
 @app.command()
@@ -131,7 +102,7 @@ def events(
     """List events, newest first."""
     selection = WebhookFilter(None, endpoint_id, str(message) if message else None, state)
     with open_database() as database:
-        found = database.run(webhook_queue.search, selection, limit, mode=SEARCH)
+        found = database.run(webhook_queue.search, selection, limit)
     if as_json:
         print_json(found)
     else:
@@ -157,18 +128,8 @@ def replay(
         raise typer.BadParameter("name some events, or an endpoint with --endpoint")
     named = [str(event_id) for event_id in ids] if ids else None
     selection = WebhookFilter(named, endpoint_id, None, state or (None if ids else "failed"))
-
-    def replay_events(connection: Connection) -> int:
-        count = webhook_queue.replay(connection, selection)
-        if not count:
-            raise NotFound("No event of an enabled endpoint matches. See `outboxd webhooks list` and `events`.")
-        audit.record(
-            connection, actor(), "webhook.replay", reason=reason, detail=selection._asdict() | {"count": count}
-        )
-        return count
-
     with open_database() as database:
-        count = database.run(replay_events, mode=SEARCH)
+        count = database.run(webhooks.replay, actor(), selection, reason)
     if as_json:
         print_json({"replayed": count})
     else:
@@ -179,7 +140,7 @@ def replay(
 def confirmations(as_json: AsJson = False) -> None:
     """Show the links that Amazon SNS has sent to confirm a subscription. Open one to start its events."""
     with open_database() as database:
-        found = database.run(ingest_event.confirmations, mode=SEARCH)
+        found = database.run(audit.sns_confirmations)
     if as_json:
         print_json(found)
     else:  # A table would fold the link.
@@ -188,13 +149,10 @@ def confirmations(as_json: AsJson = False) -> None:
         )
 
 
-def _change(verb: str, endpoint_id: int, change: Callable[[Connection, int], Result]) -> Result:
-    def audited(connection: Connection) -> Result:
-        audit.record(connection, actor(), f"webhook.{verb}", detail={"endpoint_id": endpoint_id})
-        return change(connection, endpoint_id)
-
+def _change(verb: Literal["enable", "disable", "remove"], endpoint_id: int) -> None:
     with open_database() as database:
-        return database.run(audited)
+        database.run(webhooks.change, actor(), endpoint_id, verb)
+    print(f"Endpoint {endpoint_id} is {verb}d.")
 
 
 def _show_secret(endpoint: EndpointSecret, as_json: bool) -> None:

@@ -8,15 +8,16 @@ from sqlalchemy import Connection
 
 from outboxd.store.db import schema
 from outboxd.store.db.engine import Database
-from outboxd.store.db.modes import MIGRATION
+from outboxd.store.db.modes import MIGRATION, transaction
 
 
 def migrate(database_url: str, revision: str = schema.REVISION) -> None:
-    """Safe beside live processes and other migrators. A schema that is already there, or ahead, is left alone."""
+    """Upgrade to `revision`, unless the schema is there or ahead. It is safe beside other processes."""
     with Database(database_url, prepared_statements=False) as database:
-        database.run(_upgrade, revision, mode=MIGRATION)
+        database.run(_upgrade, revision)
 
 
+@transaction(MIGRATION)
 def _upgrade(connection: Connection, revision: str) -> None:
     schema.lock_for_migration(connection)
     if schema.current_revision(connection) >= revision:

@@ -1,7 +1,10 @@
 """Every error that a user can be told about. The API and the command line each render this tree once."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
+
+MAX_TEXT_LENGTH = 1000
 
 
 class FieldError(NamedTuple):
@@ -10,7 +13,7 @@ class FieldError(NamedTuple):
 
 
 class OutboxdError(Exception):
-    """The text names the cause and the fix. It never repeats mail content or a secret."""
+    """An error whose text names the cause and the fix. It never repeats mail content or a secret."""
 
     status: ClassVar[int] = 400
     code: ClassVar[str] = "INVALID_REQUEST"
@@ -57,6 +60,10 @@ class WrongState(OutboxdError):
     status, code = 409, "WRONG_STATE"
 
 
+class PreviewNotFound(WrongState):
+    pass
+
+
 class TooLarge(OutboxdError):
     status, code = 413, "TOO_LARGE"
 
@@ -90,7 +97,7 @@ class IdempotencyExpired(OutboxdError):
 
 
 class ReceiptNotFound(NotFound):
-    """Proves nothing: a first attempt may yet commit."""
+    """The key has no receipt yet. An earlier attempt may still commit one."""
 
     code, outcome = "RECEIPT_NOT_FOUND", "outcome_unconfirmed"
 
@@ -103,7 +110,7 @@ class Unavailable(OutboxdError):
 
 
 class DatabaseError(Unavailable):
-    """`cause` is for operators: it may name a host."""
+    """The database failed a transaction. `cause` may name a host, so only operators see it."""
 
     detail: ClassVar[str]
 
@@ -113,7 +120,7 @@ class DatabaseError(Unavailable):
 
 
 class DatabaseUnavailable(DatabaseError):
-    """The link failed, or the server takes no writes. A commit that was under way may have happened."""
+    """The connection failed, or the server takes no writes. A commit that was under way may have happened."""
 
     detail = "The database cannot be reached."
 
@@ -126,3 +133,26 @@ class DatabaseBusy(DatabaseError):
 
 class Internal(OutboxdError):
     status, code, outcome = 500, "INTERNAL", "outcome_unconfirmed"
+
+
+def invalid(field: str, cause: str) -> InvalidFields:
+    return InvalidFields([FieldError(field, cause)])
+
+
+def checked_field(field: str, parse: Callable[[str], str], given: str) -> str:
+    """Return `parse(given)`, and report its ValueError as an invalid field."""
+    try:
+        return parse(given)
+    except ValueError as error:
+        raise invalid(field, str(error)) from None
+
+
+def require_text(field: str, given: str) -> str:
+    """Return what a person typed, trimmed. Raise InvalidFields if it is blank, too long or cannot be stored."""
+    if not given.strip():
+        raise invalid(field, "is empty")
+    if len(given) > MAX_TEXT_LENGTH:
+        raise invalid(field, f"may have at most {MAX_TEXT_LENGTH:,} characters")
+    if re.search("[\0\ud800-\udfff]", given):
+        raise invalid(field, "is not text")
+    return given.strip()

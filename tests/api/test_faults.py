@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from outboxd.store.identity import credentials
+from outboxd.services import keys
 from tests.support.proxy import Proxy
 from tests.support.quotas import extend_quota_windows
 from tests.support.site import MESSAGE, new_key
@@ -170,7 +170,7 @@ def test_connections_that_died_in_the_pool_cost_no_request(site, link):
 def test_a_revoked_key_gets_no_replay_and_no_receipt(site):
     key = new_key()
     receipt = site.post(key=key).json()
-    site.database.run(credentials.revoke, site.key_id)
+    site.database.run(keys.revoke, "test", site.key_id)
 
     paths = [f"/v1/receipts/{key}", f"/v1/messages/{receipt['id']}", "/v1/messages"]
     responses = [site.post(key=key), site.request("DELETE", paths[1]), *map(site.get, paths)]
@@ -182,7 +182,7 @@ def test_a_revoke_waits_for_the_write_under_way(site, link, background):
     posting = background.submit(site.post)
     commit = arm()
 
-    revoking = background.submit(site.database.run, credentials.revoke, site.key_id)
+    revoking = background.submit(site.database.run, keys.revoke, "test", site.key_id)
     waiting = (
         "pg_locks WHERE NOT granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
     )
@@ -213,7 +213,7 @@ def test_nothing_commits_after_a_revoke_under_load(site, background):
     posters = [background.submit(post_until_refused, n) for n in range(16)]
     try:
         wait_until(lambda: len(statuses) > 100)
-        site.database.run(credentials.revoke, site.key_id)
+        site.database.run(keys.revoke, "test", site.key_id)
         at_revoke = site.count("messages")
         wait_until(lambda: all(poster.done() for poster in posters))
     finally:

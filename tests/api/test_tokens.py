@@ -1,6 +1,6 @@
 """What a browser token may do, and from which pages."""
 
-from outboxd.store.identity import credentials
+from outboxd.services import keys
 from tests.support.quotas import extend_quota_windows
 from tests.support.site import NOTIFY, new_key
 
@@ -55,7 +55,7 @@ def test_a_token_dies_with_its_time_or_its_parent_key(site):
         "UPDATE credentials SET expires_at = now() WHERE scope_id IN (SELECT id FROM scopes WHERE user_name = 'lapsed')"
     )
     assert [site.post({"text": "a"}, bearer=token).status_code for token in (lapsed, orphaned)] == [401, 201]
-    site.database.run(credentials.revoke, site.key_id)
+    site.database.run(keys.revoke, "test", site.key_id)
     assert site.post({"text": "a"}, bearer=orphaned).status_code == 401
 
 

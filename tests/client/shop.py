@@ -2,7 +2,8 @@
 
 import uuid
 
-from outboxd.store.identity import accounts, credentials
+from outboxd.services import keys
+from outboxd.store.identity import accounts
 from tests.support.site import NOTIFY
 
 
@@ -26,7 +27,7 @@ class Shop:
         return by_key
 
     def revoke_key(self):
-        self.site.database.run(credentials.revoke, self.key_id)
+        self.site.database.run(keys.revoke, "test", self.key_id)
 
     def expire_receipt(self, key):
         self.site.sql("UPDATE receipts SET expires_at = now() WHERE key = %s", key)

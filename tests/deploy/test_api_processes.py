@@ -96,7 +96,7 @@ def test_a_signal_that_comes_while_the_application_loads_is_not_lost(site):
 
 def test_it_fails_if_its_processes_cannot_start(site):
     script = (
-        "from outboxd.settings import load_settings; from outboxd_api.serving import serve;"
+        "from outboxd.config.settings import load_settings; from outboxd_api.http.serving import serve;"
         "serve('no_such_module:create_app', load_settings(), '127.0.0.1', 0, None, processes=2)"
     )
     done = subprocess.run([sys.executable, "-c", script], env=site.environment(), capture_output=True, timeout=60)

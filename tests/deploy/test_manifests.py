@@ -16,7 +16,7 @@ from tests.support.site import Process
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
-SERVICES = ("api", "admin", "worker")
+SERVICES = ("api", "admin", "worker", "jobs")
 
 
 @pytest.fixture(scope="module")

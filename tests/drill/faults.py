@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import redis
 
-from outboxd.delivery.transitions import LEASE_EXPIRED
+from outboxd.delivery.results import LEASE_EXPIRED
 from tests.drill.relays import worker_of
 from tests.drill.stage import LEASE_SECONDS
 from tests.drill.traffic import BUDGET, TEXT

@@ -48,9 +48,8 @@ MUTANTS = [
             ),
             Edit(
                 "outboxd/store/queue/claims.py",
-                "for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()",
-                "for found in connection.scalars(_LOCK_HELD, _keys(claims)) for message_id, token in claims"
-                " if message_id == found",
+                "(row.message_id, row.claim_token) for row in connection.execute(_LOCK_HELD, _keys(claims)).all()",
+                "one for found in connection.scalars(_LOCK_HELD, _keys(claims)) for one in claims if one[0] == found",
             ),
         ],
         _briefly("plain", "freeze_worker_then_defer"),

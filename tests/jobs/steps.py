@@ -7,12 +7,13 @@ import time
 from outboxd.config.settings import Settings
 from outboxd.delivery import actions
 from outboxd.delivery.webhook_events import WebhookType
+from outboxd.services.retention import Sweep
+from outboxd.services.save import save_deliveries
+from outboxd.services.webhooks import add as add_endpoint
 from outboxd.store import jobs
+from outboxd.store.db import clock
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.identity import accounts
 from outboxd.store.queue import deliveries
-from outboxd.store.retention import Sweep
-from outboxd.store.webhooks import webhook_endpoints
 from outboxd_worker.jobs import webhooks
 from outboxd_worker.jobs.lease import JobLease
 from tests.support.outbox import ending
@@ -23,7 +24,7 @@ def settings_of(site, **settings):
 
 
 def subscribe(site, url="http://127.0.0.1:9/unused", types=tuple(WebhookType), account="acme"):
-    return site.database.run(webhook_endpoints.add, site.database.run(accounts.get_by_name, account).id, url, types)
+    return site.database.run(add_endpoint, "test", account, url, types)
 
 
 def finish(outbox, result="sent", count=1, **fields):
@@ -36,10 +37,10 @@ def finish(outbox, result="sent", count=1, **fields):
 
 def replay(connection, message_ids):
     """Returns why it was refused, if it was."""
-    [delivery], now = deliveries.lock(connection, message_ids), deliveries.now(connection)
+    [delivery], now = deliveries.lock(connection, message_ids), clock.now(connection)
     if not (refusal := actions.why_not_replay(delivery, now)):
         actions.replay(delivery, now, now)
-        deliveries.save(connection, [delivery])
+        save_deliveries(connection, [delivery])
     return refusal
 
 

@@ -38,6 +38,7 @@ def test_only_a_permanent_bounce_with_proof_says_that_there_is_no_mailbox(kind, 
     bounce = {"type": kind, "subType": sub_kind, "diagnosticCode": [diagnostic], "message": "marker"}
     from_resend = read_resend(resend_event("bounced", ID, bounce=bounce).encode())
     assert said(from_ses) == said(from_resend) == [("bounced", cause)]
+    assert from_ses.updates[0].cause_code == cause.partition(":")[0].replace(" ", "_")
     assert from_ses.notification_id == from_resend.notification_id == ID
 
 

@@ -59,7 +59,7 @@ def test_on_call_registers_lists_rotates_replays_and_removes(outbox, receiver, r
     [
         (["webhooks", "add", "acme", "shop.example.com/hooks"], "must be a URL"),
         (["webhooks", "add", "acme", "https://a:b@shop.example.com"], "no user name"),
-        (["webhooks", "add", "acme", "https://shop.example.com:99999"], "Port out of range"),
+        (["webhooks", "add", "acme", "https://shop.example.com:99999"], "must be a URL"),
         (["webhooks", "add", "acme", "https://shop.example.com", "--event", "opened"], "choose among"),
         (["webhooks", "replay"], "name some events"),
         (["suppressions", "add", "acme", "nobody"], "with an @"),

@@ -3,9 +3,10 @@
 import pytest
 from sqlalchemy import text
 
+from outboxd.services.retention import Sweep
+from outboxd.services.save import save_deliveries
 from outboxd.store import jobs
 from outboxd.store.queue import deliveries
-from outboxd.store.retention import Sweep
 from outboxd.store.webhooks import webhook_queue
 from outboxd.store.webhooks.webhook_queue import WebhookAttempt
 from tests.jobs.steps import finish, settings_of, subscribe
@@ -34,7 +35,7 @@ def test_no_step_reads_the_backlog_or_the_history(outbox, analysed):
     def announce(connection):
         [delivery] = deliveries.lock(connection, held[:1])
         delivery.recipients[0].state = "failed"
-        webhook_queue.announce(connection, [delivery])
+        save_deliveries(connection, [delivery])
 
     def deliver_three(connection):
         due = webhook_queue.due(connection, endpoint.id, 3)

@@ -10,9 +10,9 @@ from msgspec import structs
 from outboxd.delivery import provider_events as rules
 from outboxd.delivery.model import RecipientState
 from outboxd.delivery.provider_events import ProviderEvent, RecipientUpdate
-from outboxd.delivery.results import RecipientOutcome, Result
-from outboxd.services import ingest_event
-from outboxd.store import suppressions
+from outboxd.delivery.results import CauseCode, RecipientOutcome, Result
+from outboxd.services import ingest_event, suppressions
+from outboxd.store.db import clock
 from outboxd.store.queue import deliveries
 from outboxd.store.reports import messages
 from tests.jobs.steps import finish, queued_events, subscribe
@@ -20,11 +20,13 @@ from tests.support.outbox import ending
 
 A, B = "Ada@example.org", "bob@example.org"
 DEAD = "no such mailbox: Permanent NoEmail"
+CODES = {"bounced": CauseCode.BOUNCED, "complained": CauseCode.COMPLAINT}
 
 
 def event(state, address=A, cause=None, *, notification_id=None, taken_for=None):
+    code = CauseCode.NO_SUCH_MAILBOX if cause == DEAD else CODES.get(state)
     return ProviderEvent(
-        notification_id, "id", [RecipientUpdate(address.lower(), RecipientState(state), cause)], taken_for
+        notification_id, "id", [RecipientUpdate(address.lower(), RecipientState(state), code, cause)], taken_for
     )
 
 
@@ -38,8 +40,8 @@ def report(outbox, *what, provider="main", **options):
 def end_with(outbox, *results):
     outbox.accept(to=[A, B], if_unsure="hold")
     completion = ending(outbox.claim()[0], "sent")
-    completion.report = structs.replace(
-        completion.report, outcomes=[RecipientOutcome(Result(r), r, r) for r in results]
+    completion.attempt = structs.replace(
+        completion.attempt, outcomes=[RecipientOutcome(Result(r), r, r) for r in results]
     )
     outbox.settle(completion)
 
@@ -47,7 +49,7 @@ def end_with(outbox, *results):
 @pytest.mark.parametrize("result", ["sent", "unknown"])
 def test_every_order_and_repetition_of_events_ends_the_same(outbox, result):
     [start] = outbox.database.run(deliveries.load, finish(outbox, result, to=[A, B], if_unsure="hold"))
-    now = outbox.database.run(deliveries.now)
+    now = outbox.database.run(clock.now)
     events = [event("sent"), event("delivered"), event("bounced", A, "bounced: Transient"), event("bounced", A, DEAD)]
     events += [event("delivered", B), event("complained", B, "complained of spam")]
 

@@ -6,18 +6,18 @@ from itertools import chain, pairwise
 import pytest
 from sqlalchemy import event
 
-from outboxd.auth.principal import hash_secret
+from outboxd.auth.secrets import hash_secret
 from outboxd.errors import IdempotencyExpired
 from outboxd.intake import idempotency
 from outboxd.intake.model import Submission
 from outboxd.mail.request import MessageRequest
 from outboxd.mail.validation import validate
-from outboxd.services import accept
+from outboxd.services import accept, keys
 from outboxd.services.accept import AcceptSettings
+from outboxd.services.retention import Sweep
 from outboxd.store import audit, jobs, retention
-from outboxd.store.identity import credentials
 from outboxd.store.intake import receipts
-from outboxd.store.retention import BATCH_ROWS, Sweep
+from outboxd.store.retention import BATCH_ROWS
 from outboxd.store.webhooks import webhook_endpoints
 from tests.jobs.steps import finish, prune, replay, settings_of, start, subscribe
 from tests.support.outbox import ending
@@ -191,9 +191,8 @@ def test_old_events_go_but_a_pending_one_waits_for_an_endpoint_that_may_take_it(
 
 
 def test_expired_tokens_and_stale_meters_go_and_live_ones_stay(outbox):
-    parent = outbox.database.run(credentials.authenticate, hash_secret(outbox.key))
     for seconds in (-7200, 60):
-        outbox.database.run(credentials.mint_token, parent, "user", None, seconds)
+        outbox.database.run(keys.mint_token, hash_secret(outbox.key), "user", None, seconds)
         outbox.sql("INSERT INTO meters VALUES (%s, 1, now() + make_interval(secs => %s))", str(seconds), seconds)
     assert prune(outbox) == {"tokens": 1, "meters": 1}
     assert (outbox.count("credentials"), outbox.sql("SELECT name FROM meters")) == (2, [{"name": "60"}])

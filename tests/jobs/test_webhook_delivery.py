@@ -3,8 +3,8 @@
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from outboxd.services.webhooks import rotate
 from outboxd.store import jobs
-from outboxd.store.db.modes import SEARCH
 from outboxd.store.webhooks import webhook_endpoints, webhook_queue
 from outboxd.store.webhooks.webhook_queue import WebhookFilter
 from outboxd_client import webhooks as client_webhooks
@@ -21,7 +21,7 @@ def only_event(outbox):
 
 
 def endpoint_state(outbox):
-    return outbox.database.run(webhook_endpoints.list_all, mode=SEARCH)[0].state
+    return outbox.database.run(webhook_endpoints.list_all)[0].state
 
 
 def test_the_reference_library_and_our_client_both_verify_a_delivery(outbox, receiver):
@@ -39,7 +39,7 @@ def test_the_reference_library_and_our_client_both_verify_a_delivery(outbox, rec
 
 def test_both_secrets_sign_until_the_overlap_ends(outbox, receiver):
     old = subscribe(outbox, receiver.url)
-    new = outbox.database.run(webhook_endpoints.rotate, old.id, 3600)
+    new = outbox.database.run(rotate, "test", old.id, 3600)
     finish(outbox)
     deliver(outbox)
     outbox.sql("UPDATE webhook_endpoints SET old_secret_until = now()")
@@ -153,7 +153,7 @@ def test_a_dead_endpoint_is_probed_and_its_backlog_fails_in_time_and_can_be_repl
     assert prune(outbox) == {"stranded_events": 250}
 
     failed = WebhookFilter(endpoint_id=endpoint.id, state="failed")
-    assert outbox.database.run(webhook_queue.replay, failed, mode=SEARCH) == 250
+    assert outbox.database.run(webhook_queue.replay, failed) == 250
     while outbox.count("webhook_events WHERE state = 'pending'"):
         deliver(outbox)
 

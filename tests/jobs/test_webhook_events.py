@@ -3,10 +3,10 @@
 import pytest
 from sqlalchemy import event
 
-from outboxd.services import complete
+from outboxd.services import complete, maintenance, suppressions
 from outboxd.services.complete import Completion
-from outboxd.store import suppressions
-from outboxd.store.queue import deliveries, maintenance
+from outboxd.services.save import save_deliveries
+from outboxd.store.queue import deliveries
 from outboxd.store.webhooks import webhook_endpoints
 from tests.jobs.steps import finish, queued_events, replay, subscribe
 from tests.support.outbox import POLICY, ending
@@ -49,7 +49,7 @@ def test_each_recipient_gets_the_event_of_its_result(outbox, result, expected):
 
 def test_a_suppressed_recipient_fails_with_the_cause(outbox):
     subscribe(outbox)
-    outbox.database.run(suppressions.add_by_hand, "someone", 1, ["ada@example.org"], "asked")
+    outbox.database.run(suppressions.add, "someone", 1, ["ada@example.org"], "asked")
     outbox.accept()
     [claimed] = outbox.claim()
     outbox.settle(Completion(claimed.delivery, claimed.delivery.lease, suppressed=claimed.suppressed))
@@ -73,7 +73,7 @@ def test_a_settle_that_is_repeated_or_a_save_that_changes_nothing_adds_no_event(
 
     outbox.settle(*endings)
     outbox.settle(*endings)
-    outbox.database.run(lambda connection: deliveries.save(connection, deliveries.lock(connection, sent_and_held)))
+    outbox.database.run(lambda connection: save_deliveries(connection, deliveries.lock(connection, sent_and_held)))
 
     assert sorted(name for name, _ in kinds(outbox)) == ["email.held", "email.sent"]
 

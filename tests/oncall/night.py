@@ -7,14 +7,17 @@ import time
 from types import SimpleNamespace
 from unittest import mock
 
+from msgspec import structs
+
+from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.results import RecipientOutcome, Result
-from outboxd.delivery.transitions import AttemptResult
-from outboxd.intake import idempotency
 from outboxd.oncall.bulk import execution, planning
 from outboxd.oncall.bulk.action import BulkAction
 from outboxd.oncall.context import AdminContext
+from outboxd.runtime.ids import new_id
+from outboxd.services import operators
 from outboxd.services.complete import Completion
-from outboxd.store.identity import operators
+from outboxd.store.identity.operators import Role
 from outboxd.store.queue import workers
 from outboxd.store.queue.workers import Heartbeat, ProviderHealth
 from outboxd.store.reports import messages
@@ -71,7 +74,7 @@ class Night(Outbox):
 
     def heartbeat(self, trouble=None, name="box:1"):
         health = {"main": ProviderHealth(trouble, trouble and 90, 10, None)}
-        self.database.run(workers.beat, Heartbeat(idempotency.new_id(), name, "1.2.3", False, 7, health))
+        self.database.run(workers.beat, Heartbeat(new_id(), name, "1.2.3", False, 7, health))
 
     def view(self, message_id):
         return self.database.run(messages.view, message_id)
@@ -80,14 +83,19 @@ class Night(Outbox):
         return self.view(message_id).state
 
     def operator(self, name="ada", role="operator"):
-        return self.database.run(operators.create, name, operators.Role(role), "test").key
+        return self.database.run(operators.create, "test", name, Role(role)).key
 
-    def plan(self, action="replay", **order):
-        return planning.plan(self.context, BulkAction(action=action, **order))
+    def plan(self, action="replay", **fields):
+        """Previews a bulk action. `run` confirms it."""
+        bulk = BulkAction(action=action, **fields)
+        return SimpleNamespace(bulk=bulk, preview=planning.preview(self.context, bulk))
 
-    def run(self, plan, reason=None, **options):
-        started = execution.start(self.context, plan, reason or plan.bulk.reason or idempotency.new_id())
-        return execution.execute(self.context, started, **options)
+    def start(self, plan):
+        bulk = structs.replace(plan.bulk, reason=plan.bulk.reason or new_id())
+        return execution.start(self.context, bulk, plan.preview.as_of)
+
+    def run(self, plan):
+        return execution.execute(self.context, self.start(plan))
 
     def act(self, action="replay", **order):
         return self.run(self.plan(action, **order))

@@ -1,5 +1,6 @@
 """The admin API, and the console's guards, over HTTP."""
 
+import html
 import re
 import threading
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ import pytest
 import uvicorn
 
 from outboxd.oncall.bulk import execution
-from outboxd.store.identity import operators
+from outboxd.services import operators
 from outboxd_api.admin.app import create_app
 from outboxd_cli.local.ports import HOST, free_port
 from tests.support.waiting import wait_until
@@ -52,12 +53,15 @@ def sign_in(admin, key):
     return re.search(r'name="csrf" value="(\w+)"', admin.get("/workers").text)[1]
 
 
-def seen(count):
-    return {"seen_at": datetime.now(UTC).isoformat(), "shown": count}
+def previewed(admin, **bulk):
+    """The fields of the confirmation form on the preview's page."""
+    page = admin.get("/preview", params=bulk).text
+    hidden = re.findall(r'type="hidden" name="(seen_at|previewed)" value="(.*?)"', page)
+    return bulk | {name: html.unescape(value) for name, value in hidden} | {"reason": "why"}
 
 
-def acts(message_id):
-    replay = {"action": "replay", "ids": message_id, "reason": "why", **seen(1)}
+def acts(admin, message_id):
+    replay = previewed(admin, action="replay", ids=message_id)
     return {
         "/runs": replay,
         "/pauses/provider/pause": {"name": "main", "reason": "why"},
@@ -130,7 +134,7 @@ def test_a_viewer_can_preview_and_nothing_more(night, admin):
 
     assert admin.post("/v1/runs", json=order, headers=bearer(key)).status_code == 403
     assert admin.post("/v1/providers/main/pause", json={"reason": "x"}, headers=bearer(key)).status_code == 403
-    for path, form in acts(message_id).items():
+    for path, form in acts(admin, message_id).items():
         assert admin.post(path, data=form | {"csrf": csrf}).status_code == 403
 
 
@@ -138,7 +142,7 @@ def test_a_form_needs_its_sessions_token_and_our_own_origin(night, admin):
     [message_id], key = night.failed(), night.operator()
     stale, csrf = sign_in(admin, key), sign_in(admin, key)
     elsewhere = [{"Sec-Fetch-Site": "same-site"}, {"Origin": "http://localhost:1"}, {"Origin": "null"}]
-    for path, form in acts(message_id).items():
+    for path, form in acts(admin, message_id).items():
         for token, headers in [("", {}), (stale, {}), ("é", {}), *((csrf, headers) for headers in elsewhere)]:
             assert admin.post(path, data=form | {"csrf": token}, headers=headers).status_code == 403
         assert admin.post(path, data=form | {"csrf": csrf}).status_code < 400
@@ -150,7 +154,7 @@ def test_a_session_ends_on_sign_out_expiry_and_revocation(night, admin):
     for end in (
         lambda csrf: admin.post("/sign-out", data={"csrf": csrf}),
         lambda _: night.sql("UPDATE console_sessions SET expires_at = now()"),
-        lambda _: night.database.run(operators.revoke, "ada", "test"),
+        lambda _: night.database.run(operators.revoke, "test", "ada"),
     ):
         csrf, cookie = sign_in(admin, key), admin.cookies["outboxd_session"]
         end(csrf)
@@ -178,13 +182,7 @@ def test_content_is_audited_and_never_shown_of_sensitive_mail(night, admin):
 def test_a_large_run_goes_on_after_the_answer_and_a_double_click_does_nothing_more(night, admin, monkeypatch):
     monkeypatch.setattr(execution, "CHUNK", 2)
     night.failed(5)
-    form = {
-        "csrf": sign_in(admin, night.operator()),
-        "action": "replay",
-        "state": "failed",
-        "reason": "x",
-        **seen(5),
-    }
+    form = {"csrf": sign_in(admin, night.operator())} | previewed(admin, action="replay", state="failed")
     for expected in ("Replayed 5 of 5", "5 from the preview passed over"):
         run = admin.post("/runs", data=form).headers["location"]
         wait_until(lambda: not night.count("runs WHERE finished_at IS NULL"))
@@ -193,10 +191,12 @@ def test_a_large_run_goes_on_after_the_answer_and_a_double_click_does_nothing_mo
 
 
 def test_a_form_never_does_more_than_its_preview_showed(night, admin):
-    form = {"csrf": sign_in(admin, night.operator()), "action": "replay", "ids": night.failed(2), "reason": "x"}
-    for change in (seen(1), seen(2) | {"allow_duplicates": 1}):
+    csrf, [first, second] = sign_in(admin, night.operator()), night.failed(2)
+    form = previewed(admin, action="replay", ids=first) | {"csrf": csrf}
+    for change in ({"ids": [first, second]}, {"allow_duplicates": 1}, {"seen_at": datetime.now(UTC).isoformat()}):
         assert admin.post("/runs", data=form | change).headers["location"].startswith("/preview?")
     assert night.count("runs") == 0
+    assert admin.post("/runs", data=form).headers["location"] == "/runs/1"
 
 
 def test_bad_queries_get_a_page_that_says_why(night, admin):

@@ -3,7 +3,6 @@ import json
 import pytest
 
 from outboxd.oncall import doctor
-from outboxd.store.db.modes import SEARCH
 from outboxd.store.reports import pg_health
 from outboxd_cli.local.ports import HOST, free_port
 from tests.support.relay import Relay
@@ -86,6 +85,6 @@ def test_real_durability_settings_and_open_snapshots_are_seen(night, monkeypatch
     ],
 )
 def test_each_sign_of_trouble_has_its_fix(night, sign, fix):
-    healthy = night.database.run(pg_health.read, mode=SEARCH)
+    healthy = night.database.run(pg_health.read)
     assert fix not in str(list(doctor.check_server(healthy)))
     assert fix in str(list(doctor.check_server(healthy._replace(**sign))))

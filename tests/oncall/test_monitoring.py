@@ -10,7 +10,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from outboxd.oncall.context import AdminContext
 from outboxd.store.db.engine import Database
-from outboxd.store.db.modes import SEARCH
 from outboxd.store.reports import samples
 from outboxd_api.admin import sampler
 from outboxd_api.admin.console import charts
@@ -96,11 +95,11 @@ def test_samples_fill_in_the_past_count_nothing_twice_and_trim_themselves(night)
     night.failed(2)
     night.sql("INSERT INTO samples VALUES (now() - interval '8 days', 9, 9, 9, 9, 9, 9, 9)")
     for _ in range(2):
-        while not night.database.run(sampler.sample, mode=SEARCH):
+        while not night.database.run(sampler.sample):
             pass
 
     period = charts.PERIODS["6h"]
-    flow, _, failures = charts.charts(night.database.run(samples.series, *period, mode=SEARCH), period)
+    flow, _, failures = charts.charts(night.database.run(samples.series, *period), period)
 
     assert (flow.legend, failures.legend["refused"]) == ({"accepted": "5", "sent": "3"}, "2")
     assert [segment.height for column in flow.columns for segment in column.segments] == [50]

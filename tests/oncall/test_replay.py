@@ -2,13 +2,11 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec import structs
 
-from outboxd.errors import InvalidFields
-from outboxd.oncall.bulk import planning
-from outboxd.oncall.bulk.action import BulkAction
+from outboxd.errors import InvalidFields, PreviewNotFound
 from outboxd.store import suppressions
 from outboxd.store.bulk import runs
-from outboxd.store.db.modes import SEARCH
 from outboxd.store.queue.claims import Partition
 from tests.oncall.night import refusals
 
@@ -138,12 +136,39 @@ def test_risk_is_judged_again_under_the_lock_and_the_difference_is_reported(nigh
     assert run.passed_over == {"it is being sent now": 1, "it may duplicate, and duplicates were not allowed": 1}
 
 
-def test_mail_that_fails_after_an_approved_preview_is_not_swept_in(night):
+def test_mail_that_fails_after_a_preview_is_not_swept_in(night):
     night.failed(2)
-    seen = night.plan(state=["failed"]).preview
+    plan = night.plan(state=["failed"])
     night.failed(5)
-    plan = planning.plan(night.context, BulkAction(action="replay", state=["failed"]), seen_at=seen.as_of)
-    assert (plan.preview.count, refusals(plan)) == (2, {"it arrived or changed after the preview": 5})
+    assert (night.run(plan).changed_count, night.states()) == (2, {"queued": 2, "failed": 5})
+
+
+def test_a_routine_retry_after_the_preview_does_not_save_mail_from_a_cancel(night):
+    night.retrying(3)
+    plan = night.plan("cancel", state=["retrying"])
+    night.sql("UPDATE outbox SET status = 'ready'"), night.attempt("deferred")
+    assert night.run(plan).changed_count == 3
+
+
+def test_a_confirmation_may_allow_the_duplicates_that_its_preview_withheld(night):
+    night.failed(), night.held(2)
+    plan = night.plan(account="acme")
+    night.held()
+    plan.bulk = structs.replace(plan.bulk, allow_duplicates=True)
+    assert night.run(plan).changed == {"never_sent": 1, "may_duplicate": 2}
+
+
+def test_a_confirmation_needs_a_recent_preview_of_its_own_selection(night):
+    night.failed()
+    other, old = night.plan(state=["failed"]), night.plan(account="acme")
+    other.bulk = old.bulk
+    night.sql("UPDATE previews SET as_of = as_of - interval '25 hours' WHERE as_of = %s", old.preview.as_of)
+    old.preview.as_of -= timedelta(hours=25)
+    for plan in (other, old):
+        with pytest.raises(PreviewNotFound):
+            night.run(plan)
+    night.plan(account="acme")
+    assert (night.count("runs"), night.count("previews")) == (0, 2)
 
 
 def test_a_rate_is_kept_in_the_database(night):
@@ -179,7 +204,7 @@ def test_the_preview_warns_of_whatever_would_stop_the_mail(night):
     assert "No worker" in night.plan(state=["failed"]).preview.warnings[0]
 
     night.heartbeat()
-    night.database.run(suppressions.add, [suppressions.NewSuppression(1, "ADA@example.org", "bounced")])
+    night.database.run(suppressions.add, [suppressions.NewSuppression(1, "ADA@example.org", "bounced", None)])
     night.command("pause", "--account", "acme", "--reason", "abuse")
     still_failing, paused, suppressed = night.plan(state=["failed"]).preview.warnings
     assert "main may still be failing" in still_failing
@@ -210,7 +235,7 @@ def test_old_runs_and_their_marks_are_trimmed(night):
     night.failed(3)
     night.act(state=["failed"])
     night.sql("UPDATE runs SET active_at = now() - interval '31 days', last_due_at = now() - interval '31 days'")
-    night.database.run(runs.trim, 2, mode=SEARCH)
+    night.database.run(runs.trim, 2)
     assert (night.count("replayed"), night.count("runs")) == (1, 1)
     recent = night.act("cancel", state=["queued"])
     assert (night.count("replayed"), night.sql("SELECT id FROM runs")) == (0, [{"id": recent.id}])

@@ -19,7 +19,7 @@ def replays_of_each(night):
 
 def interrupt(night, plan):
     """Does the first two chunks, as a process would that is then killed."""
-    started = execution.start(night.context, plan, plan.bulk.reason)
+    started = night.start(plan)
     for first in (0, 5):
         night.database.run(execution._do_chunk, "ada", started, first)
     return started
@@ -48,7 +48,7 @@ def test_a_command_that_was_slow_to_start_still_counts_as_being_at_once(night):
     message_ids = night.failed()
     night.act(ids=message_ids), night.attempt("refused")
     order = BulkAction(action="replay", ids=message_ids)
-    assert [planning.plan(night.context, order, asked_seconds_ago=ago).preview.count for ago in (60, 0)] == [0, 1]
+    assert [planning.preview(night.context, order, asked_seconds_ago=ago).count for ago in (60, 0)] == [0, 1]
 
 
 @pytest.mark.parametrize("reason", ["relay fixed", "in other words"])

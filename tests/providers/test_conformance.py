@@ -110,7 +110,7 @@ async def test_an_answer_that_never_comes_is_unknown(kind, server, connect):
 async def test_an_outage_is_unavailable_and_the_link_recovers(server, link):
     server.stop()
     assert await send(link, mail := Mail()) == ["unavailable"]
-    assert (mail.outcome.cause, mail.outcome.hint) == ("Cannot connect: Connection refused", None)
+    assert (mail.outcome.cause, mail.outcome.hint) == ("Cannot connect: Connection refused", Hint.UNREACHABLE)
     assert (await link.check()).result == "unavailable"
     server.start()
     assert await send(link, mail.again()) == ["sent"]

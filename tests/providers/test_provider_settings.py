@@ -69,7 +69,7 @@ def test_an_api_key_is_trimmed():
         (SMTP | {"oauth_client_secret": "marker"}, "oauth_token_url is not set"),
         (RESEND | {"api_key": "marker é"}, "providers.main.api_key:"),
         (RESEND | {"base_url": "http://marker.example.com"}, "providers.main.base_url: must be an https://"),
-        (RESEND | {"base_url": "https://example.com:marker"}, "providers.main.base_url: must be an https://"),
+        (RESEND | {"base_url": "https://example.com:marker"}, "providers.main.base_url: must be a URL"),
     ],
 )
 def test_an_error_names_the_setting_and_not_its_value(table, problem):

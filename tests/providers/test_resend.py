@@ -89,8 +89,8 @@ async def test_several_blind_recipients_and_no_visible_one_are_refused(resend, l
     ("answer", "result", "hint"),
     [
         (error(400, "validation_error", "API key is invalid"), "unavailable", None),
-        (error(401, "missing_api_key"), "unavailable", None),
-        (error(403, "suspended_api_key"), "unavailable", None),
+        (error(401, "missing_api_key"), "unavailable", Hint.LOGIN_FAILED),
+        (error(403, "suspended_api_key"), "unavailable", Hint.LOGIN_FAILED),
         (Answer(404, "<html>Not here</html>"), "unavailable", None),
         (Answer(307, headers={"Location": "/emails"}), "unavailable", None),
         (error(429, "daily_quota_exceeded"), "unavailable", Hint.THROTTLED),

@@ -69,7 +69,7 @@ async def test_any_failure_before_the_first_mail_is_unavailable_and_leaves_no_co
     with Relay(password=PASSWORD) as relay:
         relay.answer(stage, fault)
         await send(connect(relay.settings(connect_timeout_seconds=0.3)), mail := Mail())
-        assert (mail.summary, mail.outcome.hint) == ("unavailable", None)
+        assert (mail.summary, mail.outcome.hint is Hint.THROTTLED) == ("unavailable", False)
         await eventually(lambda: isinstance(fault, Hold) or not relay.writers)
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outboxd.delivery.results import Hint
+from outboxd.delivery.results import CauseCode
 from outboxd.mail.composer import compose
 from outboxd.mail.content import Mailbox
 from outboxd_worker.providers.smtp.transaction import SmtpTransaction
@@ -53,7 +53,7 @@ async def test_each_recipient_gets_a_verdict_of_its_own(relay, link):
     relay.answer("rcpt", "552 5.5.3 Too many recipients", to=CAT)
     mail = Mail(ANN, BOB, CAT)
     assert await send(link, mail) == ["sent refused deferred"]
-    assert mail.outcomes[1].hint is Hint.NO_SUCH_MAILBOX
+    assert mail.outcomes[1].cause_code is CauseCode.NO_SUCH_MAILBOX
     assert relay.copies[0].recipients == [ANN]
 
 

@@ -6,7 +6,8 @@ import pytest
 from sqlalchemy import text
 
 from outboxd.services import complete
-from outboxd.store.queue import claims, deliveries, maintenance
+from outboxd.services.claim import claim_at_rate
+from outboxd.store.queue import claims, deliveries, polling
 from tests.support.outbox import POLICY, claim_request, ending
 
 FAR_OFF = "2999-01-01T00:00:00Z"
@@ -56,14 +57,14 @@ def test_a_claim_is_bounded_in_bytes_and_small_mail_passes_mail_that_does_not_fi
     outbox.accept(5, text="x" * 10_000)
     small = outbox.accept()
     assert len(outbox.claim(max_bytes=25_000)) == 2
-    assert ids(outbox.claim(max_bytes=5_000)) == small
+    assert ids(outbox.claim(1, max_bytes=5_000)) == small
 
 
 def test_nothing_is_claimed_before_its_time_or_under_a_pause(outbox):
     [scheduled] = outbox.accept(send_at=FAR_OFF)
     assert outbox.claim() == []
     outbox.sql("UPDATE outbox SET due_at = now()")
-    assert outbox.database.run(maintenance.poll, ["main"], 15).partitions == [claims.Partition()]
+    assert outbox.database.run(polling.poll, ["main"], 15).partitions == [claims.Partition()]
 
     for table in ("accounts", "providers"):
         outbox.sql(f"UPDATE {table} SET paused_at = now(), pause_reason = 'test'")
@@ -75,7 +76,7 @@ def test_nothing_is_claimed_before_its_time_or_under_a_pause(outbox):
 def test_a_rate_limit_is_reserved_by_recipient_across_claims(outbox):
     outbox.accept(10, to=[f"user{n}@example.org" for n in range(30)])
 
-    first, second = (outbox.database.run(claims.claim_at_rate, claim_request(), 1) for _ in range(2))
+    first, second = (outbox.database.run(claim_at_rate, claim_request(), 1) for _ in range(2))
 
     assert (len(first.claimed), len(second.claimed)) == (1, 0)
     assert 15 < second.wait <= 30
@@ -104,7 +105,7 @@ def test_the_cost_of_a_claim_and_its_settling_follows_the_batch_whatever_the_pla
         _, settling = blocks_touched(
             outbox, lambda connection: complete.complete_unchanged(connection, endings, POLICY)
         )
-        _, surveying = blocks_touched(outbox, lambda connection: maintenance.poll(connection, ["main"], 15))
+        _, surveying = blocks_touched(outbox, lambda connection: polling.poll(connection, ["main"], 15))
         return len(claim.claimed), max(claiming, locking, settling, surveying)
 
     for table in ("outbox", "messages", "contents", "outcomes"):

@@ -2,18 +2,20 @@
 
 import pytest
 
-from outboxd.auth.principal import hash_secret
+from outboxd.auth.secrets import hash_secret
+from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.results import RecipientOutcome, Result
-from outboxd.delivery.transitions import AttemptResult, RetryPolicy
+from outboxd.delivery.transitions import RetryPolicy
 from outboxd.intake import idempotency
 from outboxd.intake.model import Submission
 from outboxd.mail.request import MessageRequest
 from outboxd.mail.validation import validate
+from outboxd.runtime.ids import new_id
 from outboxd.services import accept, complete
 from outboxd.services.accept import AcceptSettings
+from outboxd.services.authenticate import authenticate
 from outboxd.services.complete import Completion
-from outboxd.store.identity import credentials
 from outboxd.store.queue import claims, providers
 from outboxd.store.queue.claims import ClaimRequest, Partition
 from tests.support.site import MESSAGE, Site, new_key
@@ -22,7 +24,7 @@ POLICY = RetryPolicy(Backoff(3600, 3600), 86_400)
 
 
 def claim_request(max_rows=10, **fields):
-    usual = ClaimRequest(idempotency.new_id(), "main", None, 15, Partition(), max_rows, 2**26, 0, [])
+    usual = ClaimRequest(new_id(), "main", None, 15, Partition(), max_rows, 2**26, 0, [])
     return usual._replace(**fields)
 
 
@@ -35,7 +37,7 @@ def ending(claimed, result):
 
 class Outbox(Site):
     def principal(self, bearer=None):
-        return self.database.run(credentials.authenticate, hash_secret(bearer or self.key))
+        return self.database.run(authenticate, hash_secret(bearer or self.key))
 
     def accept(self, count=1, bearer=None, **fields):
         """Returns the message IDs."""

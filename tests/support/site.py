@@ -14,6 +14,7 @@ import psycopg
 import pytest
 from psycopg.rows import dict_row
 
+from outboxd.auth.secrets import hash_secret, new_secret
 from outboxd.store.db.engine import Database
 from outboxd.store.identity import accounts, credentials
 from outboxd_cli.local.ports import HOST, free_port
@@ -109,15 +110,18 @@ class Site:
 
     def add_account(self, name, **settings):
         """Returns the ID and secret of its first key."""
-        self.database.run(accounts.create, name, {"sender": SENDER} | settings)
+        self.database.run(accounts.insert, name, SENDER)
+        self.update_account(name, **settings)
         return self.add_key(name)
 
     def update_account(self, name="acme", **settings):
         self.database.run(accounts.update, name, settings)
 
     def add_key(self, account="acme", client="default"):
-        key = self.database.run(credentials.create_key, self.database.run(accounts.get_by_name, account).id, client)
-        return key.id, key.key
+        """Goes straight to the store, so that the audit trail holds only what the test does."""
+        secret, account_id = new_secret("obx"), self.database.run(accounts.get_by_name, account).id
+        scope_id = self.database.run(credentials.ensure_scope, account_id, client)
+        return self.database.run(credentials.insert_key, hash_secret(secret), scope_id), secret
 
     def environment(self, **settings):
         return os.environ | as_environment(self.settings | settings)

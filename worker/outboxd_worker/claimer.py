@@ -3,16 +3,18 @@
 import asyncio
 import random
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 
+from outboxd.config.providers import ProviderSettings
 from outboxd.errors import DatabaseError
-from outboxd.intake.idempotency import new_id
+from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import describe_error, log
+from outboxd.services.claim import RESERVE_AHEAD_SECONDS, claim_at_rate, release_unacknowledged
 from outboxd.services.complete import Completion
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.db.modes import ONE_STATEMENT
 from outboxd.store.queue import claims, providers
-from outboxd.store.queue.claims import RESERVE_AHEAD_SECONDS, ClaimRequest, ClaimResult, Partition
+from outboxd.store.queue.claims import ClaimRequest, ClaimResult, Partition
+from outboxd.store.queue.polling import PollResult
 from outboxd_worker.leases import Leases
 from outboxd_worker.result_writer import ResultWriter
 from outboxd_worker.routing.pool import ProviderPool
@@ -25,9 +27,12 @@ WAIT_FOR_QUIET_SECONDS = 5
 
 
 class Claimer:
-    def __init__(self, database: AsyncDatabase, leases: Leases, writer: ResultWriter) -> None:
+    def __init__(
+        self, database: AsyncDatabase, leases: Leases, writer: ResultWriter, providers: Mapping[str, ProviderSettings]
+    ) -> None:
         self._database, self._leases, self._writer = database, leases, writer
-        self.pools: list[ProviderPool] = []
+        in_order = sorted(providers.items(), key=lambda named: named[1].order)
+        self.pools = [ProviderPool(name, settings, leases, writer, self.wake) for name, settings in in_order]
         self._ready_partitions: set[Partition] = set()  # Lanes that may have ready rows.
         self._wanted = asyncio.Event()
         self._stopping = False
@@ -44,12 +49,14 @@ class Claimer:
 
     def note_completed(self, completions: Iterable[Completion]) -> None:
         """What was not sent may be ready again, for the next provider."""
-        all_sent = all(one.report and one.report.anyone_sent() for one in completions)
+        all_sent = all(one.attempt and one.attempt.anyone_sent() for one in completions)
         self.mark_ready([] if all_sent else [ANY_PROVIDER])
 
-    def close_providers(self, names: Collection[str]) -> None:
+    def note_poll(self, poll: PollResult) -> None:
         for pool in self.pools:
-            pool.breaker.paused_or_throttled = pool.name in names
+            pool.breaker.paused_or_throttled = pool.name in poll.stopped_providers
+            pool.send_queue.wake_one()
+        self.mark_ready(poll.partitions)
 
     def stop(self) -> None:
         self._stopping = True
@@ -67,7 +74,7 @@ class Claimer:
 
     async def step(self) -> None:
         if self._unacknowledged_token:
-            await self._database.run(claims.release_unacknowledged, self._unacknowledged_token)
+            await self._database.run(release_unacknowledged, self._unacknowledged_token)
             self._unacknowledged_token = None
         for pool in self.pools:
             if throttle := pool.breaker.throttle_to_share:
@@ -137,9 +144,9 @@ class Claimer:
         )
         asked_at, self._unacknowledged_token = time.monotonic(), request.token
         if rate := pool.settings.rate_per_second:
-            claim = await self._database.run(claims.claim_at_rate, request, rate)
+            claim = await self._database.run(claim_at_rate, request, rate)
         else:
-            claim = await self._database.run(claims.claim, request, mode=ONE_STATEMENT)
+            claim = await self._database.run(claims.claim, request)
         self._unacknowledged_token = None
 
         if claim.claimed:
@@ -163,4 +170,4 @@ class Claimer:
         for claimed in claim.claimed:
             pool.admit(claimed, asked_at, wait=wait, wanted=claimed is probe or not breaker.last_error)
             if rate:
-                wait += claimed.slots() / rate
+                wait += claimed.rate_cost() / rate

@@ -16,6 +16,11 @@ MAX_MESSAGE_BYTES = 41 * 1024 * 1024  # The limit on a request, and the account'
 SAFE_SHARE_OF_LEASE = 0.9
 
 
+def safe_until(asked_at: float, lease_seconds: float) -> float:
+    """Return until when a lease may be trusted. It is less than its length, so that work ends before it expires."""
+    return asked_at + lease_seconds * SAFE_SHARE_OF_LEASE
+
+
 class Leases:
     def __init__(self, database: AsyncDatabase, seconds: float) -> None:
         self.seconds = seconds
@@ -34,9 +39,6 @@ class Leases:
     def short_of_bytes(self) -> bool:
         """Whether a claim might pass over a large message for lack of memory."""
         return self.spare_bytes() < MAX_MESSAGE_BYTES
-
-    def safe_until(self, asked_at: float) -> float:
-        return asked_at + self.seconds * SAFE_SHARE_OF_LEASE
 
     def hold(self, mail: ClaimedMail) -> None:
         self._held[mail.delivery.message_id, mail.lease.token] = mail
@@ -67,9 +69,9 @@ class Leases:
     async def renew(self) -> None:
         """Renews the leases that have run for a quarter of their time. Most mail is settled long before."""
         asked_at = time.monotonic()
-        ageing = self.safe_until(asked_at - self.seconds / 4)
+        ageing = safe_until(asked_at - self.seconds / 4, self.seconds)
         due = {claim: mail for claim, mail in self._held.items() if mail.safe_until < ageing}
         if due:
             kept = await self._database.run(claims.renew, list(due), self.seconds)
             for claim, mail in due.items():
-                mail.safe_until = self.safe_until(asked_at) if claim in kept else 0
+                mail.safe_until = safe_until(asked_at, self.seconds) if claim in kept else 0

@@ -2,23 +2,18 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
+from outboxd.delivery.attempts import AttemptResult, Claimed
 from outboxd.delivery.model import Lease
 from outboxd.delivery.results import RecipientOutcome
-from outboxd.delivery.transitions import AttemptResult
 from outboxd.mail.content import Content
-from outboxd.store.queue.claims import Claimed
-
-if TYPE_CHECKING:
-    from outboxd_worker.routing.send_queue import ConnectionSlot
 
 
 class ClaimedMail:
     """Times here are on the monotonic clock and count from before the request, so a skewed clock changes nothing."""
 
     content: Content
-    slot: "ConnectionSlot | None" = None  # The connection that took it.
+    slot: int | None = None  # The number of the connection that took it.
 
     def __init__(
         self,

@@ -7,13 +7,12 @@ from typing import NoReturn
 
 from prometheus_client import Counter
 
-from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.errors import DatabaseError
 from outboxd.runtime.logs import describe_error, log
+from outboxd.services import maintenance
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.db.modes import ONE_STATEMENT
-from outboxd.store.queue import maintenance, sender_pauses, workers
+from outboxd.store.queue import polling, workers
 from outboxd.store.queue.workers import HEARTBEAT_SECONDS, Heartbeat
 from outboxd_worker.claimer import Claimer
 
@@ -23,7 +22,6 @@ STALLED_SECONDS = 30
 OUT_OF_TOUCH_SECONDS = 10
 # A new worker cannot know whether the database was just away. Holders retry their writes well within this.
 NEWCOMER_SECONDS = 3
-SENDER_PROBING = Backoff(base_seconds=1, cap_seconds=60)
 
 _EXPIRED_LEASES = Counter("outboxd_leases_lapsed", "Lapsed leases that this worker has reclaimed.")
 
@@ -68,22 +66,17 @@ class Maintenance:
     async def step(self) -> float:
         """Returns how long to wait before the next."""
         names = [pool.name for pool in self._claimer.pools]
-        poll = await self._database.run(maintenance.poll, names, self._lease_seconds, mode=ONE_STATEMENT)
+        poll = await self._database.run(polling.poll, names, self._lease_seconds)
         self._note_contact()
-        self._claimer.close_providers(poll.closed_providers)
-        self._claimer.mark_ready(poll.partitions)
-        for pool in self._claimer.pools:
-            pool.send_queue.wake_one()
+        self._claimer.note_poll(poll)
 
-        moved = poll.promoted == maintenance.MAX_ROWS_PER_STEP
+        moved = poll.promoted == polling.MAX_ROWS_PER_STEP
         if poll.has_expired_leases and time.monotonic() >= self._reclaim_from:
             moved |= await self._expire_leases()
-        if poll.has_rows_to_review:
+        if poll.has_past_deadlines:
             moved |= bool(await self._database.run(maintenance.apply_deadlines))
         if poll.has_sender_pauses:
-            moved |= bool(
-                await self._database.run(sender_pauses.release_probes, SENDER_PROBING, maintenance.MAX_ROWS_PER_STEP)
-            )
+            moved |= bool(await self._database.run(maintenance.release_probes))
         await self._beat()
         return 0 if moved else min(POLL_SECONDS, max(MIN_POLL_SECONDS, poll.next_due_in or POLL_SECONDS))
 

@@ -13,7 +13,7 @@ from outboxd.config.settings import Settings
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.errors import DatabaseError
-from outboxd.intake.idempotency import new_id
+from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import log
 from outboxd.runtime.wakeups import Wakeups
 from outboxd.store.db.engine import AsyncDatabase
@@ -23,7 +23,6 @@ from outboxd_worker.claimer import Claimer
 from outboxd_worker.leases import Leases
 from outboxd_worker.maintenance import Maintenance
 from outboxd_worker.result_writer import ResultWriter
-from outboxd_worker.routing.pool import ProviderPool
 
 LAST_WRITES_SECONDS = 3
 
@@ -36,11 +35,8 @@ class Worker:
         policy = RetryPolicy(Backoff(settings.retry_base_seconds, settings.retry_cap_seconds), settings.give_up_seconds)
         self.leases = Leases(database, settings.lease_seconds)
         self._writer = ResultWriter(database, self.leases, policy)
-        self._claimer = Claimer(database, self.leases, self._writer)
-        self._pools = self._claimer.pools = [
-            ProviderPool(name, provider, self.leases, self._writer, self._claimer.wake)
-            for name, provider in sorted(settings.providers.items(), key=lambda named: named[1].order)
-        ]
+        self._claimer = Claimer(database, self.leases, self._writer, settings.providers)
+        self._pools = self._claimer.pools
         self.maintenance = Maintenance(database, self._claimer, settings.lease_seconds, policy, self._heartbeat)
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -49,7 +45,7 @@ class Worker:
         log.info("worker.started", worker_id=self._id, providers=list(self._settings.providers))
         async with asyncio.TaskGroup() as tasks:
             claiming = tasks.create_task(self._claimer.claim_until_stopped())
-            sending = [tasks.create_task(loop) for pool in self._pools for loop in pool.connections()]
+            sending = [tasks.create_task(loop) for pool in self._pools for loop in pool.send_loops()]
             keeping = [
                 tasks.create_task(self._writer.write_forever(on_progress=self._claimer.note_completed)),
                 tasks.create_task(self.leases.renew_forever()),

@@ -1,4 +1,4 @@
-"""Who is asking. The admin API takes only a key, and the console only a session, so no page can borrow the API."""
+"""Identifies the operator. The admin API takes only a key, so a page cannot call it with the console's cookie."""
 
 import hashlib
 import hmac
@@ -8,12 +8,13 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request
 from starlette.datastructures import QueryParams
 
+from outboxd.auth.secrets import hash_secret
 from outboxd.errors import Forbidden, Unauthorized
 from outboxd.oncall.context import AdminContext
-from outboxd.store.identity import operators
-from outboxd.store.identity.operators import Operator
+from outboxd.services import operators
+from outboxd.store.identity.operators import Operator, find_by_session
+from outboxd_api.http.bearer import bearer_secret
 from outboxd_api.http.bodies import MEGABYTE, Body
-from outboxd_api.public.auth_cache import bearer_secret
 
 COOKIE = "outboxd_session"
 
@@ -48,7 +49,7 @@ def _by_key(request: Request) -> Access:
 
 def _by_session(request: Request) -> Access:
     session = request.cookies.get(COOKIE, "")
-    operator = shared_context(request).database.run(operators.signed_in, session) if session else None
+    operator = shared_context(request).database.run(find_by_session, hash_secret(session)) if session else None
     if operator is None:
         raise SignedOut("Sign in first.")
     return _admit(request, operator, hashlib.sha256(f"csrf {session}".encode()).hexdigest())
@@ -65,10 +66,10 @@ def require_operator(access: Access) -> AdminContext:
 
 
 async def own_form(request: Request) -> QueryParams:
-    """A form that one of our own pages has posted. Browsers say where a request began, and pages cannot forge that."""
+    """Read a form, and refuse one that was posted from another site."""
     if site := request.headers.get("sec-fetch-site"):
         is_ours = site in ("same-origin", "none")
-    else:  # It is sent only over TLS or to localhost.
+    else:  # Browsers omit Sec-Fetch-Site on plain HTTP.
         origin = request.headers.get("origin")
         is_ours = origin is None or origin.partition("://")[2] == request.headers.get("host")
     if not is_ours:

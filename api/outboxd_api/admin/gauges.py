@@ -17,7 +17,7 @@ class FleetGauges(Collector):
         self._context = context
 
     def describe(self) -> list[Gauge]:
-        """Without this, registering would run a scrape."""
+        """Return nothing. Without this method, registering the collector would run a scrape."""
         return []
 
     def collect(self) -> Iterator[Gauge]:

@@ -7,14 +7,15 @@ import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec import Struct
 
+from outboxd.errors import invalid
 from outboxd.mail.strict_json import parse_json
 from outboxd.oncall import explain, search, status
 from outboxd.oncall.bulk import execution, planning
 from outboxd.oncall.bulk.action import BulkAction
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import Filters, invalid
-from outboxd.services import pauses
 from outboxd.store.bulk import runs
+from outboxd.store.pauses import PauseTarget
+from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import OperatorAuth, require_operator
 from outboxd_api.http.bodies import MEGABYTE, Body
@@ -55,7 +56,7 @@ def get_status(access: OperatorAuth) -> Response:
 
 @router.get("/messages")
 def list_messages(access: OperatorAuth, request: Request, limit: Limit = 50, cursor: str | None = None) -> Response:
-    return _answer(search.search(access.context, parameters.read(request.query_params, Filters), limit, cursor))
+    return _answer(search.search(access.context, parameters.read(request.query_params, MessageFilter), limit, cursor))
 
 
 @router.get("/messages/{reference:path}")
@@ -73,11 +74,7 @@ def audit(
     since: str | None = None,
     before_id: int | None = None,
 ) -> Response:
-    return _answer(
-        search.audit_trail(
-            access.context, limit, message=message, actor=actor, action=action, since=since, before_id=before_id
-        )
-    )
+    return _answer(search.audit_trail(access.context, limit, message, actor, action, since, before_id))
 
 
 @router.get("/runs")
@@ -92,7 +89,7 @@ def get_run(access: OperatorAuth, run_id: int) -> Response:
 
 @router.post("/runs")
 def start_run(access: OperatorAuth, document: Document) -> Response:
-    """Answers when the run has finished. A viewer may ask for a dry run."""
+    """Run a bulk action, and answer when it has finished. A viewer may ask for a dry run."""
     confirmation = _shaped(document, Confirmation)
     bulk = _shaped(
         {name: value for name, value in document.items() if name not in Confirmation.__struct_fields__}, BulkAction
@@ -100,9 +97,8 @@ def start_run(access: OperatorAuth, document: Document) -> Response:
     if confirmation.dry_run:
         return _answer({"preview": planning.preview(access.context, bulk), "run": None})
     context = require_operator(access)
-    plan = planning.plan(context, bulk, seen_at=confirmation.seen_at)
-    run = execution.execute(context, execution.start(context, plan, bulk.reason))
-    return _answer({"preview": plan.preview, "run": run})
+    started = execution.start(context, bulk, confirmation.seen_at or planning.preview(context, bulk).as_of)
+    return _answer({"preview": started.plan.preview, "run": execution.execute(context, started)})
 
 
 @router.post("/{targets}/{name}/{switch}")
@@ -113,10 +109,8 @@ def pause_or_resume(
     name: str,
     switch: Literal["pause", "resume"],
 ) -> Response:
-    act = pauses.pause if switch == "pause" else pauses.resume
-    return _answer(
-        act(context, "provider" if targets == "providers" else "account", name, _shaped(document, Reason).reason)
-    )
+    target: PauseTarget = "provider" if targets == "providers" else "account"
+    return _answer(context.set_paused(target, name, switch == "pause", _shaped(document, Reason).reason))
 
 
 def _shaped(document: object, shape: type[Shape]) -> Shape:

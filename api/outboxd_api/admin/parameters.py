@@ -1,4 +1,4 @@
-"""Filters and orders, to and from query strings and forms."""
+"""Converts filters and bulk actions to and from query strings and forms."""
 
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -6,16 +6,17 @@ from urllib.parse import urlencode
 import msgspec
 from starlette.datastructures import QueryParams
 
-from outboxd.oncall.filters import Filters, invalid
+from outboxd.errors import invalid
+from outboxd.store.reports.message_filter import MessageFilter
 
 Shape = TypeVar("Shape")
 
 _LISTS = ("ids", "state", "metadata")
-_NOT_FILTERS = ("csrf", "seen_at", "shown", "previewed", "update", "cursor", "limit", "find")
+_NOT_FILTERS = ("csrf", "seen_at", "previewed", "update", "cursor", "limit", "find")
 
 
 def read(parameters: QueryParams, kind: type[Shape]) -> Shape:
-    """A field left blank in a form is not given. An unknown one is an error: ignoring it would widen the selection."""
+    """Read a query or a form. A blank field is ignored, but an unknown one is an error: it may be a filter."""
     given: dict[str, Any] = {}
     for name, value in parameters.multi_items():
         if value.strip() and name not in _NOT_FILTERS:
@@ -30,6 +31,6 @@ def convert(given: dict[str, Any], kind: type[Shape]) -> Shape:
         raise invalid("query", str(error)) from None
 
 
-def link(path: str, filters: Filters | None = None, **more: object) -> str:
+def link(path: str, filters: MessageFilter | None = None, **more: object) -> str:
     pairs = [*(filters.given() if filters else ()), *((name, str(value)) for name, value in more.items() if value)]
     return f"{path}?{urlencode(pairs)}" if pairs else path

@@ -10,7 +10,7 @@ from outboxd.oncall.status import backlog_of
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store.bulk import runs
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.db.modes import SEARCH
+from outboxd.store.db.modes import SEARCH, transaction
 from outboxd.store.reports import overview, samples
 
 SAMPLE_SECONDS = 15
@@ -20,13 +20,14 @@ MARKS_TRIMMED_A_STEP = 5000
 async def sample_forever(database: AsyncDatabase) -> NoReturn:
     while True:
         try:
-            caught_up = await database.run(sample, mode=SEARCH)
+            caught_up = await database.run(sample)
         except DatabaseError as error:
             log.warning("sample.missed", **describe_error(error))
             caught_up = True
         await asyncio.sleep(SAMPLE_SECONDS if caught_up else 0)
 
 
+@transaction(SEARCH)
 def sample(connection: Connection) -> bool:
     runs.trim(connection, MARKS_TRIMMED_A_STEP)
     return samples.record(connection, backlog_of(overview.queues(connection)).oldest_due_seconds)

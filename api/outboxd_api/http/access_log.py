@@ -1,4 +1,4 @@
-"""Gives every request an ID, one log line and its metrics, and answers for errors that nothing else caught."""
+"""Gives every request an ID, a log line and metrics, and answers 500 for errors that nothing else caught."""
 
 import time
 from functools import cache
@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from outboxd.errors import Internal
-from outboxd.intake.idempotency import new_id
+from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import describe_error, log
 from outboxd_api.http.problems import problem_response
 

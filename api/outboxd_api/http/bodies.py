@@ -33,7 +33,7 @@ class Body:
         Body._held_by_all -= self.size
 
     async def parse(self, parser: Callable[[bytes], Parsed]) -> Parsed:
-        """A large body is parsed in a thread, so that small requests get turns beside it."""
+        """Read the body and parse it. A large one is parsed in a thread, so that small requests are not held up."""
         data = await self.read()
         return await asyncio.to_thread(parser, data) if self.size > LARGE_BODY else parser(data)
 
@@ -51,7 +51,7 @@ class Body:
         return b"".join(chunks)
 
     async def _read_into(self, chunks: list[bytes]) -> bool:
-        """Returns whether more is to come."""
+        """Read one chunk, and return whether more is to come."""
         message = await self._request.receive()
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
@@ -63,7 +63,7 @@ class Body:
         self.size += size
         Body._held_by_all += size
         self._check_size(self.size)
-        # Large uploads give way first, so that they cannot crowd out ordinary mail.
+        # Large uploads are refused first, so that they cannot crowd out ordinary mail.
         if Body._held_by_all > MAX_BYTES_HELD * (1 if self.size > LARGE_BODY else 2):
             raise Unavailable("Too many large requests are under way.")
 

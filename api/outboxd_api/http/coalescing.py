@@ -1,4 +1,4 @@
-"""uvicorn writes a response's head and its body apart. Joined, they cost one system call and one packet."""
+"""Joins a response's head and body, which uvicorn writes apart, into one system call and one packet."""
 
 import asyncio
 from typing import Any, cast

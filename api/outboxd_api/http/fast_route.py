@@ -1,4 +1,4 @@
-"""Takes one hot route past FastAPI's middleware, router and dependency solver. It stays in the OpenAPI document."""
+"""Serves the busiest route without FastAPI's router and dependency solver. It stays in the OpenAPI document."""
 
 from fastapi import FastAPI, Request
 from fastapi.routing import APIRoute

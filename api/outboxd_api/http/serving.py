@@ -27,7 +27,7 @@ KEEP_ALIVE_SECONDS = 75
 
 
 def serve(factory: str, settings: Settings, host: str, port: int, metrics_port: int | None, processes: int = 1) -> None:
-    """`factory` is an import path, because each process must build its own application."""
+    """Serve an application until a signal stops it. `factory` is an import path, so each process builds its own."""
     with _listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="outboxd-metrics-") as counters:
         if processes > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
@@ -65,7 +65,7 @@ class _SingleProcess:
 
 
 class _Supervisor(Multiprocess):
-    """uvicorn replaces a process that dies or hangs, but says nothing of it, and exits with 0 if none can start."""
+    """uvicorn's supervisor, changed to log a process that dies and to fail if none can start."""
 
     def keep_subprocess_alive(self) -> None:
         watched = list(self.processes)
@@ -87,7 +87,7 @@ class _Supervisor(Multiprocess):
 
 @contextlib.asynccontextmanager
 async def in_background(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
-    """Runs loops for as long as the application does. If one dies, so does the process."""
+    """Run loops for as long as the application does. If one crashes, exit the process."""
     tasks = [asyncio.create_task(loop) for loop in loops]
     for task in tasks:
         task.add_done_callback(_exit_if_failed)
@@ -102,7 +102,7 @@ async def in_background(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[No
 
 
 def _drain_when_orphaned() -> None:
-    """If the supervisor is killed, its processes must not keep the port from its successor."""
+    """Stop this process if its supervisor is killed, so that the port is free for a new one."""
     if parent := multiprocessing.parent_process():
         loop = asyncio.get_running_loop()
 

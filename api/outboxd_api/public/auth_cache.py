@@ -1,4 +1,4 @@
-"""A first look at a request's credential, before its body is read. The transaction that acts checks it again."""
+"""Checks a request's credential before its body is read. The transaction that acts checks it again."""
 
 import asyncio
 import time
@@ -6,16 +6,18 @@ from functools import partial
 
 from starlette.requests import Request
 
-from outboxd.auth.principal import Principal, hash_secret
-from outboxd.errors import Forbidden, Unauthorized
+from outboxd.auth.principal import Principal
+from outboxd.auth.secrets import hash_secret
+from outboxd.errors import Forbidden
+from outboxd.services.authenticate import authenticate
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.identity import credentials
+from outboxd_api.http.bearer import bearer_secret
 
 CACHE_SECONDS = 2
 
 
 class AuthCache:
-    """A credential in use is looked up once a turn. Requests share that look-up, and use the last until it is done."""
+    """Looks each credential up once in CACHE_SECONDS. Requests use the previous result until the new one is there."""
 
     def __init__(self, database: AsyncDatabase) -> None:
         self._database = database
@@ -47,7 +49,7 @@ class AuthCache:
             self._period, self._lookups = period, {}
         if (lookup := self._lookups.get(authorization)) is None:
             secret_hash = hash_secret(bearer_secret(authorization))
-            lookup = asyncio.create_task(self._database.run(credentials.authenticate, secret_hash))
+            lookup = asyncio.create_task(self._database.run(authenticate, secret_hash))
             lookup.add_done_callback(partial(self._forget_if_failed, authorization))
             self._lookups[authorization] = lookup
         return lookup if lookup.done() else self._previous_lookups.get(authorization, lookup)
@@ -56,10 +58,3 @@ class AuthCache:
         if lookup.cancelled() or lookup.exception():
             self._lookups.pop(authorization, None)
             self._previous_lookups.pop(authorization, None)
-
-
-def bearer_secret(authorization: str) -> str:
-    match authorization.split():
-        case [scheme, secret] if scheme.lower() == "bearer":
-            return secret
-    raise Unauthorized("Send the header `Authorization: Bearer KEY`.")

@@ -1,4 +1,4 @@
-"""The OpenAPI document. Routes read their own bodies and answer with structs, so they describe both through this."""
+"""Builds the OpenAPI document. Routes parse and encode their own bodies, so they declare the schemas here."""
 
 from typing import Any
 
@@ -64,7 +64,7 @@ def answer(struct: type, description: str, status: int = 200) -> Responses:
 
 
 def problems(*statuses: int) -> Responses:
-    """Those named, and those that any route can give."""
+    """Describe these error statuses, and those that any route can give."""
     return {status: _problem_response(status) for status in sorted({*statuses, 401, 500, 503})}
 
 

@@ -4,25 +4,29 @@ import secrets
 
 from sqlalchemy import Connection
 
-from outboxd.auth.principal import hash_secret
+from outboxd.auth.secrets import hash_secret
 from outboxd.errors import NotFound, Unauthorized
-from outboxd.store.identity import accounts, credentials, operators
+from outboxd.services import accounts, keys, operators
+from outboxd.services.authenticate import authenticate
+from outboxd.store.identity.accounts import get_by_name
+from outboxd.store.identity.operators import Role
 
 SENDER, RECIPIENT = "outboxd@example.com", "you@example.com"
+ACTOR = "outboxd dev"
 
 
 def new_key(connection: Connection, account_name: str) -> str:
     """Returns a new API key for the account, which is created if it does not exist."""
     try:
-        account = accounts.get_by_name(connection, account_name)
+        get_by_name(connection, account_name)
     except NotFound:
-        account = accounts.create(connection, account_name, {"sender": SENDER, "notify": [RECIPIENT]})
-    return credentials.create_key(connection, account.id, "default").key
+        accounts.create(connection, ACTOR, account_name, {"sender": SENDER, "notify": [RECIPIENT]})
+    return keys.create(connection, ACTOR, account_name, "default").key
 
 
 def is_valid_key(connection: Connection, key: str) -> bool:
     try:
-        credentials.authenticate(connection, hash_secret(key))
+        authenticate(connection, hash_secret(key))
     except Unauthorized:
         return False
     return True
@@ -30,7 +34,7 @@ def is_valid_key(connection: Connection, key: str) -> bool:
 
 def new_console_key(connection: Connection) -> str:
     """Returns the key of a new operator. Its name is random, to avoid clashes on a shared database."""
-    return operators.create(connection, f"dev-{secrets.token_hex(2)}", operators.Role.OPERATOR, "outboxd dev").key
+    return operators.create(connection, ACTOR, f"dev-{secrets.token_hex(2)}", Role.OPERATOR).key
 
 
 def is_valid_console_key(connection: Connection, key: str) -> bool:

@@ -1,17 +1,16 @@
 """Who is calling: an account, one of its clients and, for a browser token, one of that client's users."""
 
-import hashlib
-import secrets
 import time
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 
-from outboxd.intake import idempotency
+import msgspec
+
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.content import Mailbox
 
-# Every batch reads its callers afresh, and their addresses seldom change.
+# Every batch reads its principals afresh, and their addresses seldom change.
 _stored_mailbox = lru_cache(4096)(parse_mailbox)
 
 
@@ -32,19 +31,18 @@ class Principal:
     notify: list[str]
     cors_origins: list[str]
     daily_quota: int | None
-    credential_version: (
-        str  # Names the credential and this version of its account, so that a write can tell if it is stale.
-    )
+    credential_version: str  # Changes with the account, so that a write can tell if this copy is out of date.
     read_at: datetime
     _ticks_when_read: float = field(default_factory=time.monotonic)
 
     def now(self) -> datetime:
-        """The database's clock, carried forward from when this was read."""
+        """Return the database's time, estimated from when this was read."""
         return self.read_at + timedelta(0, time.monotonic() - self._ticks_when_read)
 
     @cached_property
     def scope(self) -> bytes:
-        return idempotency.scope_name(self.namespace, self.client, self.user)
+        """The name of its idempotency scope. Notification IDs are hashed from it, so it must never change."""
+        return msgspec.json.encode(["v1", self.namespace, self.client, self.user, "messages.create"])
 
     @cached_property
     def default_sender(self) -> Mailbox:
@@ -63,12 +61,3 @@ class Principal:
         address = address.lower()
         allowed = self.allowed_senders
         return address == self.default_sender.address.lower() or address in allowed or address.split("@")[-1] in allowed
-
-
-def new_secret(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_urlsafe(32)}"
-
-
-def hash_secret(secret: str) -> bytes:
-    """Secrets are 256 random bits, so a fast hash is as safe as a slow one."""
-    return hashlib.sha256(secret.encode()).digest()

@@ -1,4 +1,4 @@
-"""How a provider proves that an event is its own. Apart from its sending settings, which the API has no need of."""
+"""The secret that proves a provider's events. The API needs only this, and not the settings for sending."""
 
 import re
 from typing import Literal, Self

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -20,13 +19,14 @@ from pydantic import (
     model_validator,
 )
 
+from outboxd.config.urls import parse_secure_url
 from outboxd.mail.headers import check_header_syntax, is_ours
 
 DEFAULT_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 
 
 def _trimmed(name: str, value: Any) -> Any:
-    """A value that came from a file ends in a newline. Spaces may be part of a password, so there they stay."""
+    """Strip white space, such as the newline that ends a file. A password keeps its spaces."""
     if not isinstance(value, str):
         return value
     if name in ("kind", "tls"):  # Providers' own pages write SMTP and STARTTLS.
@@ -43,17 +43,6 @@ def _shaped(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _safe_for_secrets(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        local = parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1")
-        if parts.hostname and parts.port != 0 and "@" not in parts.netloc and (parts.scheme == "https" or local):
-            return url
-    except ValueError:
-        pass
-    raise ValueError("must be an https:// URL with no user name in it (http:// is for this machine only)")
-
-
 def _writable(headers: dict[str, str]) -> dict[str, str]:
     checked = check_header_syntax(headers)
     if name := next(filter(is_ours, checked), None):
@@ -63,7 +52,7 @@ def _writable(headers: dict[str, str]) -> dict[str, str]:
 
 Secret = Annotated[SecretStr, _shaped(r"[^\0\r\n]+", "must be one line of text")]
 Text = Annotated[str, StringConstraints(min_length=1)]
-Url = Annotated[Text, AfterValidator(_safe_for_secrets)]
+Url = Annotated[Text, AfterValidator(parse_secure_url)]
 Host = Annotated[
     Text,
     _shaped(

@@ -28,7 +28,7 @@ DAY = 86_400
 
 
 def _database_url(url: str) -> str:
-    """SQLAlchemy's spelling, postgresql+psycopg://, is taken too."""
+    """Check the URL's scheme. SQLAlchemy's spelling, postgresql+psycopg://, is accepted too."""
     scheme = re.match(r"(postgres(?:ql)?)(\+\w+)?://", url)
     if not scheme:
         raise ValueError("must begin with postgres:// or postgresql://")
@@ -91,7 +91,7 @@ class Settings(BaseSettings):
     def _events_name_providers(
         cls, events: dict[str, ProviderEventSettings], info: ValidationInfo
     ) -> dict[str, ProviderEventSettings]:
-        """Under another name, events would never clear the provider's doubts."""
+        """Require a provider's name, because events under any other name would never clear its doubts."""
         if (providers := info.data.get("providers")) and (strangers := sorted(events.keys() - providers.keys())):
             raise ValueError(f"{strangers[0]} is not a provider's name. Use one of: {', '.join(providers)}")
         return events
@@ -109,7 +109,7 @@ class Settings(BaseSettings):
 
 
 def load_settings(**defaults: Any) -> Settings:
-    """The environment wins over the file, and the file over `defaults`."""
+    """Read the settings. The environment wins over the file, and the file over `defaults`."""
     in_file = _read_file()
     # Checked here, because BaseSettings would take a name that begins with an underscore as an option of its own.
     if unknown := sorted(in_file.keys() - Settings.model_fields.keys()):

@@ -1,4 +1,4 @@
-"""What people may do to a delivery: cancel, replay and resolve it. No I/O, and no clock of its own."""
+"""What people may do to a delivery: cancel, replay and resolve it. Each `why_not_` returns None if they may."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -6,15 +6,16 @@ from typing import Literal
 
 from outboxd.delivery import transitions
 from outboxd.delivery.model import (
-    ACCEPTED_BY_PROVIDER,
     IN_OUTBOX,
+    UNFINISHED,
     Canceller,
     Delivery,
+    MessageState,
     Priority,
-    Recipient,
     RecipientState,
     State,
 )
+from outboxd.delivery.results import CauseCode
 
 
 class Risk(StrEnum):
@@ -25,79 +26,70 @@ class Risk(StrEnum):
     MAY_DUPLICATE = "may_duplicate"
 
 
-def why_not_cancel(delivery: Delivery) -> str | None:
-    if delivery.lease:
+def why_not_cancel(message: MessageState) -> str | None:
+    if message.lease:
         return "it is being sent now"
-    if not delivery.pending():
-        return f"its state is {delivery.state}"
-    return None
+    return None if message.state in UNFINISHED else f"its state is {message.state}"
 
 
 def cancel(delivery: Delivery, by: Canceller) -> None:
-    """Doubts stay: cancelling does not call back what may have gone."""
+    """Cancel the pending recipients. Their doubts stay, because a copy may already have gone."""
     delivery.cancelled_by = by
     cause = "cancelled by its sender" if by == "sender" else "cancelled by an operator"
-    transitions.close_pending(delivery, RecipientState.CANCELLED, cause)
+    transitions.close_pending(delivery, RecipientState.CANCELLED, CauseCode.MANUAL, cause)
     transitions.derive_state(delivery)
 
 
-def why_not_replay(delivery: Delivery, now: datetime) -> str | None:
-    if delivery.lease:
+def why_not_replay(message: MessageState, now: datetime) -> str | None:
+    if message.lease:
         return "it is being sent now"
-    if delivery.state is State.SENT:
+    if message.state is State.SENT:
         return "it was sent"
-    if delivery.state is State.EXPIRED or (delivery.expires_at and delivery.expires_at <= now):
+    if message.state is State.EXPIRED or (message.expires_at and message.expires_at <= now):
         return "it has expired"
-    if delivery.cancelled_by == "sender":
+    if message.cancelled_by == "sender":
         return "its sender cancelled it"
-    if delivery.erased:
-        return "its content was erased"
-    return None
+    return "its content was erased" if message.erased else None
 
 
-def replay_risk(delivery: Delivery, now: datetime) -> tuple[Risk, datetime | None]:
-    """The risk and, if it is covered, until when."""
-    doubts = [(provider, doubt) for recipient in _owed(delivery) for provider, doubt in recipient.doubts.items()]
-    if not doubts:
+def replay_risk(message: MessageState, now: datetime) -> tuple[Risk, datetime | None]:
+    """Return the risk of a replay at this time and, if a provider's dedupe covers it, until when."""
+    unsent = message.unsent()
+    if not (doubts := {entry for recipient in unsent for entry in recipient.doubts.items()}):
         return Risk.NEVER_SENT, None
-    # One retry goes to one provider under one key, so it is covered only if every doubt is that same one.
-    provider, doubt = doubts[0]
-    if len(set(doubts)) == 1 and doubt.is_covered(now) and delivery.can_repeat(provider, doubt, _owed(delivery)):
+    # One retry goes to one provider under one key, so it can cover only one doubt.
+    provider, doubt = doubts.pop()
+    if not doubts and doubt.is_covered(now) and message.can_repeat(provider, doubt, unsent):
         return Risk.COVERED, doubt.covered_until
     return Risk.MAY_DUPLICATE, None
 
 
 def replay(delivery: Delivery, due_at: datetime, now: datetime) -> None:
-    """Queues the recipients still owed, behind new mail, with a fresh retry budget."""
-    for recipient in _owed(delivery):
+    """Queue the unsent recipients again, behind new mail and with a fresh retry budget."""
+    for recipient in delivery.unsent():
         if recipient.state is not RecipientState.PENDING:
-            recipient.state, recipient.cause = RecipientState.PENDING, None
+            recipient.move_to(RecipientState.PENDING)
     if delivery.state not in IN_OUTBOX:
-        delivery.state, delivery.cause = State.QUEUED, None
+        delivery.move_to(State.QUEUED)
     delivery.priority, delivery.due_at, delivery.cancelled_by = Priority.LOW, due_at, None
     delivery.deferrals, delivery.first_deferred_at, delivery.unknowns = 0, None, 0
     delivery.expired_leases, delivery.isolated, delivery.parked = 0, False, False
-    # A pin whose window has passed would hold the mail again at its next review.
+    # A pin that ends before the mail goes would have it held again.
     goes_at = max(due_at, now)
     if not (delivery.pinned_until and delivery.pinned_until > goes_at):
-        delivery.pinned_to, delivery.pinned_until = "", None
         transitions.pin(delivery, goes_at)
 
 
-def why_not_resolve(delivery: Delivery) -> str | None:
-    return None if delivery.state is State.HELD else "it is not held"
+def why_not_resolve(message: MessageState) -> str | None:
+    return None if message.state is State.HELD else "it is not held"
 
 
 def resolve(delivery: Delivery, finding: Literal["sent", "failed"]) -> None:
-    """A person has found out what happened. A recipient who was never in doubt was not sent it, either way."""
+    """Record what a person found out about held mail. A recipient who was never in doubt fails either way."""
     for recipient in delivery.pending():
         if finding == "sent" and recipient.doubts:
-            recipient.state, recipient.cause = RecipientState.SENT, None
+            recipient.move_to(RecipientState.SENT)
         else:
-            recipient.state, recipient.cause = RecipientState.FAILED, "an operator found that it was not sent"
+            recipient.move_to(RecipientState.FAILED, CauseCode.MANUAL, "an operator found that it was not sent")
         recipient.doubts = {}
     transitions.derive_state(delivery)
-
-
-def _owed(delivery: Delivery) -> list[Recipient]:
-    return [recipient for recipient in delivery.recipients if recipient.state not in ACCEPTED_BY_PROVIDER]

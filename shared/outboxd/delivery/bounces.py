@@ -17,7 +17,10 @@ _CODES = re.compile(r"(?:(\d{3})[ -]#?)?([245]\.\d{1,3}\.\d{1,3}\b)?")
 
 
 def proves_no_mailbox(reply: str) -> bool:
-    """The reply must start with its codes and hold no addresses: whoever chooses an address must not choose this."""
+    """Return whether a reply, which starts with its codes, says that the mailbox does not exist.
+
+    Strip addresses from it first, so that a crafted address cannot match these patterns.
+    """
     codes = _CODES.match(reply)
     if not codes or _ABOUT_SOMETHING_ELSE.search(reply):
         return False

@@ -10,7 +10,8 @@ from msgspec import Meta, Struct
 
 from outboxd.delivery.bounces import proves_no_mailbox
 from outboxd.delivery.model import RecipientState
-from outboxd.delivery.provider_events import NO_SUCH_MAILBOX, ProviderEvent, RecipientUpdate
+from outboxd.delivery.provider_events import ProviderEvent, RecipientUpdate
+from outboxd.delivery.results import CauseCode
 from outboxd.errors import InvalidJson
 from outboxd.mail.addresses import parse_mailbox
 
@@ -20,7 +21,8 @@ Shape = TypeVar("Shape")
 ProvidersId = Annotated[str, Meta(pattern=r"^[!-~]{1,255}\Z")]
 Label = Annotated[str, Meta(pattern=r"^[\w .-]{0,64}\Z")]
 
-_COMPLAINT = "complained of spam"
+_COMPLAINT = RecipientState.COMPLAINED, CauseCode.COMPLAINT, "complained of spam"
+_REJECTION = RecipientState.BOUNCED, CauseCode.BOUNCED, "bounced: SES rejected it"
 _STATUS = re.compile(r"\b[45]\.\d{1,3}\.\d{1,3}\b(?!\.\d)")
 _SNS_LINK = re.compile(r"https://sns\.[a-z0-9-]+\.amazonaws\.com(\.cn)?/[!-~]{1,2000}")
 
@@ -97,7 +99,7 @@ def read_resend(body: bytes) -> ProviderEvent | None:
     elif envelope.type == "email.delivered":
         updates = [RecipientUpdate(addresses[0], RecipientState.DELIVERED)]
     elif envelope.type == "email.complained":
-        updates = [RecipientUpdate(addresses[0], RecipientState.COMPLAINED, _COMPLAINT)]
+        updates = [RecipientUpdate(addresses[0], *_COMPLAINT)]
     else:
         codes = data.bounce.diagnostic_code
         diagnostic = " ".join(filter(None, codes)) if isinstance(codes, list) else codes
@@ -107,7 +109,7 @@ def read_resend(body: bytes) -> ProviderEvent | None:
 
 
 def read_sns(body: bytes) -> ProviderEvent | str | None:
-    """An event from SES, or the link that confirms a new subscription."""
+    """Return the SES event in an SNS message, or the link that confirms a new subscription."""
     envelope = _decode(body, _SnsEnvelope)
     if envelope.type == "SubscriptionConfirmation":
         if not _SNS_LINK.fullmatch(envelope.subscribe_url):
@@ -132,11 +134,9 @@ def _read_ses(document: bytes | str) -> ProviderEvent | None:
         updates = [_ses_bounce(event.bounce, recipient) for recipient in event.bounce.bounced_recipients]
     elif event.complaint and event.complaint.complaint_feedback_type not in ("not-spam", "auth-failure"):
         addresses = _addresses(recipient.email_address for recipient in event.complaint.complained_recipients)
-        updates = [RecipientUpdate(address, RecipientState.COMPLAINED, _COMPLAINT) for address in addresses]
+        updates = [RecipientUpdate(address, *_COMPLAINT) for address in addresses]
     elif event.event_type == "Reject":
-        updates = [
-            RecipientUpdate(address, RecipientState.BOUNCED, "bounced: SES rejected it") for address in destination
-        ]
+        updates = [RecipientUpdate(address, *_REJECTION) for address in destination]
     elif event.event_type == "Send":
         updates = [RecipientUpdate(address, RecipientState.SENT) for address in destination]
     else:
@@ -154,7 +154,7 @@ def _ses_bounce(bounce: _SesBounce, recipient: _SesRecipient) -> RecipientUpdate
 
 
 def _bounce(address: str, kind: str, sub_kind: str | None, diagnostic: str) -> RecipientUpdate:
-    # An out-of-office reply comes as a general, passing bounce that no server refused.
+    # An out-of-office reply comes as a general, transient bounce with no diagnostic.
     if (kind, sub_kind) == ("Transient", "General") and not diagnostic:
         return RecipientUpdate(address, RecipientState.SENT)
     words = diagnostic[:MAX_DIAGNOSTIC_LENGTH].lower().removeprefix("smtp;").split()
@@ -162,11 +162,12 @@ def _bounce(address: str, kind: str, sub_kind: str | None, diagnostic: str) -> R
     dead = kind == "Permanent" and (sub_kind == "NoEmail" or proves_no_mailbox(reply))
     status = _STATUS.search(reply)
     labels = " ".join(filter(None, [kind, sub_kind, status and status[0]])) or "no reason given"
-    return RecipientUpdate(address, RecipientState.BOUNCED, f"{NO_SUCH_MAILBOX if dead else 'bounced'}: {labels}")
+    code, cause = (CauseCode.NO_SUCH_MAILBOX, "no such mailbox") if dead else (CauseCode.BOUNCED, "bounced")
+    return RecipientUpdate(address, RecipientState.BOUNCED, code, f"{cause}: {labels}")
 
 
 def _addresses(mailboxes: Iterable[str]) -> list[str]:
-    """As we store them: without the name, and with the domain in ASCII."""
+    """Return the addresses as we store them: without a name, and with the domain in ASCII."""
     addresses = []
     for mailbox in mailboxes:
         try:

@@ -1,4 +1,4 @@
-"""A message on its way: the state of each recipient, and what the outbox remembers between attempts."""
+"""A delivery: the state of one message and of each recipient, and what is remembered between attempts."""
 
 import hashlib
 from datetime import datetime
@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from outboxd.delivery.results import SPLIT_ENVELOPE, Result
+from outboxd.delivery.results import CauseCode
 
 IfUnsure = Literal["resend", "hold"]
 Canceller = Literal["sender", "operator"]
@@ -44,6 +44,7 @@ class RecipientState(StrEnum):
 
 
 IN_OUTBOX = frozenset({State.QUEUED, State.RETRYING})
+UNFINISHED = IN_OUTBOX | {State.HELD}  # Some recipient is pending.
 ACCEPTED_BY_PROVIDER = frozenset(
     {RecipientState.SENT, RecipientState.DELIVERED, RecipientState.BOUNCED, RecipientState.COMPLAINED}
 )
@@ -53,7 +54,7 @@ class Doubt(Struct, frozen=True, gc=False):
     """A provider may have taken this mail. Until `covered_until`, it drops a repeat that carries the same key."""
 
     dedupe_key: str
-    covered_until: datetime | None = None  # Absent, not null, when it is read from the database.
+    covered_until: datetime | None = None
 
     def is_covered(self, now: datetime) -> bool:
         return self.covered_until is not None and now < self.covered_until
@@ -63,10 +64,21 @@ class Recipient(Struct, omit_defaults=True, gc=False):
     address: str
     state: RecipientState
     cause: str | None = None
+    cause_code: CauseCode | None = None
     doubts: dict[str, Doubt] = {}  # By provider.
+
+    def move_to(self, state: RecipientState, cause_code: CauseCode | None = None, cause: str | None = None) -> None:
+        self.state, self.cause_code, self.cause = state, cause_code, cause
+
+
+class StoredOutcome(Struct, gc=False):
+    state: State
+    recipients: list[Recipient]
 
 
 class Lease(Struct, frozen=True, gc=False):
+    """One worker's right to send a message, until it reports or stops renewing."""
+
     token: str
     provider: str
     claimed_at: datetime
@@ -74,64 +86,85 @@ class Lease(Struct, frozen=True, gc=False):
 
 
 class Envelope(Struct, frozen=True, gc=False):
-    """Whom one attempt is for, and the key under which a provider may dedupe it."""
+    """The addresses that one attempt is for, and the key under which a provider may dedupe it."""
 
     addresses: list[str]
     dedupe_key: str
 
 
-class Delivery(Struct, kw_only=True, omit_defaults=True, gc=False):
-    message_id: str
+class MessageState(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """The part of a delivery that decides whether a person may cancel, replay or resolve it."""
+
     notification_id: str
-    account_id: int
-    sender: str
-    size: int
-    priority: Priority
-    expires_at: datetime | None = None
-    if_unsure: IfUnsure | None = None
-    sensitive: bool = False
-    erased: bool = False
-    has_webhooks: bool = False  # Its account has a webhook endpoint.
-
-    state: State  # Never SENDING: that is any state with a lease.
+    state: State  # Never SENDING: see `public_state`.
     recipients: list[Recipient]
-    cause: str | None = None
-    provider: str | None = None  # Of the last attempt.
     cancelled_by: Canceller | None = None
-    first_claims: dict[str, datetime] = {}  # By "provider dedupe_key".
-
-    # These live in the outbox row, so a replay starts them afresh.
-    due_at: datetime | None = None
+    erased: bool = False
+    expires_at: datetime | None = None
+    due_at: datetime | None = None  # Set while it is in the outbox.
     lease: Lease | None = None
-    deferrals: int = 0
-    first_deferred_at: datetime | None = None
-    unknowns: int = 0
-    expired_leases: int = 0
-    isolated: bool = False
-    pinned_to: str = ""  # While its dedupe covers a doubt, only this provider may send.
-    pinned_until: datetime | None = None
-    parked_by: int | None = None  # The last sender pause that set this mail aside.
     parked: bool = False
+
+    @property
+    def public_state(self) -> State:
+        return State.SENDING if self.lease else self.state
 
     def pending(self) -> list[Recipient]:
         return [recipient for recipient in self.recipients if recipient.state is RecipientState.PENDING]
 
-    def envelope(self) -> Envelope:
-        """Follows from stored state alone, so whoever finds a lapsed lease knows what its holder was sending."""
-        pending = self.pending()
-        if self.pinned_to and (doubted := self.pinned_recipients()):
-            return self.envelope_for(doubted)
-        return self.envelope_for(
-            [recipient for recipient in pending if recipient.cause == SPLIT_ENVELOPE.cause] or pending
-        )
+    def unsent(self) -> list[Recipient]:
+        return [recipient for recipient in self.recipients if recipient.state not in ACCEPTED_BY_PROVIDER]
 
     def envelope_for(self, recipients: list[Recipient]) -> Envelope:
-        """One key stands for one set of recipients. Used for another, it would have the provider drop their mail."""
+        """Return their envelope. Each set of recipients has its own key, or a provider would drop the second set."""
         addresses = [recipient.address for recipient in recipients]
         if len(addresses) == len(self.recipients):
             return Envelope(addresses, self.notification_id)
         digest = hashlib.sha256("\n".join(addresses).encode()).hexdigest()[:16]
         return Envelope(addresses, f"{self.notification_id}.{digest}")
+
+    def can_repeat(self, provider: str, doubt: Doubt, recipients: list[Recipient]) -> bool:
+        """Return whether `recipients` includes everyone of the attempt in doubt, so that its key can be used again."""
+        doubted = [recipient for recipient in recipients if recipient.doubts.get(provider) == doubt]
+        return self.envelope_for(doubted).dedupe_key == doubt.dedupe_key
+
+
+class Delivery(MessageState, kw_only=True):
+    message_id: str
+    account_id: int
+    sender: str
+    size: int
+    priority: Priority
+    if_unsure: IfUnsure | None = None
+    sensitive: bool = False
+    has_webhooks: bool = False
+    cause: str | None = None
+    cause_code: CauseCode | None = None
+    provider: str | None = None  # Of the last attempt.
+    first_claims: dict[str, datetime] = {}  # When each dedupe window began, by "provider dedupe_key".
+
+    # These live in the outbox row, so a replay starts them afresh.
+    deferrals: int = 0
+    first_deferred_at: datetime | None = None
+    unknowns: int = 0
+    expired_leases: int = 0
+    isolated: bool = False  # It may be what crashes workers, so it is sent while nothing else is.
+    pinned_to: str = ""  # While its dedupe covers a doubt, only this provider may send.
+    pinned_until: datetime | None = None
+    parked_by: int | None = None  # The last sender pause that parked this mail.
+
+    def move_to(self, state: State, cause_code: CauseCode | None = None, cause: str | None = None) -> None:
+        self.state, self.cause_code, self.cause = state, cause_code, cause
+
+    def envelope(self) -> Envelope:
+        """Return the next attempt's envelope.
+
+        It depends only on stored state, so whoever finds an expired lease knows what its worker was sending.
+        """
+        if self.pinned_to and (doubted := self.pinned_recipients()):
+            return self.envelope_for(doubted)
+        pending = self.pending()
+        return self.envelope_for([one for one in pending if one.cause_code is CauseCode.SPLIT_ENVELOPE] or pending)
 
     def pinned_recipients(self) -> list[Recipient]:
         return [
@@ -140,28 +173,5 @@ class Delivery(Struct, kw_only=True, omit_defaults=True, gc=False):
             if (doubt := recipient.doubts.get(self.pinned_to)) and doubt.covered_until == self.pinned_until
         ]
 
-    def can_repeat(self, provider: str, doubt: Doubt, recipients: list[Recipient]) -> bool:
-        """Whether everyone of the attempt in doubt is among these, so that it can be made again under its key."""
-        doubted = [recipient for recipient in recipients if recipient.doubts.get(provider) == doubt]
-        return self.envelope_for(doubted).dedupe_key == doubt.dedupe_key
-
-
-class RecipientResult(Struct, omit_defaults=True, gc=False):
-    address: str
-    result: Result
-    reply: str = ""  # Only where it differs from the attempt's.
-
-
-class AttemptRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
-    """One entry of a message's history."""
-
-    message_id: str
-    claim_token: str
-    lease_expired: bool
-    claimed_at: datetime
-    duration_ms: int | None = None
-    provider: str
-    result: Result
-    reply: str
-    provider_message_id: str | None = None
-    recipients: list[RecipientResult]
+    def unpin(self) -> None:
+        self.pinned_to, self.pinned_until = "", None

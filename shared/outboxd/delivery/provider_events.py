@@ -1,6 +1,6 @@
-"""What a provider's later word makes of a delivery. No I/O, and no clock of its own.
+"""How a provider's event changes a delivery.
 
-A recipient only ever moves up one order, so events may come in any order and any number of times.
+A recipient only moves up one fixed ranking of states, so events may come in any order and any number of times.
 """
 
 from datetime import datetime
@@ -9,17 +9,19 @@ from msgspec import Struct
 
 from outboxd.delivery import transitions
 from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Recipient, RecipientState, State
+from outboxd.delivery.results import CauseCode
 
-NO_SUCH_MAILBOX = "no such mailbox"
+SUPPRESSING = (CauseCode.NO_SUCH_MAILBOX, CauseCode.COMPLAINT)
 
 _RANKS = {RecipientState.SENT: 1, RecipientState.DELIVERED: 2, RecipientState.BOUNCED: 3, RecipientState.COMPLAINED: 4}
 
 
 class RecipientUpdate(Struct, frozen=True):
-    """What became of one address. The cause is in our words, for the provider's may quote the mail."""
+    """What became of one address. We write the cause ourselves, because the provider's text may quote the mail."""
 
     address: str
     state: RecipientState
+    cause_code: CauseCode | None = None
     cause: str | None = None
 
 
@@ -32,13 +34,13 @@ class ProviderEvent(Struct, frozen=True):
 
 
 def apply(delivery: Delivery, provider: str, event: ProviderEvent, now: datetime) -> list[Recipient]:
-    """Returns the recipients that changed."""
+    """Apply the event, and return the recipients that changed."""
     updates = {update.address.lower(): update for update in event.updates}
     taken = _taken_with(delivery, provider, event)
     changed = []
     for recipient in delivery.recipients:
         update = updates.get(recipient.address.lower())
-        # That a provider took the mail says nothing of a recipient whom that attempt was not for.
+        # A "sent" counts only for the recipients that the attempt was for.
         if update is None or update.state is RecipientState.SENT:
             update = RecipientUpdate(recipient.address, RecipientState.SENT) if recipient.address in taken else None
         if update is None:
@@ -48,7 +50,7 @@ def apply(delivery: Delivery, provider: str, event: ProviderEvent, now: datetime
         if moves_up:
             if recipient.state not in ACCEPTED_BY_PROVIDER:
                 delivery.provider = provider
-            recipient.state, recipient.cause = update.state, update.cause
+            recipient.move_to(update.state, update.cause_code, update.cause)
         if moves_up or was_in_doubt:
             changed.append(recipient)
     if changed:
@@ -57,12 +59,8 @@ def apply(delivery: Delivery, provider: str, event: ProviderEvent, now: datetime
     return changed
 
 
-def must_suppress(recipient: Recipient) -> bool:
-    return recipient.state is RecipientState.COMPLAINED or _has_no_mailbox(recipient)
-
-
 def _taken_with(delivery: Delivery, provider: str, event: ProviderEvent) -> set[str]:
-    """Word of one recipient proves that the attempt got through, and so settles the others that it was for."""
+    """Return the addresses of each attempt, in doubt or under way, that this event shows the provider to have taken."""
     keys = {one.address: doubt.dedupe_key for one in delivery.recipients if (doubt := one.doubts.get(provider))}
     if delivery.lease and delivery.lease.provider == provider:
         envelope = delivery.envelope()
@@ -74,15 +72,12 @@ def _taken_with(delivery: Delivery, provider: str, event: ProviderEvent) -> set[
 
 
 def _release_if_sure(delivery: Delivery, now: datetime) -> None:
-    """Recipients who were never in doubt were held only along with the others."""
+    """Release held mail if none of its pending recipients is in doubt any longer."""
     pending = delivery.pending()
     if delivery.state is State.HELD and pending and not any(recipient.doubts for recipient in pending):
-        delivery.state, delivery.cause, delivery.due_at = State.RETRYING, pending[0].cause, now
+        delivery.move_to(State.RETRYING, pending[0].cause_code, pending[0].cause)
+        delivery.due_at = now
 
 
 def _rank(one: RecipientUpdate | Recipient) -> tuple[int, bool, str]:
-    return _RANKS.get(one.state, 0), _has_no_mailbox(one), one.cause or ""
-
-
-def _has_no_mailbox(one: RecipientUpdate | Recipient) -> bool:
-    return one.state is RecipientState.BOUNCED and (one.cause or "").startswith(NO_SUCH_MAILBOX)
+    return _RANKS.get(one.state, 0), one.cause_code is CauseCode.NO_SUCH_MAILBOX, one.cause or ""

@@ -1,4 +1,4 @@
-"""How an attempt to send can end."""
+"""How an attempt to send can end, and why."""
 
 from enum import StrEnum
 
@@ -13,13 +13,33 @@ class Result(StrEnum):
     UNKNOWN = "unknown"
 
 
-class Hint(StrEnum):
-    """What a result says beyond this one attempt."""
+class CauseCode(StrEnum):
+    """Stored beside each cause. The cause's text is for people, and rules read only this code."""
 
-    NO_SUCH_MAILBOX = "no_such_mailbox"  # Refused, with proof: suppress the address.
-    NOT_ABOUT_RECIPIENT = "not_about_recipient"  # Refused: a run of these points to a wrong setting.
-    THROTTLED = "throttled"  # Unavailable to every worker, not only to this one.
-    MANUAL_REVIEW = "needs_a_person"  # Unknown, and no retry can settle it.
+    PROVIDER = "provider"  # The text is what the provider, or the connection to it, said.
+    NO_SUCH_MAILBOX = "no_such_mailbox"
+    BOUNCED = "bounced"
+    COMPLAINT = "complaint"
+    SPLIT_ENVELOPE = "split_envelope"
+    LEASE_EXPIRED = "lease_expired"
+    CRASHES_WORKERS = "crashes_workers"
+    DEDUPE_ENDED = "dedupe_ended"
+    GAVE_UP = "gave_up"
+    EXPIRED = "expired"
+    SUPPRESSED = "suppressed"
+    MANUAL = "manual"  # A sender or an operator cancelled it, resolved it or suppressed the address.
+
+
+class Hint(StrEnum):
+    """What a failure suggests about the provider, beyond this one attempt. It is not stored."""
+
+    NOT_ABOUT_RECIPIENT = "not_about_recipient"  # Several in a row point to a wrong setting.
+    THROTTLED = "throttled"  # Every worker must slow down, not only this one.
+    MANUAL_REVIEW = "manual_review"  # The result is unknown, and no retry can tell.
+    UNREACHABLE = "unreachable"
+    BAD_CERTIFICATE = "bad_certificate"
+    TLS_FAILED = "tls_failed"
+    LOGIN_FAILED = "login_failed"
 
 
 class RecipientOutcome(Struct, frozen=True, gc=False):
@@ -27,16 +47,24 @@ class RecipientOutcome(Struct, frozen=True, gc=False):
 
     result: Result
     reply: str = ""  # The provider's words: one printable line, with no secret. It may name an address.
-    cause: str = ""  # The reply with addresses and IDs taken out: alike for like faults, and fit for logs.
+    cause: str = ""  # The reply without addresses and IDs, so that it can be logged and like faults grouped.
     hint: Hint | None = None
     provider_message_id: str | None = None
     retry_after: float | None = None
+    cause_code: CauseCode = CauseCode.PROVIDER
 
 
-# A dedupe key must stand for its whole envelope. Had it been spent on some recipients by a worker that then died,
-# the relay would drop the retry and answer "sent" for the others too. So these go next, under a key of their own.
+# A deduping relay accepted some recipients and rejected others. We send nothing, and retry the accepted ones under
+# a key of their own. Had we used the whole mail's key and then crashed, the relay would drop the retry for everyone.
 SPLIT_ENVELOPE = RecipientOutcome(
     Result.DEFERRED,
     "The relay turned down other recipients, so this one will be sent without them.",
     "set apart from recipients that the relay turned down",
+    cause_code=CauseCode.SPLIT_ENVELOPE,
+)
+LEASE_EXPIRED = RecipientOutcome(
+    Result.UNKNOWN,
+    "The worker's lease lapsed before it reported.",
+    "the worker's lease lapsed",
+    cause_code=CauseCode.LEASE_EXPIRED,
 )

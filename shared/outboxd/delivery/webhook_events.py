@@ -1,11 +1,12 @@
-"""What a change of a delivery tells its account's endpoints. Each event is about one recipient."""
+"""The webhooks that a change of a delivery causes. Each is about one recipient."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import StrEnum
 
 from msgspec import Struct
 
-from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Recipient, RecipientState, State
+from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Recipient, RecipientState, State, StoredOutcome
+from outboxd.runtime.ids import new_id
 
 
 class WebhookType(StrEnum):
@@ -27,6 +28,12 @@ class WebhookData(Struct, gc=False):
     cause: str | None
 
 
+class Webhook(Struct, gc=False):
+    id: str
+    type: WebhookType
+    data: WebhookData
+
+
 _ON_REACHING = {
     RecipientState.FAILED: WebhookType.FAILED,
     RecipientState.SUPPRESSED: WebhookType.FAILED,
@@ -37,22 +44,21 @@ _ON_REACHING = {
 }
 
 
-def events_of(delivery: Delivery, was: State, were: Sequence[Recipient]) -> Iterator[tuple[WebhookType, WebhookData]]:
-    """`was` and `were` are the stored state and recipients. A new message has no recipients stored."""
-    earlier = {recipient.address: recipient.state for recipient in were}
-    newly_held = delivery.state is State.HELD and was is not State.HELD
+def webhooks_for(delivery: Delivery, stored: StoredOutcome | None) -> Iterator[Webhook]:
+    """Yield a webhook for each way in which the delivery differs from its stored outcome."""
+    earlier = {recipient.address: recipient.state for recipient in stored.recipients} if stored else {}
+    newly_held = delivery.state is State.HELD and not (stored and stored.state is State.HELD)
     for recipient in delivery.recipients:
         before = earlier.get(recipient.address, RecipientState.PENDING)
-        # A provider's event can carry a recipient straight past `sent`. Whoever waits for that still hears it.
+        # A provider's event can move a recipient straight past `sent`. That still gets its webhook.
         if recipient.state in ACCEPTED_BY_PROVIDER and before not in ACCEPTED_BY_PROVIDER:
-            yield WebhookType.SENT, _data(delivery, recipient, None)
+            yield _webhook(WebhookType.SENT, delivery, recipient, None)
         if recipient.state is not before and recipient.state in _ON_REACHING:
-            yield _ON_REACHING[recipient.state], _data(delivery, recipient, recipient.cause)
+            yield _webhook(_ON_REACHING[recipient.state], delivery, recipient, recipient.cause)
         if newly_held and recipient.state is RecipientState.PENDING:
-            yield WebhookType.HELD, _data(delivery, recipient, delivery.cause)
+            yield _webhook(WebhookType.HELD, delivery, recipient, delivery.cause)
 
 
-def _data(delivery: Delivery, recipient: Recipient, cause: str | None) -> WebhookData:
-    return WebhookData(
-        delivery.message_id, delivery.notification_id, delivery.state, recipient.address, recipient.state, cause
-    )
+def _webhook(kind: WebhookType, delivery: Delivery, recipient: Recipient, cause: str | None) -> Webhook:
+    ids = delivery.message_id, delivery.notification_id
+    return Webhook(new_id(), kind, WebhookData(*ids, delivery.state, recipient.address, recipient.state, cause))

@@ -1,12 +1,11 @@
-"""Keys, fingerprints and the IDs that follow from them."""
+"""Idempotency keys, request fingerprints and notification IDs."""
 
 import hashlib
-import random
 import re
-import time
 
 import msgspec
 
+from outboxd.auth.principal import Principal
 from outboxd.errors import InvalidIdempotencyKey
 
 KEY_PATTERN = r"[A-Za-z0-9._~-]{16,128}"
@@ -17,7 +16,7 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def parse_key(given: object) -> str:
-    """A key in double quotes, as the IETF draft writes it, is the same key as the bare one."""
+    """Return a valid idempotency key. Double quotes around it, as the IETF draft writes it, are dropped."""
     if given is None:
         raise InvalidIdempotencyKey("An idempotency key is required. Make a random one, and keep it for retries.")
     if not (isinstance(given, str) and (match := _KEY.fullmatch(given))):
@@ -26,26 +25,12 @@ def parse_key(given: object) -> str:
 
 
 def fingerprint(document: object) -> bytes:
-    """Over the body as sent, but for key order and the spelling of its JSON."""
+    """Hash a request's JSON. Key order, white space and escapes make no difference."""
     return FINGERPRINT_VERSION + hashlib.sha256(_canonical(document)).digest()
 
 
-def scope_name(account_namespace: str, client: str, user: str) -> bytes:
-    return _canonical(["v1", account_namespace, client, user, "messages.create"])
-
-
-def notification_id(scope: bytes, key: str) -> str:
-    """Derived, not drawn: if a failover loses the receipt, the retry still carries the ID that a provider saw."""
-    return _uuid(hashlib.sha256(scope + key.encode()).hexdigest(), version="8")
-
-
-def new_id() -> str:
-    """A version 7 UUID. It sorts by time, so new rows land together in every index. It is no secret."""
-    milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
-    return _uuid(f"{milliseconds:012x}{nanoseconds * 4096 // 1_000_000:04x}{random.getrandbits(64):016x}", version="7")
-
-
-def _uuid(digits: str, version: str) -> str:
-    # Through uuid.UUID this takes five times as long, and every request needs three.
-    variant = "89ab"[int(digits[16], 16) & 3]
-    return f"{digits[:8]}-{digits[8:12]}-{version}{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
+def notification_id(principal: Principal, key: str) -> str:
+    """Return a version 8 UUID hashed from scope and key. A retry gets the same one even if its receipt was lost."""
+    digits = hashlib.sha256(principal.scope + key.encode()).hexdigest()
+    variant = "89ab"[int(digits[16], 16) & 3]  # By hand, because uuid.UUID takes five times as long.
+    return f"{digits[:8]}-{digits[8:12]}-8{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"

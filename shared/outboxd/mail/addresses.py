@@ -40,7 +40,7 @@ def parse_mailbox(text: str) -> Mailbox:
 
 
 def format_mailbox(mailbox: Mailbox) -> str:
-    """The mailbox as a person would write it. `parse_mailbox` reads it back."""
+    """Return the mailbox as a person would write it. `parse_mailbox` reads it back."""
     name = mailbox.name
     if not name:
         return mailbox.address

@@ -1,4 +1,4 @@
-"""A file as a caller attaches it, and the type it is sent as."""
+"""An attachment in a request, and its media type."""
 
 import re
 import string
@@ -77,7 +77,7 @@ def _clean_filename(filename: str) -> str:
 
 
 def _clean_base64(text: str) -> str:
-    """Check without decoding: the composer sends these very digits."""
+    """Check base64 and strip its white space, without decoding it: the composer sends these same characters."""
     if text.isascii():
         others = text.encode().translate(None, _BASE64_DIGITS).decode()
         padding = others.translate(_WITHOUT_WHITE_SPACE)

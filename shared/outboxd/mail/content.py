@@ -33,7 +33,7 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 def envelope(content: Content) -> list[str]:
-    """Everyone who gets the mail, once each whatever the case, in order and as first spelled."""
+    """Return every recipient once, ignoring case, in order and as first spelled."""
     addresses: dict[str, str] = {}
     for mailbox in (*content.to, *content.cc, *content.bcc):
         addresses.setdefault(mailbox.address.lower(), mailbox.address)

@@ -1,6 +1,7 @@
-"""What may stand in a mail header, and which headers a caller may set."""
+"""The rules for mail headers, and which ones a caller may set."""
 
 import re
+from collections.abc import Mapping
 
 MAX_LINE = 998  # RFC 5322, without the CRLF.
 MAX_HEADERS = 50
@@ -34,12 +35,12 @@ def check_one_line(text: str) -> str:
 
 
 def needs_encoding(text: str) -> bool:
-    """Whether a reader would see something else if `text` stood in a header as it is."""
+    """Return whether `text` must be encoded to appear unchanged in a header."""
     return not text.isascii() or ("=?" in text and _ENCODED_WORD.search(text) is not None)
 
 
 def words(value: str) -> list[str]:
-    """`value` cut wherever a header may be folded: before each run of white space."""
+    """Split `value` wherever a header may be folded: before each run of white space."""
     return _WORD.findall(value)
 
 
@@ -49,7 +50,7 @@ def can_fold(name: str, value: str) -> bool:
 
 
 def is_ours(name: str) -> bool:
-    """Whether only the composer may write this header."""
+    """Return whether only the composer may write this header."""
     return _OURS.fullmatch(name.lower()) is not None
 
 
@@ -75,7 +76,7 @@ def check_header_syntax(headers: dict[str, str]) -> dict[str, str]:
 
 
 def check_headers(headers: dict[str, str]) -> dict[str, str]:
-    """As `check_header_syntax`, and refuse the headers that are not a caller's to set."""
+    """Like `check_header_syntax`, and also refuse the headers that a caller may not set."""
     checked = check_header_syntax(headers)
     for name in checked:
         if is_ours(name):
@@ -95,3 +96,20 @@ def _check_value(name: str, value: str) -> str:
     elif not can_fold(name, value):
         raise ValueError(f"has a word too long for a mail's line of {MAX_LINE} characters")
     return value
+
+
+def identity_headers(notification_id: str, sender: str) -> dict[str, str]:
+    """Return the headers that carry a mail's notification ID."""
+    return {"Message-ID": f"<{notification_id}@{sender.rpartition('@')[2]}>", "X-Notification-Id": notification_id}
+
+
+def merge_headers(*layers: Mapping[str, str]) -> dict[str, str]:
+    """Return Auto-Submitted and the given headers. A later layer replaces a header of the same name, in any case.
+
+    This decides a mail's bytes, so a change needs a new COMPOSER_VERSION.
+    """
+    merged = {"auto-submitted": ("Auto-Submitted", "auto-generated")}
+    for headers in layers:
+        # Sorted, because a map's order may not survive storage.
+        merged |= {name.lower(): (name, headers[name]) for name in sorted(headers) if not is_ours(name)}
+    return dict(merged.values())

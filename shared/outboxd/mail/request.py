@@ -50,7 +50,7 @@ def _one_or_many(value: object, as_list: ValidatorFunctionWrapHandler) -> Any:
 
 
 def _at_most(limit: int) -> BeforeValidator:
-    """pydantic counts a map's entries only after it has checked them all."""
+    """Limit a map's size up front. pydantic counts its entries only after it has checked them all."""
 
     def check(value: object) -> object:
         if isinstance(value, dict) and len(value) > limit:
@@ -179,7 +179,7 @@ class MessageRequest(RequestBody):
         return schema
 
     def content(self, *, sender: Mailbox, default_to: list[Mailbox], date: int) -> Content:
-        """The mail, with the account's defaults filled in."""
+        """Return the mail, with the account's defaults filled in."""
         return Content(
             composer=COMPOSER_VERSION,
             date=date,

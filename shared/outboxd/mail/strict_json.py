@@ -1,4 +1,4 @@
-"""Reading a request's body as JSON that has exactly one meaning."""
+"""Parses JSON strictly, so that a body has exactly one meaning."""
 
 import codecs
 import json
@@ -20,7 +20,7 @@ Location = tuple[str | int, ...]
 
 
 def parse_json(body: bytes) -> Any:
-    """Raise InvalidJson, with a cause that repeats no value, for duplicate keys, NaN, lone surrogates and the like."""
+    """Parse a body. Duplicate keys, NaN and lone surrogates raise InvalidJson, whose text repeats no value."""
     body = body.removeprefix(codecs.BOM_UTF8)
     try:
         # Values stay out of jiter's string cache, where mail content would outlive its request.
@@ -51,7 +51,7 @@ def _explain(complaint: str, body: bytes) -> str:
 
 
 def _field_with_surrogate(text: str) -> str:
-    """The standard library's parser lets lone surrogates through, so it can show where one is."""
+    """Name the field with a lone surrogate. The standard library's parser accepts those, so it can find one."""
     try:
         for location, value in islice(_walk(json.loads(text), ()), _MAX_VALUES_SEARCHED):
             if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):

@@ -90,7 +90,7 @@ class RequestBody(BaseModel):
 
 
 def validate(model: type[M], document: Any) -> M:
-    """Raise InvalidFields, which names fields and causes and repeats no value, unless `document` fits `model`."""
+    """Return `document` as a `model`, or raise InvalidFields, which names fields and causes and repeats no value."""
     try:
         return model.model_validate(document)
     except ValidationError as error:
@@ -99,7 +99,7 @@ def validate(model: type[M], document: Any) -> M:
 
 
 def field_path(location: Iterable[str | int]) -> str:
-    """Such as `attachments[0].content`. Keys are the caller's text, so one that is not a plain name shows as `*`."""
+    """Return a path such as `attachments[0].content`. A key that is not a plain name is shown as `*`."""
     steps = (
         f"[{step}]" if isinstance(step, int) else f".{step}" if _SHOWABLE_KEY.fullmatch(step) else ".*"
         for step in location

@@ -1,1 +1,1 @@
-"""What on-call can see and do. The command line, the admin API and the console are three faces of this."""
+"""What on-call engineers can see and do. The command line, the admin API and the console all call this."""

@@ -5,24 +5,27 @@ from typing import Literal
 
 from msgspec import Struct
 
-from outboxd.oncall.filters import Filters
+from outboxd.oncall.filters import as_arguments
 from outboxd.oncall.fleet import PausedAccount, ProviderStatus
 from outboxd.store.queue.providers import PausedSender
+from outboxd.store.reports.message_filter import MessageFilter
 
 
 class Advice(Struct, omit_defaults=True):
     text: str
     command: str | None = None
-    # The same step, for a face that is not a shell.
+    # The same step, for the console and the admin API.
     action: Literal["list", "replay", "resolve"] | None = None
-    filters: Filters | None = None
+    filters: MessageFilter | None = None
+    may_duplicate: bool = False
 
 
 START_A_WORKER = Advice("Start one, or read the logs of those that stopped.", "outboxd worker")
 
 
-def to(action: Literal["list", "replay", "resolve"], filters: Filters, text: str, options: str = "") -> Advice:
-    return Advice(text, f"outboxd {action} {filters.arguments()} {options}".strip(), action, filters)
+def to(action: Literal["list", "replay", "resolve"], filters: MessageFilter, text: str, risky: bool = False) -> Advice:
+    options = " --as sent" if action == "resolve" else " --allow-duplicates" if risky else ""
+    return Advice(text, f"outboxd {action} {as_arguments(filters)}{options}", action, filters, risky)
 
 
 def about_provider(provider: ProviderStatus) -> Advice:

@@ -1,4 +1,4 @@
-"""The findings of `doctor` about the database and the settings. Each that is not ok names its fix."""
+"""The checks that `outboxd doctor` makes of the database and the settings. Each problem names its fix."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -11,7 +11,6 @@ from outboxd.errors import DatabaseError
 from outboxd.oncall.formatting import counted, duration
 from outboxd.store.db import schema
 from outboxd.store.db.engine import Database
-from outboxd.store.db.modes import SEARCH
 from outboxd.store.queue import workers
 from outboxd.store.reports import pg_health
 from outboxd.store.reports.pg_health import PgHealth
@@ -31,7 +30,7 @@ class Finding(Struct):
 
 def check_database(database: Database) -> Iterator[Finding]:
     try:
-        found, revision = database.run(pg_health.read, mode=SEARCH), database.run(schema.current_revision)
+        found, revision = database.run(pg_health.read), database.run(schema.current_revision)
         yield from check_server(found)
         if revision < schema.REVISION:
             text = f"It is at revision {revision or 'none'}, and this release needs {schema.REVISION}."

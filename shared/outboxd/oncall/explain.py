@@ -8,17 +8,18 @@ from sqlalchemy import Connection
 from outboxd.delivery import actions
 from outboxd.delivery.actions import Risk
 from outboxd.delivery.model import Delivery, State
+from outboxd.delivery.results import CauseCode
 from outboxd.errors import NotFound
 from outboxd.oncall import advice, fleet
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import Filters
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.formatting import pairs, relative, timestamp
 from outboxd.oncall.search import one_message
 from outboxd.store import audit
 from outboxd.store.queue import deliveries
 from outboxd.store.reports import messages
+from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.messages import AttemptView, MessageView
 
 MAX_ENTRIES = 100
@@ -62,12 +63,12 @@ def _explain(connection: Connection, context: AdminContext, reference: str) -> E
     loaded = deliveries.load(connection, [message_id])
     if not loaded:
         raise NotFound(f"That key made message {message_id}, which has since been pruned.")
-    [delivery], message, fleet_status = loaded, messages.view(connection, message_id), fleet.read(connection, context)
-    # A worker may have moved it on between the two reads. The verdict and the state shown must be of the same one.
-    message.state = State.SENDING if delivery.lease else delivery.state
-    now = fleet_status.at
+    [delivery], message, snapshot = loaded, messages.view(connection, message_id), fleet.read(connection, context)
+    # A worker may have moved it on between the two reads. Show the state that the advice is about.
+    message.state = delivery.public_state
+    now = snapshot.at
     risk, until = (None, None) if actions.why_not_replay(delivery, now) else actions.replay_risk(delivery, now)
-    why, steps = _diagnose(message, delivery, fleet_status)
+    why, steps = _diagnose(message, delivery, snapshot)
     return Explanation(
         **structs.asdict(message),
         at=now,
@@ -87,7 +88,7 @@ def _timeline(message: MessageView, entries: list[audit.Entry]) -> list[Timeline
         )
         for e in reversed(entries)
     ]
-    if not any(entry.action == "accept" for entry in entries):
+    if not any(entry.action == "accept" for entry in entries):  # It is older than the entries shown.
         events.insert(0, TimelineEntry(message.accepted_at, "accepted", message.account, "", []))
     events += [TimelineEntry(a.finished_at, a.result, a.provider, a.reply, _notes(a)) for a in message.attempts]
     return sorted(events, key=lambda event: event.at)
@@ -99,50 +100,47 @@ def _notes(attempt: AttemptView) -> list[str]:
     return notes + ([f"provider's ID {attempt.provider_message_id}"] if attempt.provider_message_id else [])
 
 
-def _diagnose(message: MessageView, delivery: Delivery, fleet_status: Fleet) -> tuple[str, list[Advice]]:
-    now = fleet_status.at
+def _diagnose(message: MessageView, delivery: Delivery, snapshot: Fleet) -> tuple[str, list[Advice]]:
+    now = snapshot.at
     if lease := delivery.lease:
         since = f"A worker claimed it for {lease.provider} {relative(lease.claimed_at, now)}"
-        if not fleet_status.workers:
+        if not snapshot.workers:
             return f"{since}, and no worker is alive to finish or reclaim it.", [advice.START_A_WORKER]
         return f"{since}.", [Advice("Wait. If that worker has died, another takes over when the lease ends.")]
     if delivery.due_at:
-        return _why_it_waits(message, delivery, delivery.due_at, fleet_status)
+        return _why_it_waits(message, delivery, delivery.due_at, snapshot)
     if delivery.state is State.SENT:
         extra = " An attempt's outcome is unknown, so there may be a second copy."
         in_doubt = any(recipient.doubts for recipient in delivery.recipients)
         return f"{delivery.provider or 'The provider'} took it for every recipient.{extra * in_doubt}", [NOTHING]
     opening = {
-        State.HELD: "It may or may not have gone, so it waits for a person. Its last attempt ended with",
+        State.HELD: "It may or may not have gone, so it waits for a person",
         State.PARTIAL: "Only some recipients were sent it",
         State.FAILED: "It failed",
     }.get(delivery.state, "It was not sent")
-    cause = (delivery.cause or "no cause was given").removeprefix("outcome unknown: ")
-    return f"{opening}: {cause}", _next_steps(message, delivery, now)
+    return f"{opening}: {delivery.cause or 'no cause was given'}", _next_steps(message, delivery, now)
 
 
 def _why_it_waits(
-    message: MessageView, delivery: Delivery, due_at: datetime, fleet_status: Fleet
+    message: MessageView, delivery: Delivery, due_at: datetime, snapshot: Fleet
 ) -> tuple[str, list[Advice]]:
-    for account in fleet_status.paused_accounts:
+    for account in snapshot.paused_accounts:
         if account.id == delivery.account_id:
             return f"Its account {account.name} is paused: {account.reason}", [advice.about_account(account)]
-    for pause in fleet_status.paused_senders:
+    for pause in snapshot.paused_senders:
         if delivery.parked and pause.id == delivery.parked_by:
             why = f"It is parked, because {pause.provider} keeps refusing the sender {pause.sender}: {pause.cause}"
             return why, [advice.about_sender(pause)]
-    if due_at > fleet_status.at:
-        return _why_not_yet(
-            message, delivery, f"{timestamp(due_at)} ({relative(due_at, fleet_status.at)})", fleet_status.at
-        )
-    if not fleet_status.workers:
+    if due_at > snapshot.at:
+        return _why_not_yet(message, delivery, f"{timestamp(due_at)} ({relative(due_at, snapshot.at)})", snapshot.at)
+    if not snapshot.workers:
         return "It is due, but no worker is running.", [advice.START_A_WORKER]
 
-    routes = [provider for provider in fleet_status.providers if delivery.pinned_to in ("", provider.name)]
+    routes = [provider for provider in snapshot.providers if delivery.pinned_to in ("", provider.name)]
     pinned = f" Only {delivery.pinned_to} may send it, as that provider drops a repeat." if delivery.pinned_to else ""
     if any(provider.connections for provider in routes):
         priority = delivery.priority.name.lower()
-        why = f"It came due {relative(due_at, fleet_status.at)}, and waits its turn at {priority} priority."
+        why = f"It came due {relative(due_at, snapshot.at)}, and waits its turn at {priority} priority."
         return why + pinned, [Advice("Wait. If the backlog grows, add workers or connections.", "outboxd status")]
     if troubled := [provider for provider in routes if provider.state != "unused"]:
         causes = "; ".join(provider.describe() for provider in troubled)
@@ -159,15 +157,15 @@ def _why_not_yet(message: MessageView, delivery: Delivery, when: str, now: datet
     if actions.replay_risk(delivery, now)[0] is Risk.MAY_DUPLICATE:
         return why, [Advice("It is retried by itself, and that may send a second copy. Cancel it if that would harm.")]
     step = "It is retried by itself. If the cause is gone, a replay makes it due now."
-    return why, [advice.to("replay", Filters(ids=[message.id]), step)]
+    return why, [advice.to("replay", MessageFilter(ids=[message.id]), step)]
 
 
 def _next_steps(message: MessageView, delivery: Delivery, now: datetime) -> list[Advice]:
-    this = Filters(ids=[message.id])
+    this = MessageFilter(ids=[message.id])
     steps = []
     if delivery.state is State.HELD:
         text = f"Search the log of {delivery.provider or 'the provider'} for {message.notification_id}. If it is there:"
-        steps.append(advice.to("resolve", this, text, "--as sent"))
+        steps.append(advice.to("resolve", this, text))
     if reason := actions.why_not_replay(delivery, now):
         return [*steps, Advice(f"It cannot be replayed: {reason}. Its sender must post it again under a new key.")]
     risk, until = actions.replay_risk(delivery, now)
@@ -176,7 +174,7 @@ def _next_steps(message: MessageView, delivery: Delivery, now: datetime) -> list
         return [advice.to("replay", this, text), *steps]
     if risk is Risk.MAY_DUPLICATE:
         text = "If the provider never took it, or a second copy would do no harm:"
-        return [*steps, advice.to("replay", this, text, "--allow-duplicates")]
-    fix = "Lift the suppression" if (delivery.cause or "").startswith("suppressed") else "Fix the cause"
+        return [*steps, advice.to("replay", this, text, risky=True)]
+    fix = "Lift the suppression" if delivery.cause_code is CauseCode.SUPPRESSED else "Fix the cause"
     fix = "If it should go after all, replay it." if delivery.state is State.CANCELLED else f"{fix}, then replay it."
     return [advice.to("replay", this, f"{fix} Those still owed it were never sent it, so there can be no second copy.")]

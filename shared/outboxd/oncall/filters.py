@@ -1,99 +1,62 @@
-"""Which messages a person means, as they typed it, and the selection that follows."""
+"""Turns a message filter as a person typed it into exact values, and back into command-line arguments."""
 
-import re
 import shlex
-from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from msgspec import Struct, structs
+from msgspec import structs
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
-from outboxd.errors import FieldError, InvalidFields
+from outboxd.errors import checked_field, invalid, require_text
 from outboxd.mail.addresses import parse_mailbox
-from outboxd.oncall import fleet
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.formatting import parse_span
 from outboxd.store.bulk import runs
 from outboxd.store.identity import accounts
-from outboxd.store.reports.messages import Selection
+from outboxd.store.queue import providers
+from outboxd.store.reports.message_filter import MessageFilter
 
-MAX_TEXT_LENGTH = 1000
-IDS_SPELLED_OUT = 20
-
-
-class Filters(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    ids: list[str] | None = None  # Of any kind that `explain` takes. An empty list selects nothing.
-    state: list[str] = []
-    account: str | None = None
-    recipient: str | None = None
-    provider: str | None = None
-    cause: str | None = None
-    exact_cause: str | None = None
-    metadata: list[str] = []  # As name=value.
-    since: str | None = None
-    until: str | None = None
-    run: int | None = None
-
-    def given(self) -> Iterator[tuple[str, str]]:
-        for name in Filters.__struct_fields__:
-            value = getattr(self, name)
-            for one in value if isinstance(value, list) else [] if value is None else [value]:
-                yield name, str(one)
-
-    def arguments(self) -> str:
-        """As a shell would be given them. A long list of IDs is cut short."""
-        ids = self.ids or []
-        words = [shlex.quote(one) for one in ids[:IDS_SPELLED_OUT]]
-        if len(ids) > IDS_SPELLED_OUT:
-            words.append(f"(and {len(ids) - IDS_SPELLED_OUT:,} more)")
-        options = structs.replace(self, ids=None).given()
-        return " ".join(words + [f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in options])
+MAX_IDS_SHOWN = 20
 
 
-def select(connection: Connection, context: AdminContext, filters: Filters, now: datetime) -> Selection:
-    """All but the IDs. A blank value is an error: dropping it would widen the selection."""
+def normalize(connection: Connection, context: AdminContext, filters: MessageFilter, now: datetime) -> MessageFilter:
+    """Return the filter with exact values in all but `ids`. A blank value is an error, as it would select more."""
     for name, value in filters.given():
         require_text(name, value)
     if filters.run is not None:
         runs.get(connection, filters.run)
-    return Selection(
-        states=[_state(word) for given in filters.state for word in given.split(",")] or None,
+    return structs.replace(
+        filters,
+        state=[_state(word) for given in filters.state for word in given.split(",")],
         account=filters.account and accounts.get_by_name(connection, filters.account.strip()).name,
-        recipient=filters.recipient and _address(filters.recipient),
-        provider=filters.provider and fleet.known_provider(connection, context, filters.provider),
+        recipient=filters.recipient and checked_field("recipient", _address, filters.recipient),
+        provider=filters.provider and providers.known_name(connection, filters.provider, context.providers),
         cause=filters.cause and filters.cause.strip(),
-        exact_cause=filters.exact_cause,
-        metadata=_metadata(filters.metadata) or None,
-        since=parse_time("since", filters.since, now) if filters.since else None,
-        until=parse_time("until", filters.until, now) if filters.until else None,
-        run=filters.run,
+        metadata=_metadata(filters.metadata) if isinstance(filters.metadata, list) else filters.metadata,
+        since=filters.since and parse_time("since", filters.since, now).isoformat(),
+        until=filters.until and parse_time("until", filters.until, now).isoformat(),
     )
 
 
-def require_text(field: str, given: str) -> str:
-    if not given.strip():
-        raise invalid(field, "is empty")
-    if len(given) > MAX_TEXT_LENGTH:
-        raise invalid(field, f"may have at most {MAX_TEXT_LENGTH:,} characters")
-    if re.search("[\0\ud800-\udfff]", given):
-        raise invalid(field, "is not text")
-    return given.strip()
+def as_arguments(filters: MessageFilter) -> str:
+    """Return the filter as shell arguments. A long list of IDs is cut short."""
+    ids = filters.ids or []
+    words = [shlex.quote(one) for one in ids[:MAX_IDS_SHOWN]]
+    if len(ids) > MAX_IDS_SHOWN:
+        words.append(f"(and {len(ids) - MAX_IDS_SHOWN:,} more)")
+    options = structs.replace(filters, ids=None).given()
+    return " ".join(words + [f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in options])
 
 
 def parse_time(field: str, given: str, now: datetime) -> datetime:
-    """A time with no offset is in UTC, as is every time that we print."""
+    """Read an age or a time. A time with no offset is in UTC, as is every time that we print."""
     try:
         if (seconds := parse_span(given)) is not None:
             return now - timedelta(seconds=seconds)
         moment = datetime.fromisoformat(given.strip().upper())
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise invalid(field, "must be an age such as 30m, 2h or 7d, or a time such as 2027-01-31T22:00Z") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-def invalid(field: str, cause: str) -> InvalidFields:
-    return InvalidFields([FieldError(field, cause)])
 
 
 def _state(given: str) -> State:
@@ -104,10 +67,7 @@ def _state(given: str) -> State:
 
 
 def _address(given: str) -> str:
-    try:
-        return parse_mailbox(given).address
-    except ValueError as error:
-        raise invalid("recipient", str(error)) from None
+    return parse_mailbox(given).address
 
 
 def _metadata(given: list[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Workers, providers and pauses: whether anything can send just now."""
+"""A snapshot of the workers, providers and pauses, which shows whether anything can send."""
 
 from datetime import datetime, timedelta
 from typing import Literal
@@ -6,10 +6,10 @@ from typing import Literal
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from outboxd.errors import NotFound
 from outboxd.oncall.context import AdminContext
+from outboxd.store.db import clock
 from outboxd.store.identity import accounts
-from outboxd.store.queue import deliveries, providers, workers
+from outboxd.store.queue import providers, workers
 from outboxd.store.queue.providers import PausedSender
 from outboxd.store.queue.workers import WorkerStatus
 
@@ -60,7 +60,7 @@ class Fleet(Struct):
 
 
 def read(connection: Connection, context: AdminContext) -> Fleet:
-    now, everyone = deliveries.now(connection), workers.list_all(connection)
+    now, everyone = clock.now(connection), workers.list_all(connection)
     live = [worker for worker in everyone if worker.live]
     shared = {name: providers.ProviderRow(name) for name in context.providers}
     shared |= {provider.name: provider for provider in providers.list_all(connection)}
@@ -76,15 +76,6 @@ def read(connection: Connection, context: AdminContext) -> Fleet:
         ],
         providers.paused_senders(connection),
     )
-
-
-def known_provider(connection: Connection, context: AdminContext, given: str) -> str:
-    """One that a worker has ever had, or that our own settings name."""
-    known = sorted({*context.providers, *(provider.name for provider in providers.list_all(connection))})
-    if (name := given.strip().lower()) not in known:
-        hint = f"The providers are: {', '.join(known)}." if known else "No worker has run, and the settings name none."
-        raise NotFound(f"No provider is named {given}. {hint}")
-    return name
 
 
 def _provider(shared: providers.ProviderRow, live: list[WorkerStatus], now: datetime) -> ProviderStatus:

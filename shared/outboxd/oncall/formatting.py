@@ -1,4 +1,4 @@
-"""Numbers and times as a tired person reads them."""
+"""Formats counts, times and untrusted text for people."""
 
 import re
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ def duration(seconds: float) -> str:
 
 
 def parse_span(given: str) -> float | None:
-    """The seconds in "90s", "2h", "1h30m" or "2 days"."""
+    """Return the seconds in "90s", "2h", "1h30m" or "2 days", or None if it is not a span."""
     spans = given.strip().lower().removesuffix("ago")
     if not spans or _SPAN.sub("", spans):
         return None
@@ -45,7 +45,7 @@ def pairs(detail: Mapping[str, object] | None) -> str:
 
 
 def visible(text: str) -> str:
-    """Control characters are spelled out, so that no text can move a cursor or turn a line around."""
+    """Spell out control characters, so that no text can move a cursor or reverse a line."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -1,44 +1,40 @@
-"""Reading: lists of messages, the audit trail, and a mail's content."""
+"""Finds messages and audit entries for a person, and opens a mail's content."""
 
 from uuid import UUID
 
-from msgspec import Struct, structs
+from msgspec import structs
 from sqlalchemy import Connection
 
-from outboxd.errors import Forbidden, NotFound, WrongState
+from outboxd.errors import Forbidden, NotFound, WrongState, invalid, require_text
 from outboxd.mail.content import Content
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import Filters, invalid, parse_time, require_text, select
+from outboxd.oncall.filters import normalize, parse_time
 from outboxd.store import audit
-from outboxd.store.db.modes import SEARCH
-from outboxd.store.queue import deliveries
+from outboxd.store.db import clock
+from outboxd.store.db.modes import SEARCH, transaction
 from outboxd.store.reports import messages, references
-from outboxd.store.reports.messages import MessageSummary
+from outboxd.store.reports.message_filter import MessageFilter
+from outboxd.store.reports.messages import MessagePage
 
 MAX_MATCHES_NAMED = 10
 
 
-class Page(Struct):
-    messages: list[MessageSummary]
-    next_cursor: str | None
+def search(context: AdminContext, filters: MessageFilter, limit: int, cursor: str | None = None) -> MessagePage:
+    """Return a page of matching messages, newest first. `ids` may hold any reference that `explain` takes."""
 
-
-def search(context: AdminContext, filters: Filters, limit: int, cursor: str | None = None) -> Page:
-    """Newest first."""
-
-    def read(connection: Connection) -> list[MessageSummary]:
-        selection = select(connection, context, filters, deliveries.now(connection))
+    @transaction(SEARCH)
+    def read(connection: Connection) -> MessagePage:
+        exact = normalize(connection, context, filters, clock.now(connection))
         if filters.ids is not None:
             found = references.find(connection, filters.ids).values()
-            selection = structs.replace(selection, ids=[message_id for matches in found for message_id in matches])
-        return messages.search(connection, structs.replace(selection, before_id=_cursor(cursor)), limit + 1)
+            exact = structs.replace(exact, ids=[message_id for matches in found for message_id in matches])
+        return messages.search(connection, exact, limit, _cursor(cursor))
 
-    found = context.database.run(read, mode=SEARCH)
-    return Page(found[:limit], found[limit - 1].id if len(found) > limit else None)
+    return context.database.run(read)
 
 
 def one_message(connection: Connection, reference: str) -> str:
-    """The ID of the only message that the reference can mean."""
+    """Return the ID of the only message that the reference can mean."""
     found = references.find(connection, [require_text("ID", reference)]).popitem()[1]
     if not found:
         raise NotFound("No message has that ID, notification ID, Message-ID, provider's ID or idempotency key.")
@@ -51,13 +47,13 @@ def one_message(connection: Connection, reference: str) -> str:
 def audit_trail(
     context: AdminContext,
     limit: int,
-    *,
     message: str | None = None,
     actor: str | None = None,
     action: str | None = None,
     since: str | None = None,
     before_id: int | None = None,
 ) -> list[audit.Entry]:
+    @transaction(SEARCH)
     def read(connection: Connection) -> list[audit.Entry]:
         return audit.search(
             connection,
@@ -65,27 +61,22 @@ def audit_trail(
             message_id=one_message(connection, message) if message else None,
             actor=require_text("actor", actor) if actor else None,
             action=require_text("action", action) if action else None,
-            since=parse_time("since", since, deliveries.now(connection)) if since else None,
+            since=parse_time("since", since, clock.now(connection)) if since else None,
             before_id=before_id,
         )
 
-    return context.database.run(read, mode=SEARCH)
-
-
-def open_content(context: AdminContext, reference: str, reason: str) -> Content:
-    """Returns only once the audit entry is committed."""
-
-    def read(connection: Connection) -> Content:
-        message = messages.view(connection, one_message(connection, reference))
-        if message.sensitive:
-            raise Forbidden("This message is sensitive, so its content is shown to nobody.")
-        if (content := messages.content(connection, message.id)) is None:
-            raise NotFound("This message's content has been erased.")
-        why = require_text("reason", reason)
-        audit.record(connection, context.actor, "content.view", reason=why, message_ids=[message.id])
-        return content
-
     return context.database.run(read)
+
+
+def open_content(connection: Connection, actor: str, reference: str, reason: str) -> Content:
+    """Return a mail's content, and record in the audit trail who opened it."""
+    message = messages.view(connection, one_message(connection, reference))
+    if message.sensitive:
+        raise Forbidden("This message is sensitive, so its content is shown to nobody.")
+    if (content := messages.content(connection, message.id)) is None:
+        raise NotFound("This message's content has been erased.")
+    audit.record(connection, actor, "content.view", require_text("reason", reason), message_ids=[message.id])
+    return content
 
 
 def _cursor(given: str | None) -> str | None:

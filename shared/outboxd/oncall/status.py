@@ -11,11 +11,11 @@ from outboxd.delivery.model import State
 from outboxd.oncall import advice, fleet
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import Filters
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.formatting import counted, duration
-from outboxd.store.db.modes import SEARCH
+from outboxd.store.db.modes import SEARCH, transaction
 from outboxd.store.reports import overview
+from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.overview import FailureGroup, Flow
 
 MAX_AGE_SECONDS = 300
@@ -53,11 +53,11 @@ class Status(Fleet):
 
 
 def read(context: AdminContext, max_age_seconds: float = MAX_AGE_SECONDS) -> Status:
-    return context.database.run(_read, context, max_age_seconds, mode=SEARCH)
+    return context.database.run(_read, context, max_age_seconds)
 
 
 def failure_groups(context: AdminContext) -> list[FailureGroup]:
-    return context.database.run(overview.failures, 5 * GROUPS_OF_A_STATE, mode=SEARCH)[0]
+    return context.database.run(overview.failures, 5 * GROUPS_OF_A_STATE)[0]
 
 
 def backlog_of(queues: list[overview.Queue]) -> Backlog:
@@ -66,34 +66,35 @@ def backlog_of(queues: list[overview.Queue]) -> Backlog:
     return Backlog(total, due, sending, total - due - sending, oldest)
 
 
-def filters_of(group: FailureGroup) -> Filters:
-    return Filters(state=[group.state], exact_cause=group.cause or None)
+def filters_of(group: FailureGroup) -> MessageFilter:
+    return MessageFilter(state=[group.state], exact_cause=group.cause or None)
 
 
+@transaction(SEARCH)
 def _read(connection: Connection, context: AdminContext, max_age_seconds: float) -> Status:
-    fleet_status, queues = fleet.read(connection, context), overview.queues(connection)
+    snapshot, queues = fleet.read(connection, context), overview.queues(connection)
     by_account: Counter[int] = Counter()
     by_pause: Counter[int | None] = Counter()
     for queue in queues:
         by_account[queue.account_id] += queue.size
         by_pause[queue.sender_pause] += queue.size
-    for account in fleet_status.paused_accounts:
+    for account in snapshot.paused_accounts:
         account.waiting = by_account[account.id]
-    for pause in fleet_status.paused_senders:
+    for pause in snapshot.paused_senders:
         pause.parked = by_pause[pause.id]
 
     backlog = backlog_of(queues)
     groups, unsent = overview.failures(connection, GROUPS_OF_A_STATE)
     failed = [group for group in groups if group.state in (State.FAILED, State.PARTIAL, State.RETRYING)]
-    problems = [*_stoppages(fleet_status, backlog), *_delay(fleet_status, backlog, max_age_seconds)]
+    problems = [*_outages(snapshot, backlog), *_delay(snapshot, backlog, max_age_seconds)]
     problems += [_surge(group) for group in failed[:3] if _is_surge(connection, group)]
-    problems += _doubts(unsent.get(State.HELD, 0))
+    problems += _held(unsent.get(State.HELD, 0))
     problems.sort(key=lambda problem: problem.level != "critical")
 
     steps = [problem.advice for problem in problems]
     steps += [_surge(group).advice for group in failed if group.state is not State.RETRYING][:1]
     return Status(
-        **structs.asdict(fleet_status),
+        **structs.asdict(snapshot),
         level=problems[0].level if problems else "ok",
         problems=problems,
         next_command=next((step.command for step in steps if step.command), None),
@@ -104,39 +105,39 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
     )
 
 
-def _stoppages(fleet_status: Fleet, backlog: Backlog) -> Iterator[HealthProblem]:
-    if not fleet_status.workers:
+def _outages(snapshot: Fleet, backlog: Backlog) -> Iterator[HealthProblem]:
+    if not snapshot.workers:
         yield HealthProblem("critical", "No worker is running.", advice.START_A_WORKER)
-    level: Level = "critical" if backlog.due and not fleet_status.can_send() else "warning"
-    for provider in fleet_status.unhealthy_providers():
+    level: Level = "critical" if backlog.due and not snapshot.can_send() else "warning"
+    for provider in snapshot.unhealthy_providers():
         yield HealthProblem(level, provider.describe(), advice.about_provider(provider))
-    for pause in fleet_status.paused_senders:
+    for pause in snapshot.paused_senders:
         text = f"{pause.provider} keeps refusing the sender {pause.sender} of {pause.account}"
         yield HealthProblem(
             "warning", f"{text} ({counted(pause.parked)} parked): {pause.cause}", advice.about_sender(pause)
         )
-    for account in fleet_status.paused_accounts:
+    for account in snapshot.paused_accounts:
         text = f"Account {account.name} is paused ({counted(account.waiting)} waiting): {account.reason}"
         yield HealthProblem("warning", text, advice.about_account(account))
 
 
-def _delay(fleet_status: Fleet, backlog: Backlog, max_age_seconds: float) -> Iterator[HealthProblem]:
+def _delay(snapshot: Fleet, backlog: Backlog, max_age_seconds: float) -> Iterator[HealthProblem]:
     if backlog.oldest_due_seconds <= max_age_seconds:
         return
     text = f"The oldest due mail has waited {duration(backlog.oldest_due_seconds)}."
-    if any(_stoppages(fleet_status, backlog)):
+    if any(_outages(snapshot, backlog)):
         step = Advice("It will go once the other problems here are solved.")
     else:
         why = "Nothing is paused or down. Explain one of these; if it only waits its turn, add workers or connections."
-        step = advice.to("list", Filters(state=[State.QUEUED, State.RETRYING]), why)
+        step = advice.to("list", MessageFilter(state=[State.QUEUED, State.RETRYING]), why)
     yield HealthProblem("critical", text, step)
 
 
-def _doubts(held: int) -> Iterator[HealthProblem]:
+def _held(held: int) -> Iterator[HealthProblem]:
     if held:
         step = "Look each up in the provider's log. Resolve those that it took, and replay the rest."
         text = f"{counted(held)} held: the provider may or may not have taken {'it' if held == 1 else 'them'}."
-        yield HealthProblem("warning", text, advice.to("list", Filters(state=[State.HELD]), step))
+        yield HealthProblem("warning", text, advice.to("list", MessageFilter(state=[State.HELD]), step))
 
 
 def _is_surge(connection: Connection, group: FailureGroup) -> bool:

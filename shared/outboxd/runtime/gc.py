@@ -4,6 +4,6 @@ import gc
 
 
 def tune_gc() -> None:
-    """Call it once started. What exists then lives for ever, and a batch's objects are all freed by their counts."""
+    """Make collections rare and cheap. Call it after start-up: the objects that exist then are never scanned again."""
     gc.freeze()
     gc.set_threshold(20_000)

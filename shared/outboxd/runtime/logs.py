@@ -26,7 +26,7 @@ def configure_logs(level: str) -> None:
 
 
 def describe_error(error: BaseException) -> dict[str, object]:
-    """Log fields for an exception. Its text is left out, because it can quote whatever was being handled."""
+    """Return log fields for an exception. Its text is left out, because it can quote whatever was being handled."""
     if isinstance(error, BaseExceptionGroup):
         return describe_error(error.exceptions[0])
     if isinstance(error, DatabaseError):
@@ -44,7 +44,7 @@ def _render(_: object, level: str, fields: EventDict) -> bytes:
 
 
 class _LibraryHandler(logging.Handler):
-    """Libraries' warnings, as templates without their arguments."""
+    """Logs libraries' warnings as templates, without their arguments."""
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None

@@ -23,7 +23,7 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 def serve_monitoring(host: str, port: int, checks: Mapping[str, HealthCheck]) -> None:
-    """Serves /metrics, and a check at each path, from a thread: it must answer when the event loop has stalled."""
+    """Serve /metrics and the health checks from a thread, so that they answer even if the event loop has stalled."""
     metrics = make_wsgi_app(_registry())
 
     def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:

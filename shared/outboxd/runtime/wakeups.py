@@ -26,7 +26,7 @@ class Wakeups:
         self._reachable = True
 
     def announce(self) -> None:
-        """Call after the commit. Calls that come close together become one wake-up."""
+        """Wake the workers. Call it after the commit. Calls that come close together become one wake-up."""
         self._pending.set()
 
     async def publish_forever(self) -> NoReturn:

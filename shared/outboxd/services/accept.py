@@ -1,16 +1,23 @@
-"""Decides what a batch of submissions is answered: a new receipt, an old one, or a refusal."""
+"""Accepts messages: gives each submission a new receipt, its earlier receipt, or an error."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import structs
 from sqlalchemy import Connection
 
 from outboxd.errors import IdempotencyInProgress, OutboxdError
-from outboxd.intake.model import Receipt, Submission
+from outboxd.intake.admission import admit, replay
+from outboxd.intake.model import NewMessage, Receipt, Submission
+from outboxd.intake.quotas import QuotaLedger, quotas_of
+from outboxd.services.authenticate import require_valid
+from outboxd.store.db.modes import ONE_STATEMENT, transaction
 from outboxd.store.identity import credentials
-from outboxd.store.intake import new_messages, quotas, receipts
+from outboxd.store.intake import new_messages, quota_counters, receipts
+
+# A larger message has its receipt looked up first, so that a retry is not uploaded to Postgres for nothing.
+MAX_OPTIMISTIC_BYTES = 1024 * 1024
 
 AcceptResult = Receipt | OutboxdError
 
@@ -20,83 +27,73 @@ class AcceptSettings(NamedTuple):
     token_messages_per_minute: int
 
 
+@transaction(ONE_STATEMENT)
 def accept_new(
     connection: Connection, submissions: Sequence[Submission], settings: AcceptSettings
-) -> dict[int, AcceptResult]:
-    """The usual case, in one statement: a new key, and a caller with no quota that is still as it was last read.
+) -> dict[int, Receipt]:
+    """Try the usual case in one statement: a new key, no quota and nothing wrong. Return those receipts by index.
 
-    Returns those receipts by place. Every other submission needs `accept`.
+    Pass every other submission to `accept`.
     """
-    per_minute = settings.token_messages_per_minute
-    unmetered = {
-        index: submission
-        for index, submission in enumerate(submissions)
-        if not quotas.limits_of(submission.principal, per_minute)
-    }
-    results = new_messages.write(connection, unmetered, settings.receipt_seconds)
-    return {index: result for index, result in results.items() if isinstance(result, Receipt)}
+    admitted = {}
+    for index, one in enumerate(submissions):
+        if one.size <= MAX_OPTIMISTIC_BYTES and not quotas_of(one.principal, settings.token_messages_per_minute):
+            try:
+                admitted[index] = admit(one)
+            except OutboxdError:
+                continue
+    return _insert(connection, submissions, admitted, settings)
 
 
 def accept(connection: Connection, submissions: Sequence[Submission], settings: AcceptSettings) -> list[AcceptResult]:
-    """An answer for each submission, true once the transaction commits. It never waits for another's key."""
-    busy = IdempotencyInProgress("Another attempt with this key is still running. Send this one again.", retry_after=1)
-    results: dict[int, AcceptResult] = {}
+    """Return a result for each submission. It never waits for a lock: a contested key gets IdempotencyInProgress."""
     principals = credentials.lock(connection, {submission.principal.secret_hash for submission in submissions})
-    authorized = {}
+    keys = {submission.scoped_key for submission in submissions}
+    # Lock first and read afterwards, so that a locked key with no receipt is certainly new.
+    new_keys, stored = receipts.try_lock(connection, keys), receipts.find(connection, keys)
+    quotas = {secret: quotas_of(one, settings.token_messages_per_minute) for secret, one in principals.items()}
+    posting = {one.principal.secret_hash for one in submissions if one.scoped_key not in stored}
+    ledger = QuotaLedger(quota_counters.lock(connection, {q for secret in posting for q in quotas.get(secret, ())}))
+
+    busy = IdempotencyInProgress("Another attempt with this key is still running. Send this one again.", retry_after=1)
+    results: list[AcceptResult] = [busy] * len(submissions)
+    admitted = {}
     for index, submission in enumerate(submissions):
-        if principal := principals.get(submission.principal.secret_hash):
-            try:
-                authorized[index] = structs.replace(submission, principal=credentials.require_valid(principal))
-            except OutboxdError as refusal:
-                results[index] = refusal
+        if (principal := principals.get(submission.principal.secret_hash)) is None:
+            continue  # Its credential is being revoked.
+        try:
+            submission = structs.replace(submission, principal=require_valid(principal))
+            if receipt := stored.get(submission.scoped_key):
+                results[index] = replay(receipt, submission)
+            elif submission.scoped_key in new_keys:
+                message = admit(submission)
+                ledger.take(quotas[principal.secret_hash])
+                admitted[index] = message
+                new_keys.remove(submission.scoped_key)  # A repeat in this batch is retried, and finds the receipt.
+        except OutboxdError as error:
+            results[index] = error
 
-    # A retry replays whatever has changed since, and uses up no quota.
-    results |= _replay(connection, authorized)
-    written = _write_metered(
-        connection, {index: submission for index, submission in authorized.items() if index not in results}, settings
-    )
-    # A new statement, for a new snapshot: the receipt that stopped an insert may be newer than that insert's.
-    unwritten = {
-        index: submission
-        for index, submission in authorized.items()
-        if index not in results and not _is_receipt(written.get(index))
-    }
-    results |= written | _replay(connection, unwritten)
-    return [results.get(index, busy) for index in range(len(submissions))]
-
-
-def _replay(connection: Connection, submissions: Mapping[int, Submission]) -> dict[int, AcceptResult]:
-    stored = receipts.find(
-        connection, {(submission.principal.scope_id, submission.key) for submission in submissions.values()}
-    )
-    results: dict[int, AcceptResult] = {}
-    for index, submission in submissions.items():
-        if receipt := stored.get((submission.principal.scope_id, submission.key)):
-            try:
-                results[index] = receipt.replay(submission.principal, submission.key, submission.fingerprint)
-            except OutboxdError as refusal:
-                results[index] = refusal
+    charges: Counter[str] = Counter()
+    for index, new_receipt in _insert(connection, submissions, admitted, settings).items():
+        results[index] = new_receipt
+        charges.update(quota.counter for quota in quotas[submissions[index].principal.secret_hash])
+    quota_counters.charge(connection, charges)
     return results
 
 
-def _write_metered(
-    connection: Connection, submissions: Mapping[int, Submission], settings: AcceptSettings
-) -> dict[int, AcceptResult]:
-    limits = {
-        index: quotas.limits_of(submission.principal, settings.token_messages_per_minute)
-        for index, submission in submissions.items()
+def _insert(
+    connection: Connection,
+    submissions: Sequence[Submission],
+    admitted: dict[int, tuple[NewMessage, bytes]],
+    settings: AcceptSettings,
+) -> dict[int, Receipt]:
+    """Insert the admitted messages, and return a receipt, by index, for each that was written."""
+    if not admitted:
+        return {}
+    secret_hashes = {submissions[index].principal.secret_hash for index in admitted}
+    accepted_at, skipped = new_messages.insert(connection, admitted.values(), secret_hashes, settings.receipt_seconds)
+    return {
+        index: Receipt.of(message.id, message.notification_id, accepted_at)
+        for index, (message, _) in admitted.items()
+        if message.id not in skipped
     }
-    allowance = quotas.QuotaLedger(connection, (limit for own in limits.values() for limit in own))
-    results = new_messages.write(
-        connection, submissions, settings.receipt_seconds, lambda index: allowance.take(limits[index])
-    )
-    charged = Counter(
-        limit.meter for index, result in results.items() if _is_receipt(result) for limit in limits[index]
-    )
-    for meter, count in charged.items():
-        quotas.charge(connection, meter, count)
-    return results
-
-
-def _is_receipt(result: AcceptResult | None) -> bool:
-    return isinstance(result, Receipt)

@@ -1,6 +1,7 @@
-"""Lets requests that wait at the same moment share one statement and one commit."""
+"""Runs `accept` for many requests at once, so that those which wait together share one statement and one commit."""
 
 import asyncio
+import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
@@ -12,7 +13,6 @@ from outboxd.runtime.logs import describe_error, log
 from outboxd.services import accept
 from outboxd.services.accept import AcceptResult, AcceptSettings
 from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.db.modes import ONE_STATEMENT
 
 MAX_ROWS_PER_BATCH = 500
 MAX_BYTES_PER_BATCH = 2 * 1024 * 1024
@@ -20,7 +20,7 @@ MAX_ROWS_WAITING = 10_000
 MAX_WAIT_SECONDS = 10
 # Two, so that one batch can be built while another commits, and one that is stuck does not stop the rest.
 WRITERS = 2
-WAITS_FOR_ANOTHER_ATTEMPT = (0.005, 0.02, 0.075, 0.2, 0.3, 0.4)
+CONTESTED_KEY_WAITS = (0.005, 0.02, 0.075, 0.2, 0.3, 0.4)
 
 
 class _Request(NamedTuple):
@@ -71,9 +71,9 @@ class BatchWriter:
         return [self._write_forever(queue) for queue in [self._ordinary] * WRITERS + [self._large]]
 
     async def accept(self, submissions: Sequence[Submission]) -> list[AcceptResult]:
-        """An answer for each submission. A receipt is returned only after its commit."""
+        """Return a result for each submission. A receipt is returned only after its commit."""
         results = await self._submit(submissions)
-        for seconds in WAITS_FOR_ANOTHER_ATTEMPT:
+        for seconds in CONTESTED_KEY_WAITS:
             contested = [index for index, result in enumerate(results) if isinstance(result, IdempotencyInProgress)]
             if not contested:
                 break
@@ -116,7 +116,7 @@ class BatchWriter:
             return [error if isinstance(error, DatabaseBusy) else Internal("This message could not be stored.")]
 
     async def _write_singly(self, submissions: Sequence[Submission]) -> list[AcceptResult]:
-        """Batch-mates never share a fate. The deadline is for when the fault is the database's, and so everyone's."""
+        """Retry a failed batch one submission at a time, so that a bad one fails no other."""
         deadline = time.monotonic() + MAX_WAIT_SECONDS
         results: list[AcceptResult] = []
         for submission in submissions:
@@ -124,10 +124,10 @@ class BatchWriter:
         return results
 
     async def _commit(self, submissions: Sequence[Submission]) -> list[AcceptResult]:
-        try:
-            results = await self._database.run(accept.accept_new, submissions, self._settings, mode=ONE_STATEMENT)
-        except DatabaseUnavailable:
-            results = {}  # It may have committed. If so, the next step finds its receipts, on a new connection.
+        results: dict[int, AcceptResult] = {}
+        # If the connection is lost, this may have committed. The next step then finds its receipts.
+        with contextlib.suppress(DatabaseUnavailable):
+            results |= await self._database.run(accept.accept_new, submissions, self._settings)
         if rest := {index: one for index, one in enumerate(submissions) if index not in results}:
             results |= zip(rest, await self._accept_in_full(list(rest.values())), strict=True)
         if any(isinstance(result, Receipt) for result in results.values()):

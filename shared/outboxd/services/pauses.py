@@ -1,18 +1,15 @@
-"""Stops and restarts sending for a provider or an account. Mail is still accepted, and waits at no cost."""
+"""Pauses and resumes sending for a provider or an account. Mail is still accepted, and waits without using retries."""
 
-from typing import Literal
+from collections.abc import Collection
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from outboxd.oncall import fleet
-from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import require_text
-from outboxd.store import audit
+from outboxd.errors import require_text
+from outboxd.store import audit, pauses
 from outboxd.store.identity import accounts
+from outboxd.store.pauses import PauseTarget
 from outboxd.store.queue import providers
-
-PauseTarget = Literal["provider", "account"]
 
 
 class PauseChange(Struct):
@@ -22,29 +19,23 @@ class PauseChange(Struct):
     changed: bool
 
 
-def pause(context: AdminContext, target: PauseTarget, name: str, reason: str) -> PauseChange:
-    return context.database.run(_set_pause, context, target, name, True, require_text("reason", reason))
-
-
-def resume(context: AdminContext, target: PauseTarget, name: str, reason: str | None = None) -> PauseChange:
-    return context.database.run(
-        _set_pause, context, target, name, False, require_text("reason", reason) if reason else None
-    )
-
-
-def _set_pause(
-    connection: Connection, context: AdminContext, target: PauseTarget, given: str, paused: bool, reason: str | None
+def set_paused(
+    connection: Connection,
+    actor: str,
+    target: PauseTarget,
+    name: str,
+    paused: bool,
+    reason: str | None,
+    configured_providers: Collection[str],
 ) -> PauseChange:
-    name = require_text(target, given)
+    """Pause or resume. A pause needs a reason. A provider in the settings can be paused before any worker has run."""
+    reason = require_text("reason", reason or "") if paused or reason else None
+    name = require_text(target, name)
     if target == "provider":
-        name = fleet.known_provider(connection, context, name)
+        name = providers.known_name(connection, name, configured_providers)
         providers.register(connection, [name])
-        changed = providers.set_pause(connection, name, reason if paused else None)
     else:
-        changed = accounts.set_pause(
-            connection, accounts.get_by_name(connection, name).name, reason if paused else None
-        )
-    if changed:
-        action = f"{target}.{'pause' if paused else 'resume'}"
-        audit.record(connection, context.actor, action, reason=reason, detail={target: name})
+        accounts.get_by_name(connection, name)
+    if changed := pauses.set_pause(connection, target, name, reason if paused else None):
+        audit.record(connection, actor, f"{target}.{'pause' if paused else 'resume'}", reason, {target: name})
     return PauseChange(target, name, paused, changed)

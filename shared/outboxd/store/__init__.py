@@ -1,1 +1,1 @@
-"""All of outboxd's SQL, a module for each subject. Every function takes an open transaction."""
+"""All of outboxd's SQL, and no rules. Each function takes a connection with an open transaction."""

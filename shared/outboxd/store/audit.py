@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.store.db.sql import to_json
+from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db.sql import rows_as, to_json
 
 
 class Entry(Struct):
@@ -20,7 +21,23 @@ class Entry(Struct):
     detail: dict[str, Any] | None
 
 
-# As the index audit_of_people has it.
+class SnsConfirmation(Struct):
+    """A link that someone must open before Amazon SNS sends any event."""
+
+    provider: str
+    at: datetime
+    link: str
+
+
+SNS_CONFIRMATION = "events.confirmation"
+
+# Amazon's links last two days.
+_CONFIRMATIONS = text(f"""
+    SELECT detail->>'provider' AS provider, at, detail->>'link' AS link FROM audit
+    WHERE message_id IS NULL AND action = '{SNS_CONFIRMATION}' AND at > now() - interval '2 days' ORDER BY id DESC
+""")
+
+# The condition of the index audit_of_people.
 _OF_PEOPLE = "(message_id IS NULL OR action = 'content.view')"
 
 _CONDITIONS = {
@@ -42,18 +59,17 @@ def record(
     connection: Connection,
     actor: str,
     action: str,
-    *,
     reason: str | None = None,
     detail: Mapping[str, object] | None = None,
     message_ids: Sequence[str | None] = (None,),
 ) -> None:
-    """One entry for each message named or, by default, one that is about no message."""
+    """Write one entry for each message named or, by default, one that is about no message."""
     entry = {"actor": actor, "action": action, "reason": reason, "detail": to_json(detail)}
     connection.execute(_RECORD, entry | {"message_ids": list(message_ids)})
 
 
 def search(connection: Connection, limit: int, **wanted: object) -> list[Entry]:
-    """Newest first. Unless one message is wanted, it is what operators did, with a whole run as one entry."""
+    """Return entries, newest first. Unless one message is wanted, only people's actions, with one entry for a run."""
     conditions = [_CONDITIONS[name] for name, value in wanted.items() if value is not None]
     if wanted.get("message_id") is None:
         conditions.append(_OF_PEOPLE)
@@ -61,4 +77,9 @@ def search(connection: Connection, limit: int, **wanted: object) -> list[Entry]:
         SELECT {", ".join(Entry.__struct_fields__)} FROM audit WHERE {" AND ".join(conditions)}
         ORDER BY id DESC LIMIT :limit
     """
-    return [Entry(*row) for row in connection.execute(text(statement), wanted | {"limit": limit})]
+    return rows_as(Entry, connection.execute(text(statement), wanted | {"limit": limit}))
+
+
+@transaction(SEARCH)
+def sns_confirmations(connection: Connection) -> list[SnsConfirmation]:
+    return rows_as(SnsConfirmation, connection.execute(_CONFIRMATIONS))

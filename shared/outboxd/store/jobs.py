@@ -4,13 +4,14 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.intake.idempotency import new_id
+from outboxd.runtime.ids import new_id
+from outboxd.store.db.sql import row_as, rows_as
 
 MAX_JOBS_PER_STEP = 100
 
 
 class JobMessage(NamedTuple):
-    """All that goes through Redis."""
+    """What Dramatiq carries through Redis."""
 
     job_id: int
     kind: Literal["webhooks", "prune"]
@@ -51,14 +52,14 @@ _LEASE = text(f"""
         WHERE id = ANY(ARRAY(SELECT id FROM healthy UNION ALL SELECT id FROM failing))
         RETURNING *
     )
-    SELECT id, kind, claim_token FROM leased ORDER BY due_at
+    SELECT id AS job_id, kind, claim_token AS token FROM leased ORDER BY due_at
 """)
 
 _HELD = "id = :id AND claim_token = CAST(:token AS uuid)"
 
 _EXTEND = text(f"""
     UPDATE jobs SET claim_token = CAST(:next_token AS uuid), lease_until = now() + make_interval(secs => :lease_seconds)
-    WHERE {_HELD} RETURNING id, claim_token, endpoint_id, failures
+    WHERE {_HELD} RETURNING id, claim_token AS token, endpoint_id, failures
 """)
 
 _FINISH = text(f"""
@@ -69,21 +70,21 @@ _FINISH = text(f"""
 
 
 def lease_due(connection: Connection, lease_seconds: float, max_failing: int) -> list[JobMessage]:
-    """A lapsed lease is due again, whether Redis lost its ticket or its holder died.
+    """Lease the jobs that are due, and those whose lease has expired.
 
     Few failing jobs run at once, so that endpoints which hang cannot take every thread from those that work.
     """
     parameters = {"lease_seconds": lease_seconds, "max_failing": max_failing}
-    return [JobMessage(*row) for row in connection.execute(_LEASE, parameters)]
+    return rows_as(JobMessage, connection.execute(_LEASE, parameters))
 
 
 def start(connection: Connection, job_id: int, token: str, lease_seconds: float) -> Job | None:
-    """Changes the token, so that a ticket is good once: a copy of it, or an older one, gets None."""
+    """Start a leased job, and return it. This changes the token, so a repeated or outdated message gets None."""
     return _extend(connection, job_id, token, new_id(), lease_seconds)
 
 
 def renew(connection: Connection, job: Job, lease_seconds: float) -> bool:
-    """Whether the job is still ours. If so, it stays locked until the transaction ends."""
+    """Extend the lease, and return whether it is still ours. If so, the job stays locked until the transaction ends."""
     return _extend(connection, job.id, job.token, job.token, lease_seconds) is not None
 
 
@@ -93,5 +94,4 @@ def finish(connection: Connection, job: Job, result: JobResult) -> None:
 
 def _extend(connection: Connection, job_id: int, token: str, next_token: str, lease_seconds: float) -> Job | None:
     parameters = {"id": job_id, "token": token, "next_token": next_token, "lease_seconds": lease_seconds}
-    row = connection.execute(_EXTEND, parameters).first()
-    return Job(*row) if row else None
+    return row_as(Job, connection.execute(_EXTEND, parameters))

@@ -1,1 +1,1 @@
-"""Background work on Dramatiq, kept off the mail path."""
+"""Background jobs: webhooks and retention."""

@@ -1,11 +1,10 @@
-"""Dramatiq's part: it carries a job's ticket to a free thread somewhere in the fleet. Retries are Postgres's part."""
+"""Uses Dramatiq to carry each job to a free thread in any process. Postgres keeps the jobs and their retries."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
 
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
-from dramatiq.brokers.stub import StubBroker
 from dramatiq.middleware import Retries
 from redis import Redis
 from redis.backoff import NoBackoff
@@ -21,10 +20,11 @@ MAX_POLL_MS = 1000
 class Actors:
     """One actor for each kind of job, and the Dramatiq worker that runs them."""
 
-    def __init__(self, redis_url: str | None, kinds: Iterable[str], perform: Callable[[JobMessage], None]) -> None:
-        # While Redis is away Dramatiq says so every few seconds. The dispatcher says it once.
+    def __init__(self, redis_url: str, kinds: Iterable[str], perform: Callable[[JobMessage], None]) -> None:
+        # While Redis is down, Dramatiq says so every few seconds. The dispatcher says it once.
         logging.getLogger("dramatiq").setLevel(logging.CRITICAL + 1)
-        self._broker = _broker(redis_url)
+        client = Redis.from_url(redis_url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 1))
+        self._broker = RedisBroker(client=client, namespace="outboxd", middleware=[Retries()])  # type: ignore[no-untyped-call]
         for kind in kinds:
             declare = dramatiq.actor(broker=self._broker, actor_name=kind, queue_name=QUEUE, max_retries=0)
             declare(lambda *message: perform(JobMessage(*message)))
@@ -39,13 +39,5 @@ class Actors:
             self._broker.get_actor(message.kind).send(*message)
 
     def stop(self) -> None:
-        """Does not wait for the threads. A ticket that one still holds is replaced when its lease lapses."""
+        """Stop without waiting for the threads. A job that one still holds is due again when its lease expires."""
         self._worker.stop(timeout=0)
-
-
-def _broker(redis_url: str | None) -> dramatiq.Broker:
-    """With no Redis, tickets pass through this process's memory. They are as safe there: the rows are the jobs."""
-    if redis_url is None:
-        return StubBroker([Retries()])
-    client = Redis.from_url(redis_url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 1))
-    return RedisBroker(client=client, namespace="outboxd", middleware=[Retries()])  # type: ignore[no-untyped-call]

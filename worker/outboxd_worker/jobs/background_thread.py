@@ -1,4 +1,4 @@
-"""Runs the jobs beside the mail, on a thread with its own event loop, name lookups and database connections."""
+"""Runs the jobs inside a worker, on a thread with its own event loop and database connections."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from outboxd_worker.jobs.dispatcher import Dispatcher
 
 @contextlib.asynccontextmanager
 async def run_in_background_thread(settings: Settings, stop: asyncio.Event) -> AsyncIterator[None]:
-    """If the jobs die, `stop` is set, so that the mail drains before the error ends the process."""
+    """Run the jobs while the block lasts. If they crash, set `stop`, so that the mail drains first."""
     stopping = asyncio.run_coroutine_threadsafe(stop.wait(), asyncio.get_running_loop())
     running = asyncio.create_task(asyncio.to_thread(asyncio.run, _run(settings, stopping)))
     running.add_done_callback(lambda _: stop.set())

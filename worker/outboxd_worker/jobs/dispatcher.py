@@ -1,4 +1,4 @@
-"""Leases the jobs that are due, hands their tickets to Dramatiq, and runs the tickets that Dramatiq brings here."""
+"""Leases the jobs that are due and hands them to Dramatiq, or runs them here if there is no Redis."""
 
 import asyncio
 import contextlib
@@ -32,8 +32,9 @@ class Dispatcher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._database = AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements)
-        self._actors = Actors(settings.redis_url, KINDS, self._perform)
+        self._actors = Actors(settings.redis_url, KINDS, self._perform) if settings.redis_url else None
         self._running: set[asyncio.Task[object]] = set()
+        self._slots = asyncio.Semaphore(THREADS)
         self._turned_at = time.monotonic()
         self._unavailable: set[str] = set()
 
@@ -45,7 +46,8 @@ class Dispatcher:
 
     async def run(self, stop: asyncio.Event) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), stop
-        self._actors.start()
+        if self._actors:
+            self._actors.start()
         log.info("jobs.started", broker="redis" if self._settings.redis_url else "memory")
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -71,23 +73,33 @@ class Dispatcher:
             await asyncio.sleep(0 if len(messages) >= jobs.MAX_JOBS_PER_STEP else POLL_SECONDS)
 
     async def _hand_over(self, messages: Sequence[JobMessage]) -> None:
+        if not self._actors:
+            for message in messages:
+                self._track(asyncio.create_task(self._run_job(message)))
+            return
         try:
             await asyncio.to_thread(self._actors.send, messages)
         except (RedisError, OSError) as error:
-            self._lost("redis", error)  # Their leases lapse, and they are due again.
+            self._lost("redis", error)  # Their leases expire, and they are due again.
         else:
             self._reached("redis")
 
     def _perform(self, message: JobMessage) -> None:
-        """Called on one of Dramatiq's threads, which stays taken until the job ends."""
+        """Run a job for one of Dramatiq's threads, which stays busy until the job ends."""
         if not self._stop.is_set():
             asyncio.run_coroutine_threadsafe(self._run_job(message), self._loop).result()
 
-    async def _run_job(self, message: JobMessage) -> None:
-        task = asyncio.current_task()
+    def _track(self, task: asyncio.Task[object] | None) -> None:
         assert task
         self._running.add(task)
         task.add_done_callback(self._running.discard)
+
+    async def _run_job(self, message: JobMessage) -> None:
+        self._track(asyncio.current_task())
+        async with self._slots:
+            await self._run_under_lease(message)
+
+    async def _run_under_lease(self, message: JobMessage) -> None:
         lease_seconds, asked_at = self._settings.lease_seconds, time.monotonic()
         try:
             if job := await self._database.run(jobs.start, message.job_id, message.token, lease_seconds):
@@ -112,9 +124,10 @@ class Dispatcher:
         return result
 
     async def _drain(self) -> None:
-        """Short, because a job that is cut off loses nothing: at worst an endpoint gets an event twice."""
+        """Give running jobs a moment to finish, then cancel them. At worst an endpoint gets a webhook twice."""
         with contextlib.suppress(RedisError, OSError):
-            await asyncio.to_thread(self._actors.stop)
+            if self._actors:
+                await asyncio.to_thread(self._actors.stop)
         for _ in ("to finish", "to record what was done"):
             if self._running:
                 await asyncio.wait(self._running, timeout=DRAIN_SECONDS)

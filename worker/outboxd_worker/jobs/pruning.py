@@ -4,20 +4,18 @@ from prometheus_client import Counter
 
 from outboxd.config.settings import Settings
 from outboxd.runtime.logs import log
+from outboxd.services.retention import Sweep
 from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.jobs import JobResult
-from outboxd.store.retention import Sweep
-from outboxd_worker.jobs.courtesy import Courtesy
 from outboxd_worker.jobs.lease import JobLease
 
 _PRUNED = Counter("outboxd_pruned", "What retention has removed.", ["what"])
 
 
 async def run(database: AsyncDatabase, settings: Settings, lease: JobLease) -> JobResult:
-    sweep, courtesy = Sweep(settings), Courtesy()
+    sweep = Sweep(settings)
     while not sweep.done and lease.may_continue():
         await database.run(sweep.next_batch)
-        await courtesy.give_way()
     for what, count in sweep.removed.items():
         _PRUNED.labels(what).inc(count)
     if any(sweep.removed.values()):

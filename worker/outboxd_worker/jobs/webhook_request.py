@@ -9,15 +9,15 @@ import aiohttp
 from outboxd.auth import signatures
 from outboxd.store.webhooks.webhook_endpoints import EndpointTarget
 from outboxd.store.webhooks.webhook_queue import DueWebhook
+from outboxd_worker.net.errors import why_no_connection
 from outboxd_worker.net.http import read_start
 from outboxd_worker.net.retry_after import parse_retry_after
-from outboxd_worker.providers.replies import why_no_connection
 
 BODY_SECONDS = 1
 
 
 class Reply(NamedTuple):
-    text: str  # Ours alone: the endpoint's, or a library's, could repeat a secret from the URL or the request.
+    text: str  # Written by us, because an endpoint's or a library's could repeat a secret from the URL.
     status: int = 0
     retry_after: float | None = None
 
@@ -47,7 +47,7 @@ async def post(
     except TimeoutError:
         return Reply(f"No answer within {timeout_seconds:g} s")
     except aiohttp.ClientConnectorError as error:
-        return Reply(why_no_connection(error))
+        return Reply(str(why_no_connection(error)))
     except (aiohttp.ClientError, OSError, ValueError) as error:
         return Reply(f"No HTTP answer ({type(error).__name__})")
     # The status has decided. The body is read only so that the connection can be used again.

@@ -1,4 +1,4 @@
-"""The job that delivers one endpoint's events. It takes one thread however many wait, so it holds up no other."""
+"""The job that delivers one endpoint's webhooks. It takes one thread however many wait, so it holds up no other."""
 
 import asyncio
 import time
@@ -11,13 +11,13 @@ from sqlalchemy import Connection
 from outboxd.config.settings import Settings
 from outboxd.delivery.backoff import Backoff
 from outboxd.runtime.logs import log
-from outboxd.store import audit, jobs
+from outboxd.services import webhooks
+from outboxd.store import jobs
 from outboxd.store.db.engine import AsyncDatabase
 from outboxd.store.jobs import JobResult
 from outboxd.store.webhooks import webhook_endpoints, webhook_queue
 from outboxd.store.webhooks.webhook_endpoints import EndpointTarget
 from outboxd.store.webhooks.webhook_queue import DueWebhook, WebhookAttempt
-from outboxd_worker.jobs.courtesy import Courtesy
 from outboxd_worker.jobs.lease import JobLease
 from outboxd_worker.jobs.webhook_request import Reply, post
 from outboxd_worker.net.http import open_client
@@ -47,7 +47,6 @@ class _EndpointRun:
         self._ends_at = time.monotonic() + RUN_SECONDS
 
     async def run(self) -> JobResult:
-        courtesy = Courtesy()
         while self._may_continue():
             target, events = await self._database.run(self._read)
             if not (target and events):
@@ -62,7 +61,6 @@ class _EndpointRun:
                     await self._database.run(self._record, posted)
             if result := self._backoff_after([reply for _, reply in posted]):
                 return result
-            await courtesy.give_way()
         return JobResult()
 
     def _may_continue(self) -> bool:
@@ -73,7 +71,7 @@ class _EndpointRun:
         return target, webhook_queue.due(connection, self._endpoint_id, BATCH_EVENTS)
 
     async def _post_batch(self, target: EndpointTarget, events: Sequence[DueWebhook], posted: list[Posted]) -> None:
-        """A connection stops at its first failure, so an endpoint that is down gets a probe and not its backlog."""
+        """Post over several connections. Each stops at its first failure, to spare an endpoint that is down."""
         waiting = list(reversed(events))
 
         async def post_in_turn() -> None:
@@ -94,10 +92,9 @@ class _EndpointRun:
         settings = self._settings
         if jobs.renew(connection, self._lease.job, settings.lease_seconds):
             worst = max((reply for _, reply in posted), key=lambda reply: (reply.gone, not reply.delivered))
-            webhook_endpoints.note_reply(connection, self._endpoint_id, worst.text, worst.gone)
-            if worst.gone:
-                detail = {"endpoint_id": self._endpoint_id}
-                audit.record(connection, "outboxd", "webhook.disable", reason=worst.text, detail=detail)
+            webhook_endpoints.note_reply(connection, self._endpoint_id, worst.text)
+            if worst.gone and webhook_endpoints.target(connection, self._endpoint_id):
+                webhooks.change(connection, "outboxd", self._endpoint_id, "disable", worst.text)
         else:  # As with mail, only a success counts from a holder that has lost its lease.
             posted = [(event, reply) for event, reply in posted if reply.delivered]
         backoff = Backoff(settings.retry_base_seconds, settings.retry_cap_seconds)
@@ -108,7 +105,7 @@ class _EndpointRun:
         webhook_queue.record(connection, self._endpoint_id, attempts, settings.webhook_give_up_seconds)
 
     def _backoff_after(self, replies: Sequence[Reply]) -> JobResult | None:
-        """The whole endpoint backs off if it asks to, or if it took nothing."""
+        """Return a wait for the whole endpoint if it asked for one, or if it accepted nothing."""
         pauses = [reply.retry_after or 0 for reply in replies if reply.asks_for_a_pause]
         some_delivered = any(reply.delivered for reply in replies)
         if not replies or (some_delivered and not pauses):

@@ -1,4 +1,4 @@
-"""How providers speak HTTP."""
+"""The HTTP client for providers and webhooks."""
 
 import ssl
 from importlib.metadata import version
@@ -9,7 +9,7 @@ MAX_RESPONSE_BYTES = 65_536
 
 
 def open_client(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
-    """A client with no cookies and no timeouts of its own. aiohttp never repeats a POST by itself."""
+    """Return a client with no cookies and no timeouts of its own. aiohttp never repeats a POST by itself."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=tls or True, limit=0),
         headers={"User-Agent": f"outboxd/{version('outboxd')}"},
@@ -19,7 +19,7 @@ def open_client(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
 
 
 async def read_start(response: aiohttp.ClientResponse) -> bytes:
-    """The body, cut short if it is longer than any honest answer."""
+    """Read the body, up to about MAX_RESPONSE_BYTES."""
     body = b""
     while len(body) < MAX_RESPONSE_BYTES and (more := await response.content.read(MAX_RESPONSE_BYTES)):
         body += more

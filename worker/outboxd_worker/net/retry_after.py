@@ -8,7 +8,7 @@ MAX_WAIT_SECONDS = 86_400.0
 
 
 def parse_retry_after(value: str | None, date: str | None = None) -> float | None:
-    """Seconds to wait, a day at most, or None if the header is absent or unreadable.
+    """Return the seconds to wait, a day at most, or None if the header is absent or unreadable.
 
     Pass the response's `Date` header too: a time is then read on the server's clock, so skew does not count.
     """

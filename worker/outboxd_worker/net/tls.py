@@ -1,4 +1,4 @@
-"""Whom a provider's certificate must be signed by."""
+"""Verifies providers' certificates."""
 
 import ssl
 from pathlib import Path
@@ -7,7 +7,7 @@ from outboxd.errors import BadSettings
 
 
 def tls_context(ca_file: Path | None) -> ssl.SSLContext:
-    """Checks the chain and the host name, against `ca_file` alone or else the system's authorities."""
+    """Return a context that checks the chain and the host name, against `ca_file` or else the system's authorities."""
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What a provider must do. The worker owns retries, leases and backoff; a provider only sends and judges replies."""
+"""What a provider must do. It only sends and classifies replies: the worker owns retries, leases and backoff."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -14,10 +14,10 @@ class Mail(Protocol):
     envelope: list[str]  # The addresses still owed this mail.
 
     def may_send(self) -> bool:
-        """Ask just before the step that cannot be taken back. If not, the mail must not leave: give it back."""
+        """Return whether the mail may leave. Ask just before the step that cannot be undone; if not, give it back."""
 
     def report(self, outcomes: Sequence[RecipientOutcome]) -> None:
-        """End the attempt, with a verdict for each address of the envelope, in order."""
+        """End the attempt, with an outcome for each address of the envelope, in order."""
 
     def give_back(self) -> None:
         """End with no attempt made and nothing sent."""
@@ -25,20 +25,20 @@ class Mail(Protocol):
 
 class MailSource(Protocol):
     def take(self) -> Mail | None:
-        """The next mail, if one is ready now. Whoever takes it reports it or gives it back, exactly once."""
+        """Return the next mail, if one is ready. Whoever takes it must report it or give it back, exactly once."""
 
 
 class ProviderConnection(Protocol):
     """One connection. It opens when it has mail, stays open between calls, and renews itself."""
 
     async def deliver(self, source: MailSource) -> None:
-        """Send until the feed is empty. Faults of the provider or of one mail become verdicts, never exceptions.
+        """Send until the source is empty. Faults of the provider or of one mail become outcomes, never exceptions.
 
         If cancelled, abort the connection, and still end each mail that was taken.
         """
 
     async def check(self) -> RecipientOutcome | None:
-        """Connect and log in, sending nothing. Returns what went wrong, if anything."""
+        """Connect and log in, sending nothing. Return what went wrong, if anything."""
 
     async def close(self) -> None: ...
 

@@ -5,7 +5,7 @@ from outboxd_worker.providers.base import Provider
 
 
 def open_provider(settings: ProviderSettings) -> Provider:
-    """Call it inside the running loop. Nothing connects until a link has mail."""
+    """Build a provider, inside the running loop. Nothing connects until there is mail."""
     # Imported late, so that a worker loads only the libraries of the kinds it uses.
     match settings:
         case SmtpSettings():

@@ -1,12 +1,10 @@
-"""Makes a provider's words safe to store and show, and boils them down to a cause."""
+"""Makes a provider's reply safe to store and show, and reduces it to a cause."""
 
-import os
 import re
-import socket
-import ssl
 from collections.abc import Iterable
 
 from outboxd.delivery.results import Hint, RecipientOutcome, Result
+from outboxd_worker.net.errors import CannotConnect, why_no_connection
 
 MAX_REPLY_LENGTH = 500
 MAX_CAUSE_LENGTH = 160
@@ -19,11 +17,8 @@ VARYING = re.compile(r"(?<!\S)(?=\S*(?:\d|\w\.\w))\S+|\b[A-F]{8,}\b")
 RUN_OF_GAPS = re.compile(r"\*(?: \*)+")
 
 
-class CannotConnect(Exception):
-    """Its text is fit to be a verdict's reply."""
-
-
 def one_line(text: str, secrets: Iterable[str] = ()) -> str:
+    """Return the text as one short, printable line without the secrets."""
     for secret in secrets:
         text = text.replace(secret, "[secret]")
     if len(text) > MAX_REPLY_LENGTH:
@@ -39,6 +34,7 @@ def without_addresses(text: str) -> str:
 
 
 def cause_of(reply: str) -> str:
+    """Return the reply without what differs from mail to mail, so that like failures can be grouped."""
     codes = found[0] if (found := CODES.match(reply)) else ""
     words = GMAIL_SESSION.sub("", without_addresses(reply[len(codes) :]))
     return (codes + RUN_OF_GAPS.sub("*", VARYING.sub("*", words)))[:MAX_CAUSE_LENGTH].strip()
@@ -61,18 +57,6 @@ def cannot_compose(error: Exception) -> RecipientOutcome:
     return failure(Result.REFUSED, f"The mail cannot be composed ({type(error).__name__})")
 
 
-def why_no_connection(error: BaseException) -> str:
-    """Words for the root of a network or TLS error, alike whichever library wrapped it."""
-    if isinstance(error, TimeoutError):
-        return "Timed out while connecting"
-    while error.__cause__:
-        error = error.__cause__
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"The certificate is not trusted: {error.verify_message}"
-    if isinstance(error, ssl.SSLError):
-        return f"The TLS handshake failed ({error.reason}). Check that this port expects TLS"
-    if isinstance(error, socket.gaierror):
-        return f"Cannot look up the host: {error.strerror}"
-    if isinstance(error, OSError) and error.errno:
-        return f"Cannot connect: {os.strerror(error.errno)}"
-    return f"Cannot connect: {str(error) or type(error).__name__}"
+def cannot_connect(error: BaseException, secrets: Iterable[str] = ()) -> RecipientOutcome:
+    error = error if isinstance(error, CannotConnect) else why_no_connection(error)
+    return failure(Result.UNAVAILABLE, str(error), error.hint, secrets=secrets)

@@ -10,14 +10,13 @@ from prometheus_client import Counter
 
 from outboxd.config.providers import ProviderSettings
 from outboxd.delivery import transitions
+from outboxd.delivery.attempts import AttemptResult, Claimed
 from outboxd.delivery.results import RecipientOutcome, Result
-from outboxd.delivery.transitions import AttemptResult
 from outboxd.mail.content import COMPOSER_VERSION, Content
 from outboxd.runtime.logs import log
 from outboxd.services.complete import Completion
-from outboxd.store.queue.claims import Claimed
 from outboxd.store.queue.workers import ProviderHealth
-from outboxd_worker.leases import Leases
+from outboxd_worker.leases import Leases, safe_until
 from outboxd_worker.mail import ClaimedMail
 from outboxd_worker.providers.base import ProviderConnection
 from outboxd_worker.providers.registry import open_provider
@@ -50,7 +49,7 @@ class ProviderPool:
         self._attempts = {result: _ATTEMPTS.labels(name, result.value) for result in Result}
         self._draining = False
 
-    def connections(self) -> list[Coroutine[Any, Any, NoReturn]]:
+    def send_loops(self) -> list[Coroutine[Any, Any, NoReturn]]:
         return [
             self._send_forever(slot, connection)
             for slot, connection in zip(self.send_queue.slots, self._connections, strict=True)
@@ -60,7 +59,7 @@ class ProviderPool:
         """Takes over a claimed row, and sends it after `wait` seconds unless something stands in the way."""
         delivery = claimed.delivery
         assert delivery.lease
-        mail = ClaimedMail(claimed, delivery.lease, asked_at, self._leases.safe_until(asked_at), self._ended)
+        mail = ClaimedMail(claimed, delivery.lease, asked_at, safe_until(asked_at, self._leases.seconds), self._ended)
         self._leases.hold(mail)
         if claimed.must_park():
             return self._writer.add(Completion(delivery, mail.lease, sender_pause=claimed.sender_pause, park=True))
@@ -109,32 +108,32 @@ class ProviderPool:
                 await asyncio.sleep(PROBING.half_jitter(failures))
                 slot.failed = False
 
-    def _ended(self, mail: ClaimedMail, report: AttemptResult | None) -> None:
-        if report and mail.slot:
-            report = self._update_breaker(mail, mail.slot, report)
-        completion = Completion(mail.delivery, mail.lease, report, mail.suppressed, mail.sender_pause)
-        if report:
+    def _ended(self, mail: ClaimedMail, attempt: AttemptResult | None) -> None:
+        if attempt and mail.slot is not None:
+            attempt = self._update_breaker(mail, self.send_queue.slots[mail.slot], attempt)
+        completion = Completion(mail.delivery, mail.lease, attempt, mail.suppressed, mail.sender_pause)
+        if attempt:
             self._sender_breaker.pass_on(completion)
         else:
             self._writer.add(completion)
 
-    def _update_breaker(self, mail: ClaimedMail, slot: ConnectionSlot, report: AttemptResult) -> AttemptResult:
-        outcome = report.worst()
+    def _update_breaker(self, mail: ClaimedMail, slot: ConnectionSlot, attempt: AttemptResult) -> AttemptResult:
+        outcome = attempt.worst()
         if outcome.result is not Result.UNAVAILABLE:
             if self.breaker.record_success():
                 self._on_change()
         elif self.breaker.blames_the_mail(outcome, mail.delivery.cause):
-            return report.reclassify(Result.DEFERRED, where=lambda one: one.result is Result.UNAVAILABLE)
+            return attempt.reclassify(Result.DEFERRED, where=lambda one: one.result is Result.UNAVAILABLE)
         else:
             slot.failed = True
             self.breaker.record_failure(outcome)
             self.send_queue.give_all_back()
             self._on_change()
-        return report
+        return attempt
 
     def _record(self, completion: Completion) -> None:
-        assert completion.report
-        outcome = completion.report.worst()
+        assert completion.attempt
+        outcome = completion.attempt.worst()
         self._attempts[outcome.result].inc()
         log.info(
             "attempt",
@@ -143,6 +142,6 @@ class ProviderPool:
             provider=self.name,
             result=outcome.result,
             cause=outcome.cause,
-            ms=completion.report.duration_ms,
+            ms=completion.attempt.duration_ms,
         )
         self._writer.add(completion)

@@ -16,8 +16,8 @@ ACTIVE_SECONDS = 2
 class ConnectionSlot:
     """One connection's place at the rack. It is the provider's `MailSource`."""
 
-    def __init__(self, send_queue: "SendQueue") -> None:
-        self._send_queue = send_queue
+    def __init__(self, send_queue: "SendQueue", number: int) -> None:
+        self._send_queue, self.number = send_queue, number
         self.account: int | None = None
         self.failed = False
 
@@ -27,7 +27,7 @@ class ConnectionSlot:
 
 class SendQueue:
     def __init__(self, connections: int, on_space: Callable[[], None]) -> None:
-        self.slots = [ConnectionSlot(self) for _ in range(connections)]
+        self.slots = [ConnectionSlot(self, number) for number in range(connections)]
         self._on_space = on_space
         self._queues: dict[int, deque[ClaimedMail]] = {}  # In order of turn.
         self._count = 0
@@ -80,7 +80,7 @@ class SendQueue:
             if self._count == self._prefetch // 2 or not self._count:
                 self._on_space()
             if mail.may_send():
-                slot.account, mail.slot, mail.taken_at = account, slot, time.monotonic()
+                slot.account, mail.slot, mail.taken_at = account, slot.number, time.monotonic()
                 return mail
             mail.give_back()
         return None

@@ -27,11 +27,11 @@ class SenderBreaker:
         self._streaks: dict[tuple[int, str], _Streak] = {}
 
     def pass_on(self, completion: Completion) -> None:
-        delivery, report = completion.delivery, completion.report
-        assert report
+        delivery, attempt = completion.delivery, completion.attempt
+        assert attempt
         sender = delivery.account_id, delivery.sender
-        outcome = report.worst()
-        if report.anyone_sent():
+        outcome = attempt.worst()
+        if attempt.anyone_sent():
             self._streaks.pop(sender, None)
         elif outcome.hint is Hint.NOT_ABOUT_RECIPIENT and outcome.result is Result.REFUSED:
             if completion.sender_pause:  # A probe.
@@ -61,8 +61,8 @@ class SenderBreaker:
             self._record(streak.undecided.pop())
 
     def _pause_sender(self, completion: Completion) -> None:
-        assert completion.report
-        completion.report = completion.report.reclassify(
+        assert completion.attempt
+        completion.attempt = completion.attempt.reclassify(
             Result.UNAVAILABLE, where=lambda one: one.hint is Hint.NOT_ABOUT_RECIPIENT
         )
         completion.park = True

@@ -9,10 +9,11 @@ from markupsafe import escape
 from msgspec import Meta, Struct
 from starlette.background import BackgroundTask
 
+from outboxd.errors import PreviewNotFound
 from outboxd.oncall import search
 from outboxd.oncall.bulk import execution, planning
 from outboxd.oncall.bulk.action import BulkAction
-from outboxd.services import pauses
+from outboxd.store.pauses import PauseTarget
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Form, SignedIn, require_operator
 from outboxd_api.admin.console.rendering import MAIL_POLICY, PageRoute, redirect, render
@@ -28,7 +29,6 @@ _REACHES_OUT = re.compile(r"(?<=<)(?=i?frame|fencedframe|object|embed|link|meta|
 
 class _Seen(Struct):
     seen_at: Annotated[datetime, Meta(tz=True)]
-    shown: Annotated[int, Meta(ge=0, lt=2**31)]
 
 
 @router.get("/preview")
@@ -40,16 +40,16 @@ def preview(request: Request, access: SignedIn) -> Response:
 
 @router.post("/runs")
 def start_run(access: SignedIn, form: Form) -> Response:
-    """It does no more than the preview showed. Otherwise, or if an option has changed, it shows a new one."""
+    """Confirm a preview. If an option has changed or the preview is too old, show a new one instead."""
     bulk = parameters.read(form, BulkAction)
     again = parameters.link("/preview", bulk, action=bulk.action, reason=bulk.reason, **_options(bulk))
     if "update" in form or form.get("previewed", "") != parameters.link("", **_options(bulk)):
         return redirect(again)
-    context, seen = require_operator(access), parameters.convert(dict(form), _Seen)
-    plan = planning.plan(context, bulk, seen_at=seen.seen_at)
-    if plan.preview.count > seen.shown and not bulk.stops_a_run:
+    context = require_operator(access)
+    try:
+        started = execution.start(context, bulk, parameters.convert(dict(form), _Seen).seen_at)
+    except PreviewNotFound:
         return redirect(again)
-    started = execution.start(context, plan, bulk.reason, seen.shown)
     response = redirect(f"/runs/{started.run_id}")
     if started.plan.preview.count > execution.CHUNK:
         response.background = BackgroundTask(execution.execute, context, started)
@@ -60,8 +60,9 @@ def start_run(access: SignedIn, form: Form) -> Response:
 
 @router.post("/messages/{reference}/content")
 def content(request: Request, access: SignedIn, form: Form, reference: str) -> Response:
-    """A POST, so that no link or prefetch can open a mail in an operator's name."""
-    mail = search.open_content(require_operator(access), reference, form.get("reason", ""))
+    """Show a mail. This is a POST, so that no link or prefetch can open one in an operator's name."""
+    context = require_operator(access)
+    mail = context.database.run(search.open_content, context.actor, reference, form.get("reason", ""))
     text, html = mail.text or "", mail.html or ""
     cut = max(len(text), len(html)) > MAX_CHARACTERS_SHOWN
     text, html = escape(text[:MAX_CHARACTERS_SHOWN]), escape(_REACHES_OUT.sub("x-", html[:MAX_CHARACTERS_SHOWN]))
@@ -69,11 +70,8 @@ def content(request: Request, access: SignedIn, form: Form, reference: str) -> R
 
 
 @router.post("/pauses/{target}/{switch}")
-def pause_or_resume(
-    access: SignedIn, form: Form, target: pauses.PauseTarget, switch: Literal["pause", "resume"]
-) -> Response:
-    act = pauses.pause if switch == "pause" else pauses.resume
-    act(require_operator(access), target, form.get("name", ""), form.get("reason", ""))
+def pause_or_resume(access: SignedIn, form: Form, target: PauseTarget, switch: Literal["pause", "resume"]) -> Response:
+    require_operator(access).set_paused(target, form.get("name", ""), switch == "pause", form.get("reason"))
     return redirect("/providers")
 
 

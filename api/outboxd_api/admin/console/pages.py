@@ -8,12 +8,12 @@ from msgspec import structs
 from outboxd.delivery.model import State
 from outboxd.errors import InvalidFields, NotFound
 from outboxd.oncall import explain, fleet, search, status
-from outboxd.oncall.filters import Filters
 from outboxd.store.bulk import runs
-from outboxd.store.db.modes import SEARCH
+from outboxd.store.db import clock
 from outboxd.store.identity import accounts
-from outboxd.store.queue import deliveries
 from outboxd.store.reports import samples
+from outboxd.store.reports.message_filter import MessageFilter
+from outboxd.store.reports.messages import MessagePage
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import SignedIn
 from outboxd_api.admin.console import charts
@@ -28,7 +28,7 @@ PAGE = 50
 def overview(
     request: Request, access: SignedIn, period: Literal["1h", "6h", "24h", "7d"] = "1h", live: bool = False
 ) -> Response:
-    series = access.context.database.run(samples.series, *charts.PERIODS[period], mode=SEARCH)
+    series = access.context.database.run(samples.series, *charts.PERIODS[period])
     drawn = charts.charts(series, charts.PERIODS[period])
     found = status.read(access.context)
     return render(request, "overview", found=found, charts=drawn, period=period, periods=charts.PERIODS, live=live)
@@ -36,12 +36,12 @@ def overview(
 
 @router.get("/messages")
 def find_messages(request: Request, access: SignedIn, find: str = "", cursor: str | None = None) -> Response:
-    """`find` is the one box that takes any ID, key or address."""
-    context, filters = access.context, parameters.read(request.query_params, Filters)
-    page, error = search.Page([], None), None
+    """List messages. `find` is the search box, which takes any ID, key or address."""
+    context, filters = access.context, parameters.read(request.query_params, MessageFilter)
+    page, error = MessagePage([], None), None
     try:
         if find := find.strip():
-            named = search.search(context, Filters(ids=[find]), 2).messages
+            named = search.search(context, MessageFilter(ids=[find]), 2).messages
             if len(named) == 1:
                 return redirect(f"/messages/{named[0].id}")
             filters = structs.replace(filters, **{"recipient": find} if "@" in find and not named else {"ids": [find]})
@@ -72,7 +72,7 @@ def failures(request: Request, access: SignedIn) -> Response:
         request,
         "failures",
         groups=status.failure_groups(access.context),
-        now=access.context.database.run(deliveries.now),
+        now=access.context.database.run(clock.now),
     )
 
 
@@ -95,7 +95,7 @@ def workers(request: Request, access: SignedIn) -> Response:
 @router.get("/runs")
 def latest_runs(request: Request, access: SignedIn) -> Response:
     database = access.context.database
-    return render(request, "runs", runs=database.run(runs.latest, PAGE), now=database.run(deliveries.now))
+    return render(request, "runs", runs=database.run(runs.latest, PAGE), now=database.run(clock.now))
 
 
 @router.get("/runs/{run_id}")
@@ -106,8 +106,8 @@ def run(request: Request, access: SignedIn, run_id: int) -> Response:
         request,
         "run",
         run=found,
-        left=database.run(runs.left, run_id, mode=SEARCH),
-        now=database.run(deliveries.now),
+        left=database.run(runs.count_waiting, run_id),
+        now=database.run(clock.now),
     )
 
 

@@ -11,9 +11,10 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from markupsafe import Markup
 
-from outboxd.errors import DatabaseError, OutboxdError
+from outboxd.errors import DatabaseError, OutboxdError, invalid
 from outboxd.oncall import formatting, status
-from outboxd.oncall.filters import Filters, invalid
+from outboxd.oncall.filters import as_arguments
+from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import SignedOut
 
@@ -32,7 +33,7 @@ _HEADERS = {
 
 
 def _as_text(value: object) -> object:
-    """Escaping stops markup. This stops the characters that hide or reorder text."""
+    """Spell out the characters that hide or reorder text. Escaping deals only with markup."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return formatting.visible(value)
     return "" if value is None else value
@@ -49,8 +50,8 @@ _templates = jinja2.Environment(
 _templates.filters |= {
     name: getattr(formatting, name) for name in ("counted", "duration", "relative", "timestamp", "pairs")
 }
-_templates.filters["number"] = "{:,}".format
-_templates.globals |= {"link": parameters.link, "filters_of": status.filters_of, "Filters": Filters}
+_templates.filters |= {"number": "{:,}".format, "as_arguments": as_arguments}
+_templates.globals |= {"link": parameters.link, "filters_of": status.filters_of, "MessageFilter": MessageFilter}
 
 
 def render(

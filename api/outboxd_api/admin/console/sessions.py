@@ -6,8 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.datastructures import QueryParams
 
+from outboxd.auth.secrets import hash_secret
 from outboxd.errors import Unauthorized
-from outboxd.store.identity import operators
+from outboxd.services import operators
+from outboxd.store.identity.operators import close_session
 from outboxd_api.admin.access import COOKIE, Form, SignedIn, own_form, shared_context
 from outboxd_api.admin.console.rendering import PageRoute, redirect, render
 
@@ -29,7 +31,7 @@ def sign_in(request: Request, form: Annotated[QueryParams, Depends(own_form)]) -
     except Unauthorized as error:
         return render(request, "sign_in", error.status, to=to, error=error)
     response = redirect(to if _OWN_PATH.fullmatch(to) else "/")
-    # Behind a proxy that ends TLS, only the browser's own word says that the page is https.
+    # Behind a proxy that ends TLS, only the Origin header shows that the page is https.
     secure = request.headers.get("origin", "").startswith("https:")
     response.set_cookie(COOKIE, session, operators.SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
     return response
@@ -37,7 +39,7 @@ def sign_in(request: Request, form: Annotated[QueryParams, Depends(own_form)]) -
 
 @router.post("/sign-out")
 def sign_out(request: Request, access: SignedIn, _: Form) -> Response:
-    access.context.database.run(operators.sign_out, request.cookies[COOKIE])
+    access.context.database.run(close_session, hash_secret(request.cookies[COOKIE]))
     response = redirect("/sign-in")
     response.delete_cookie(COOKIE)
     return response

@@ -1,4 +1,4 @@
-"""Where providers tell us what became of mail. They hold no API key: each proves itself in its own way."""
+"""Routes at which providers report what became of mail. They prove themselves with a secret, not an API key."""
 
 import hmac
 from typing import Any
@@ -32,7 +32,7 @@ def router(database: AsyncDatabase, sources: dict[str, ProviderEventSettings]) -
         return sources[provider].secrets()
 
     async def receive(request: Request, provider: str, event: ProviderEvent | None) -> Response:
-        """Mail that is not ours gets a 204 too: a provider's account may be shared, and it retries any other answer."""
+        """Answer 204 even for mail that is not ours: the account may be shared, and providers retry anything else."""
         message_id = await database.run(ingest_event.receive, provider, event) if event else None
         request.scope["log"].update(provider=provider, message_id=message_id)
         return Response(status_code=204)
@@ -41,13 +41,12 @@ def router(database: AsyncDatabase, sources: dict[str, ProviderEventSettings]) -
     async def receive_resend_event(request: Request, provider: str) -> Response:
         """For Resend's webhooks, which are signed in `svix-id`, `svix-timestamp` and `svix-signature`."""
         secrets = secrets_of(provider, "resend")
-        event_id, at, signed = (request.headers.get(f"svix-{name}", "") for name in ("id", "timestamp", "signature"))
-        if not signatures.is_fresh(at):
-            raise Unauthorized(f"svix-timestamp is missing, or over {signatures.TOLERANCE_SECONDS} s from our clock.")
+        headers = {
+            f"webhook-{part}": request.headers.get(f"svix-{part}", "") for part in ("id", "timestamp", "signature")
+        }
         with Body(request, MEGABYTE) as body:
             content = await body.read()
-        if not any(signatures.is_signed(secret, event_id, at, signed, content) for secret in secrets):
-            raise Unauthorized("No signature matches this provider's secret.")
+        signatures.verify(secrets, headers, content)
         return await receive(request, provider, event_formats.read_resend(content))
 
     @routes.post("/v1/events/{provider}/{secret}", status_code=204, responses=_ANSWERS, openapi_extra=_PROVIDERS_BODY)

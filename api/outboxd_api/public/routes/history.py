@@ -1,24 +1,20 @@
-"""What became of a caller's messages, and taking them back."""
+"""Routes that read, cancel and erase a client's messages."""
 
+from collections.abc import Mapping
 from typing import Annotated
 from uuid import UUID
 
-from fastapi import APIRouter, Path, Query, Response
-from msgspec import Struct
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
-from sqlalchemy import Connection
+from fastapi import APIRouter, Path, Query, Request, Response
+from pydantic import AwareDatetime, StringConstraints
 
 from outboxd.delivery.model import State
-from outboxd.errors import NotFound
+from outboxd.errors import NotFound, invalid
 from outboxd.intake import idempotency
 from outboxd.intake.model import Receipt
-from outboxd.mail.validation import MailboxField
-from outboxd.services import cancel
-from outboxd.store.db.modes import SEARCH
-from outboxd.store.identity import credentials
-from outboxd.store.intake import receipts
-from outboxd.store.reports import messages
-from outboxd.store.reports.messages import MessageSummary, MessageView, Selection
+from outboxd.mail.validation import MailboxField, field_path
+from outboxd.services import cancel, history
+from outboxd.store.reports.message_filter import MessageFilter
+from outboxd.store.reports.messages import MessagePage, MessageView
 from outboxd_api.http.responses import json_response
 from outboxd_api.public import openapi
 from outboxd_api.public.dependencies import AnyAuth, ApiKeyAuth, SharedDatabase
@@ -29,58 +25,36 @@ MessageId = Annotated[str, Path(alias="id", json_schema_extra={"format": "uuid"}
 MetadataPair = Annotated[str, StringConstraints(pattern=r"^[^:\x00]+:[^\x00]*$")]
 
 
-class HistoryQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    state: list[State] = Field([], description="Repeat it for several.")
-    recipient: MailboxField | None = None
-    metadata: list[MetadataPair] = Field([], description="`name:value`. Repeat it to require several.")
-    since: AwareDatetime | None = Field(None, description="Accepted at or after this time.")
-    until: AwareDatetime | None = Field(None, description="Accepted before this time.")
-    limit: int = Field(50, ge=1, le=500)
-    cursor: UUID | None = Field(None, description="The `next_cursor` of the page before.")
-
-    def selection(self, scope_id: int) -> Selection:
-        return Selection(
-            scope_id=scope_id,
-            states=self.state,
-            recipient=self.recipient.address if self.recipient else None,
-            metadata=dict(pair.split(":", 1) for pair in self.metadata) or None,
-            since=self.since,
-            until=self.until,
-            before_id=str(self.cursor) if self.cursor else None,
-        )
-
-
-class MessagePage(Struct):
-    messages: list[MessageSummary]
-    next_cursor: str | None
-
-
 @router.get("/v1/messages", responses=openapi.answer(MessagePage, "Newest first.") | openapi.problems(403, 422))
 async def list_messages(
-    principal: ApiKeyAuth, query: Annotated[HistoryQuery, Query()], database: SharedDatabase
+    request: Request,
+    principal: ApiKeyAuth,
+    database: SharedDatabase,
+    state: Annotated[list[State], Query(default_factory=list, description="Repeat it for several.")],
+    metadata: Annotated[list[MetadataPair], Query(default_factory=list, description="`name:value`. Repeatable.")],
+    recipient: Annotated[MailboxField | None, Query()] = None,
+    since: Annotated[AwareDatetime | None, Query(description="Accepted at or after this time.")] = None,
+    until: Annotated[AwareDatetime | None, Query(description="Accepted before this time.")] = None,
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    cursor: Annotated[UUID | None, Query(description="The `next_cursor` of the page before.")] = None,
 ) -> Response:
     """This client's messages."""
-
-    def read(connection: Connection) -> list[MessageSummary]:
-        scope_id = credentials.authenticate(connection, principal.secret_hash).scope_id
-        return messages.search(connection, query.selection(scope_id), query.limit + 1)
-
-    found = await database.run(read, mode=SEARCH)
-    page = found[: query.limit]
-    return json_response(MessagePage(page, page[-1].id if len(found) > len(page) else None))
+    _refuse_unknown(request.query_params, "state", "metadata", "recipient", "since", "until", "limit", "cursor")
+    filters = MessageFilter(
+        state=list(state),
+        recipient=recipient.address if recipient else None,
+        metadata=dict(pair.split(":", 1) for pair in metadata),
+        since=since.isoformat() if since else None,
+        until=until.isoformat() if until else None,
+    )
+    after = str(cursor) if cursor else None
+    return json_response(await database.run(history.list_messages, principal.secret_hash, filters, limit, after))
 
 
 @router.get("/v1/messages/{id}", responses=openapi.answer(MessageView, "The message.") | openapi.problems(403, 404))
 async def get_message(principal: ApiKeyAuth, message_id: MessageId, database: SharedDatabase) -> Response:
     """The present state of a message and of each recipient, with its last 100 attempts. Content is never returned."""
-
-    def read(connection: Connection) -> MessageView:
-        scope_id = credentials.authenticate(connection, principal.secret_hash).scope_id
-        return messages.view(connection, _canonical(message_id), scope_id)
-
-    return json_response(await database.run(read))
+    return json_response(await database.run(history.get_message, principal.secret_hash, _parse_id(message_id)))
 
 
 @router.post(
@@ -89,22 +63,13 @@ async def get_message(principal: ApiKeyAuth, message_id: MessageId, database: Sh
 )
 async def cancel_message(principal: ApiKeyAuth, message_id: MessageId, database: SharedDatabase) -> Response:
     """Stops a message that is queued, retrying or held. It is safe to repeat."""
-
-    def cancel_and_read(connection: Connection) -> MessageView:
-        cancel.cancel(connection, credentials.authorize(connection, principal.secret_hash), _canonical(message_id))
-        return messages.view(connection, _canonical(message_id))
-
-    return json_response(await database.run(cancel_and_read))
+    return json_response(await database.run(cancel.cancel, principal.secret_hash, _parse_id(message_id)))
 
 
 @router.delete("/v1/messages/{id}", status_code=204, responses=openapi.problems(403, 404, 409))
 async def delete_message(principal: ApiKeyAuth, message_id: MessageId, database: SharedDatabase) -> Response:
     """Cancels the message if it is unfinished, and erases its content. Its receipt and history stay."""
-
-    def erase(connection: Connection) -> None:
-        cancel.erase(connection, credentials.authorize(connection, principal.secret_hash), _canonical(message_id))
-
-    await database.run(erase)
+    await database.run(cancel.erase, principal.secret_hash, _parse_id(message_id))
     return Response(status_code=204)
 
 
@@ -115,15 +80,16 @@ async def get_receipt(
     principal: AnyAuth, key: Annotated[str, Path(json_schema_extra=openapi.KEY_SCHEMA)], database: SharedDatabase
 ) -> Response:
     """The receipt of an idempotency key. A 404 does not mean "not sent": an attempt may yet commit."""
-
-    def read(connection: Connection) -> Receipt:
-        return receipts.look_up(connection, credentials.authenticate(connection, principal.secret_hash), parsed)
-
-    parsed = idempotency.parse_key(key)
-    return json_response(await database.run(read))
+    return json_response(await database.run(history.get_receipt, principal.secret_hash, idempotency.parse_key(key)))
 
 
-def _canonical(message_id: str) -> str:
+def _refuse_unknown(query: Mapping[str, str], *known: str) -> None:
+    """Refuse a misspelt filter, which would otherwise select more than was meant."""
+    for name in query.keys() - known:
+        raise invalid(field_path([name]), "is not a known parameter")
+
+
+def _parse_id(message_id: str) -> str:
     try:
         return str(UUID(message_id))
     except ValueError:

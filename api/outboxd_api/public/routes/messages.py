@@ -9,9 +9,10 @@ from prometheus_client import Counter
 from pydantic import Field, SkipValidation, WithJsonSchema
 
 from outboxd.auth.principal import Principal
-from outboxd.errors import Forbidden, OutboxdError
+from outboxd.errors import OutboxdError
 from outboxd.intake import idempotency
-from outboxd.intake.model import TOKEN_FIELDS, Receipt, Submission
+from outboxd.intake.admission import parse_submission
+from outboxd.intake.model import Receipt, Submission
 from outboxd.mail.request import MAX_BODY, MessageRequest
 from outboxd.mail.strict_json import parse_json
 from outboxd.mail.validation import RequestBody, validate
@@ -69,7 +70,9 @@ async def post_message(request: Request) -> Response:
     key = idempotency.parse_key(", ".join(request.headers.getlist("idempotency-key")) or None)
     request_id = request.scope["request_id"]
     with Body(request, MAX_TOKEN_BODY if principal.user else MAX_BODY) as body:
-        submission = await body.parse(lambda data: _submission(principal, key, parse_json(data), request_id, len(data)))
+        submission = await body.parse(
+            lambda data: parse_submission(principal, key, parse_json(data), request_id, len(data))
+        )
         [answer] = await batch_writer.accept([submission])
     if isinstance(answer, OutboxdError):
         raise answer
@@ -105,20 +108,13 @@ async def post_batch(request: Request) -> Response:
 [SINGLE_POST] = [route for route in router.routes if isinstance(route, APIRoute) and route.endpoint is post_message]
 
 
-def _submission(principal: Principal, key: str, document: Any, request_id: str, size: int) -> Submission:
-    message = validate(MessageRequest, document)
-    if principal.user and any(value is not None and name not in TOKEN_FIELDS for name, value in document.items()):
-        raise Forbidden("A browser token can only send `text` and `subject`.")
-    return Submission(principal, key, idempotency.fingerprint(document), message, request_id, size)
-
-
 def _batch_items(principal: Principal, data: bytes, request_id: str) -> list[Submission | OutboxdError]:
     batch = validate(BatchRequest, parse_json(data))
     items: list[Submission | OutboxdError] = []
     for item in batch.items:
         try:
             key = idempotency.parse_key(item.idempotency_key)
-            items.append(_submission(principal, key, item.message, request_id, len(data) // len(batch.items)))
+            items.append(parse_submission(principal, key, item.message, request_id, len(data) // len(batch.items)))
         except OutboxdError as refusal:
             items.append(refusal)
     return items

@@ -5,12 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import Connection
 
 from outboxd.mail.strict_json import parse_json
 from outboxd.mail.validation import MailboxField, OneLine, RequestBody, validate
-from outboxd.store import suppressions
-from outboxd.store.identity import credentials
+from outboxd.services import suppressions
 from outboxd.store.suppressions import Suppression
 from outboxd_api.http.bodies import Body
 from outboxd_api.http.responses import json_response
@@ -45,14 +43,10 @@ async def list_suppressions(
     principal: ApiKeyAuth, query: Annotated[SuppressionQuery, Query()], database: SharedDatabase
 ) -> Response:
     """The account's suppressed addresses, each with its cause."""
-
-    def read(connection: Connection) -> list[Suppression]:
-        account_id = credentials.authenticate(connection, principal.secret_hash).account_id
-        if query.address:
-            return suppressions.find(connection, account_id, query.address.address)
-        return suppressions.page(connection, account_id, query.cursor or "", query.limit + 1)
-
-    found = await database.run(read)
+    address = query.address.address if query.address else None
+    found = await database.run(
+        suppressions.list_own, principal.secret_hash, address, query.cursor or "", query.limit + 1
+    )
     page = found[: query.limit]
     return json_response(SuppressionPage(page, page[-1].address if len(found) > len(page) else None))
 
@@ -67,15 +61,8 @@ async def add_suppression(request: Request, principal: ApiKeyAuth, database: Sha
     """Stops mail to an address, including mail that is queued. It is safe to repeat."""
     with Body(request, 16 * 1024) as body:
         wanted = validate(SuppressionRequest, await body.parse(parse_json))
-
-    def add(connection: Connection) -> Suppression:
-        holder, address = credentials.authorize(connection, principal.secret_hash), wanted.address.address
-        # The entry that stopped the insert may be removed before it is read.
-        while not (found := suppressions.find(connection, holder.account_id, address)):
-            suppressions.add_by_hand(connection, holder.actor, holder.account_id, [address], wanted.cause)
-        return found[0]
-
-    return json_response(await database.run(add))
+    address = wanted.address.address
+    return json_response(await database.run(suppressions.add_own, principal.secret_hash, address, wanted.cause))
 
 
 @router.delete("/v1/suppressions/{address:path}", status_code=204, responses=openapi.problems(403, 422))
@@ -83,10 +70,5 @@ async def remove_suppression(
     principal: ApiKeyAuth, address: Annotated[MailboxField, Path()], database: SharedDatabase
 ) -> Response:
     """Lets mail go to the address again. It is safe to repeat."""
-
-    def remove(connection: Connection) -> None:
-        holder = credentials.authorize(connection, principal.secret_hash)
-        suppressions.remove(connection, holder.actor, holder.account_id, address.address)
-
-    await database.run(remove)
+    await database.run(suppressions.remove_own, principal.secret_hash, address.address)
     return Response(status_code=204)

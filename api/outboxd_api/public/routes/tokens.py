@@ -4,13 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
-from sqlalchemy import Connection
 
 from outboxd.mail.addresses import format_mailbox
 from outboxd.mail.strict_json import parse_json
 from outboxd.mail.validation import MailboxField, OneLine, RequestBody, validate
-from outboxd.store.identity import credentials
-from outboxd.store.identity.credentials import NewToken
+from outboxd.services import keys
+from outboxd.services.keys import NewToken
 from outboxd_api.http.bodies import Body
 from outboxd_api.http.responses import json_response
 from outboxd_api.public import openapi
@@ -44,8 +43,5 @@ async def mint_token(request: Request, principal: ApiKeyAuth, database: SharedDa
         wanted = validate(TokenRequest, await body.parse(parse_json))
     reply_to = format_mailbox(wanted.reply_to) if wanted.reply_to else None
 
-    def mint(connection: Connection) -> NewToken:
-        parent = credentials.authorize(connection, principal.secret_hash)
-        return credentials.mint_token(connection, parent, wanted.user, reply_to, wanted.expires_in)
-
-    return json_response(await database.run(mint), 201, {"Cache-Control": "no-store"})
+    token = await database.run(keys.mint_token, principal.secret_hash, wanted.user, reply_to, wanted.expires_in)
+    return json_response(token, 201, {"Cache-Control": "no-store"})

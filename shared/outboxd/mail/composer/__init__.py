@@ -8,22 +8,23 @@ from datetime import UTC, datetime
 from email.utils import format_datetime
 from functools import lru_cache
 from io import BytesIO
+from itertools import starmap
 
 from outboxd.mail.composer.header_lines import address_header, custom_header, subject_header
 from outboxd.mail.composer.parts import body
 from outboxd.mail.content import COMPOSER_VERSION, Content
-from outboxd.mail.headers import is_ours
+from outboxd.mail.headers import identity_headers, merge_headers
 
 __all__ = ["compose"]
 
-_AUTO_SUBMITTED = "Auto-Submitted: auto-generated\r\n"
+_ONLY_DEFAULTS = "".join(starmap(custom_header, merge_headers().items()))
 
 
 def compose(content: Content, notification_id: str, extra_headers: Mapping[str, str] = {}) -> bytes:
-    """The whole mail, in lines that end in CRLF. It is not dot-stuffed.
+    """Return the whole mail, in lines that end in CRLF. It is not dot-stuffed.
 
     It is 7-bit unless an address in its headers has a non-ASCII local part. `extra_headers` must have passed
-    `check_header_syntax`. They replace the caller's of the same name, but never one that `is_ours`.
+    `check_header_syntax`. They replace the caller's of the same name, but never one that we write.
     """
     if content.composer != COMPOSER_VERSION:
         raise ValueError(f"This mail needs composer version {content.composer}. Upgrade this worker.")
@@ -37,29 +38,19 @@ def _head(content: Content, notification_id: str, extra_headers: Mapping[str, st
     recipients = address_header("To", content.to) + address_header("Cc", content.cc)
     # Filters distrust a mail that names no recipient.
     recipients = recipients or "To: undisclosed-recipients:;\r\n"
+    identity = identity_headers(notification_id, content.sender.address)
+    custom = _ONLY_DEFAULTS
+    if content.headers or extra_headers:
+        custom = "".join(starmap(custom_header, merge_headers(content.headers, extra_headers).items()))
     return (
         f"Date: {_date(content.date)}\r\n"
         f"{address_header('From', [content.sender])}"
         f"{recipients}"
         f"{address_header('Reply-To', content.reply_to)}"
         f"{subject_header(content.subject)}"
-        f"Message-ID: <{notification_id}@{content.sender.address.rpartition('@')[2]}>\r\n"
-        f"X-Notification-Id: {notification_id}\r\n"
-        f"{_custom_headers(content.headers, extra_headers)}"
-        "MIME-Version: 1.0\r\n"
+        f"Message-ID: {identity['Message-ID']}\r\nX-Notification-Id: {notification_id}\r\n"
+        f"{custom}MIME-Version: 1.0\r\n"
     )
-
-
-def _custom_headers(principals: Mapping[str, str], operators: Mapping[str, str]) -> str:
-    if not principals and not operators:
-        return _AUTO_SUBMITTED
-    lines = {"auto-submitted": _AUTO_SUBMITTED}
-    for headers in (principals, operators):
-        # Sorted, because a map's order may not survive storage.
-        for name in sorted(headers):
-            if not is_ours(name):
-                lines[name.lower()] = custom_header(name, headers[name])
-    return "".join(lines.values())
 
 
 @lru_cache(maxsize=256)

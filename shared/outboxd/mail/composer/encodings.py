@@ -20,7 +20,7 @@ def to_crlf(data: bytes) -> bytes:
 
 
 def is_7bit(data: bytes) -> bool:
-    """Whether lines that end in LF may be sent with no encoding."""
+    """Return whether lines that end in LF may be sent with no encoding."""
     start = 0
     while len(data) - start > MAX_LINE:
         start = data.rfind(b"\n", start, start + MAX_LINE + 1) + 1
@@ -30,7 +30,7 @@ def is_7bit(data: bytes) -> bool:
 
 
 def is_mostly_printable(data: bytes) -> bool:
-    """Whether quoted-printable, at three bytes for each escape, is about as short as base64."""
+    """Return whether quoted-printable, at three bytes for each escape, is about as short as base64."""
     return len(data.translate(None, _PRINTABLE)) * 6 < len(data)
 
 

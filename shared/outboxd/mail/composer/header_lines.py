@@ -80,7 +80,7 @@ def _encoded_words(text: str) -> str:
 
 
 def _utf8_pieces(text: str, size: int) -> Iterator[bytes]:
-    """Cut between characters, as readers decode each piece alone; after a space if possible, as some add one."""
+    """Split text between characters, since readers decode each piece alone, and after a space if possible."""
     data, start = text.encode(), 0
     while len(data) - start > size:
         end = data.rfind(b" ", start, start + size) + 1 or start + size

@@ -14,7 +14,7 @@ _STARTS_WITH_HEADER = re.compile(rb"[!-9;-~]{1,76}:")
 
 
 def body(content: Content, boundary: str) -> Part:
-    """`boundary` must start with `=_`, which neither base64 nor quoted-printable can produce."""
+    """Return the MIME body. `boundary` must start with `=_`, which neither base64 nor quoted-printable can produce."""
     text, html = content.text, content.html
     if not content.attachments and (text is None or html is None):
         subtype, only = ("plain", text or "") if html is None else ("html", html)

@@ -1,29 +1,34 @@
-"""An order to replay, cancel or resolve, and the one judgement that its preview and its run both use."""
+"""A request to replay, cancel or resolve messages, and the rule for which of them it skips."""
 
+import hashlib
 import math
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from outboxd.delivery import actions
 from outboxd.delivery.actions import Risk
-from outboxd.delivery.model import Delivery, State
-from outboxd.oncall.filters import Filters, invalid, require_text
+from outboxd.delivery.model import State
+from outboxd.errors import invalid, require_text
+from outboxd.store.bulk.candidates import Candidate
 from outboxd.store.bulk.runs import Action
+from outboxd.store.reports.message_filter import MessageFilter
 
 MIN_RATE = 0.001
 
 
-class BulkAction(Filters, frozen=True, kw_only=True):
+class BulkAction(MessageFilter, frozen=True, kw_only=True):
     action: Action
     reason: str = ""  # A preview needs none.
     finding: Literal["sent", "failed"] | None = None  # For resolve.
     allow_duplicates: bool = False
     rate: float | None = None  # Messages a second.
-    again: bool = False  # Take messages that an earlier replay has taken.
+    again: bool = False  # Include messages that an earlier run has replayed.
 
     @property
     def stops_a_run(self) -> bool:
-        """Cancelling a whole replay also stops it, in case it is still at work."""
+        """Whether this cancels a whole replay, which also stops that replay if it is still running."""
         return self.action == "cancel" and self.ids is None and [name for name, _ in self.given()] == ["run"]
 
     def check(self) -> None:
@@ -36,61 +41,47 @@ class BulkAction(Filters, frozen=True, kw_only=True):
         if self.rate is not None and not (math.isfinite(self.rate) and self.rate >= MIN_RATE):
             raise invalid("rate", f"must be {MIN_RATE} or more messages a second")
 
+    def selection_hash(self) -> bytes:
+        """Hash the action and its filters, which a confirmation must share with its preview."""
+        return hashlib.sha256(msgspec.json.encode([self.action, sorted(self.given())])).digest()
+
     def slot(self, start: datetime, index: int) -> datetime:
+        """Return when the message at this index becomes due."""
         return start + timedelta(seconds=index / self.rate) if self.rate else start
+
+    def withholds(self, risk: Risk) -> bool:
+        return self.action == "replay" and risk is Risk.MAY_DUPLICATE and not self.allow_duplicates
 
 
 class SkipReason(NamedTuple):
-    reason: str
+    text: str
     harmless: bool = False  # What was asked for is so already.
 
 
-MAY_DUPLICATE = SkipReason("it may duplicate, and duplicates were not allowed")
-
-
-class ActionContext(NamedTuple):
-    """What the judgement needs that a delivery does not hold."""
-
-    now: datetime
-    taken_by: int | None
-    send_at: datetime | None  # If it is still to come.
-
-
-def obstacle(bulk: BulkAction, delivery: Delivery, circumstances: ActionContext) -> SkipReason | None:
-    """Whatever this reads must also tell the kinds of `candidates.survey` apart."""
+def skip_reason(bulk: BulkAction, message: Candidate, now: datetime) -> SkipReason | None:
+    """Return why the action must leave this message alone, if it must. The preview and the run both ask this."""
     if bulk.action == "replay":
-        return _obstacle_to_replay(bulk, delivery, circumstances)
+        return _replay_skip_reason(bulk, message, now)
     if bulk.action == "resolve":
-        reason = actions.why_not_resolve(delivery)
-    elif delivery.state is State.CANCELLED:
+        reason = actions.why_not_resolve(message)
+    elif message.state is State.CANCELLED:
         return SkipReason("it is cancelled already", harmless=True)
-    elif bulk.run is not None and not delivery.due_at:
+    elif bulk.run is not None and not message.due_at:
         return SkipReason(f"run {bulk.run} is done with it", harmless=True)
     else:
-        reason = actions.why_not_cancel(delivery)
+        reason = actions.why_not_cancel(message)
     return SkipReason(reason) if reason else None
 
 
-def due_time(delivery: Delivery, slot: datetime, circumstances: ActionContext) -> datetime:
-    """Cancelled mail goes back on its sender's schedule."""
-    if circumstances.send_at and delivery.state is State.CANCELLED:
-        return max(slot, circumstances.send_at)
-    return slot
-
-
-def is_withheld(bulk: BulkAction, risk: Risk) -> bool:
-    return bulk.action == "replay" and risk is Risk.MAY_DUPLICATE and not bulk.allow_duplicates
-
-
-def _obstacle_to_replay(bulk: BulkAction, delivery: Delivery, circumstances: ActionContext) -> SkipReason | None:
-    if reason := actions.why_not_replay(delivery, circumstances.now):
+def _replay_skip_reason(bulk: BulkAction, message: Candidate, now: datetime) -> SkipReason | None:
+    if reason := actions.why_not_replay(message, now):
         return SkipReason(reason)
-    if circumstances.taken_by:
-        return SkipReason(f"run {circumstances.taken_by} has replayed it already", harmless=True)
-    if delivery.state is State.QUEUED and delivery.due_at and not delivery.parked:
+    if message.replayed_by:
+        return SkipReason(f"run {message.replayed_by} has replayed it already", harmless=True)
+    if message.state is State.QUEUED and message.due_at and not message.parked:
         # A replay would only move new mail to the back of the queue, or send next week's mail tonight.
-        if delivery.due_at <= circumstances.now:
+        if message.due_at <= now:
             return SkipReason("it is due already", harmless=True)
-        if circumstances.send_at and bulk.ids is None:
+        if message.send_at and message.send_at > now and bulk.ids is None:
             return SkipReason("its sender scheduled it for later; name it by ID to send it now", harmless=True)
     return None

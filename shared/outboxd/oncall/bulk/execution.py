@@ -1,4 +1,4 @@
-"""Carries out a plan in short transactions, judging each message again under its lock."""
+"""Confirms a previewed bulk action, and runs it in short transactions. Each message is checked again under its lock."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -11,27 +11,29 @@ from sqlalchemy import Connection
 
 from outboxd.delivery import actions
 from outboxd.delivery.actions import Risk
-from outboxd.delivery.model import Delivery
-from outboxd.errors import DatabaseBusy
-from outboxd.oncall.bulk import action, planning
-from outboxd.oncall.bulk.action import ActionContext, BulkAction
+from outboxd.delivery.model import Delivery, State
+from outboxd.errors import DatabaseBusy, require_text
+from outboxd.oncall.bulk import planning
+from outboxd.oncall.bulk.action import BulkAction, skip_reason
 from outboxd.oncall.bulk.planning import Plan
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import require_text
+from outboxd.oncall.filters import as_arguments
+from outboxd.services.save import save_deliveries
 from outboxd.store import audit
 from outboxd.store.bulk import candidates, runs
 from outboxd.store.bulk.runs import Run
-from outboxd.store.db.modes import SEARCH
+from outboxd.store.db import clock
 from outboxd.store.queue import deliveries
+from outboxd.store.reports.message_filter import MessageFilter
 
 CHUNK = 1000
-CHUNKS_AT_ONCE = 3  # One is in Python's hands while the others are in the database's.
+CHUNKS_AT_ONCE = 3  # So that Python works on one while the database works on the others.
 TRIES = 4
-DROPPED = "it has changed since, or another run has replayed it"
 
 
 class Started(NamedTuple):
     run_id: int
+    bulk: BulkAction
     plan: Plan
     first_slot: datetime
 
@@ -40,20 +42,27 @@ class _RunCancelled(Exception):
     pass
 
 
-def start(context: AdminContext, plan: Plan, reason: str, shown: int = 0) -> Started:
-    """Records the run; `execute` changes the mail. If an earlier preview had `shown` more, the run says so."""
-    bulk = structs.replace(plan.bulk, reason=require_text("reason", reason))
+def start(context: AdminContext, bulk: BulkAction, seen_at: datetime) -> Started:
+    """Confirm the preview whose `as_of` is `seen_at`, and record its run. `execute` then changes the messages.
+
+    The run touches only messages that the preview listed, so mail that has joined the selection since is left out.
+    """
+    bulk = structs.replace(bulk, reason=require_text("reason", bulk.reason))
+    bulk.check()
+    plan = context.database.run(planning.stored_plan, bulk, seen_at)
     if bulk.stops_a_run and bulk.run:
         context.database.run(runs.stop, bulk.run)
-        plan = planning.plan(context, bulk)  # To take in what it has done since the preview.
-    plan = plan._replace(bulk=bulk)
-    # Runs clear up after older ones, so the marks stay bounded whether or not an admin process runs.
-    context.database.run(runs.trim, plan.preview.count + CHUNK, mode=SEARCH)
-    return context.database.run(_record, context.actor, plan, max(0, shown - plan.preview.count))
+        # The one exception: what the stopped run has replayed since the preview is cancelled too.
+        plan = context.database.run(planning.stored_plan, bulk, planning.preview(context, bulk).as_of)
+    if bulk.allow_duplicates:
+        plan.message_ids += plan.withheld_ids
+    # Each run trims older ones, so the table stays bounded even if no admin process runs.
+    context.database.run(runs.trim, len(plan.message_ids) + CHUNK)
+    return context.database.run(_record, context.actor, bulk, plan)
 
 
 def execute(context: AdminContext, started: Started, on_progress: Callable[[int], object] = lambda _: None) -> Run:
-    """If this is interrupted, what it has committed stands, and the same order takes up the rest."""
+    """Change the messages, and return the run. If this is interrupted, repeating the action does the rest."""
 
     def do_chunk(first: int) -> int:
         for _ in range(TRIES - 1):
@@ -75,24 +84,24 @@ def execute(context: AdminContext, started: Started, on_progress: Callable[[int]
     return context.database.run(runs.get, started.run_id)
 
 
-def _record(connection: Connection, actor: str, plan: Plan, dropped: int) -> Started:
-    bulk, count = plan.bulk, plan.preview.count
-    first_slot = runs.first_free_slot(connection, bulk.reason) if bulk.rate else deliveries.now(connection)
-    run_id = runs.start(connection, bulk.action, actor, bulk.reason, bulk.arguments(), count + dropped)
-    runs.advance(connection, run_id, {}, {DROPPED: dropped}, None)
-    options = {name: getattr(bulk, name) for name in ("finding", "allow_duplicates", "rate", "again")}
-    detail = {"run": run_id, "messages": count, "selection": bulk.arguments()}
-    detail |= {name: value for name, value in options.items() if value}
-    audit.record(connection, actor, bulk.action, reason=bulk.reason, detail=detail)
-    return Started(run_id, plan, first_slot)
+def _record(connection: Connection, actor: str, bulk: BulkAction, plan: Plan) -> Started:
+    count, selection = len(plan.message_ids), as_arguments(bulk)
+    first_slot = runs.first_free_slot(connection, bulk.reason) if bulk.rate else clock.now(connection)
+    run_id = runs.start(connection, bulk.action, actor, bulk.reason, selection, count)
+    options = {
+        name: value for name in ("finding", "allow_duplicates", "rate", "again") if (value := getattr(bulk, name))
+    }
+    detail = {"run": run_id, "messages": count, "selection": selection} | options
+    audit.record(connection, actor, bulk.action, bulk.reason, detail)
+    return Started(run_id, bulk, plan, first_slot)
 
 
 def _do_chunk(connection: Connection, actor: str, started: Started, first: int) -> int:
-    bulk, message_ids = started.plan.bulk, started.plan.message_ids[first : first + CHUNK]
+    bulk, message_ids = started.bulk, started.plan.message_ids[first : first + CHUNK]
     locked = {delivery.message_id: delivery for delivery in deliveries.lock(connection, message_ids)}
-    now = deliveries.now(connection)
-    taken = runs.taken(connection, message_ids, runs.ReplayOverlap(started.plan.asked_at, bulk.again))
-    scheduled = candidates.scheduled(connection, locked.values())
+    now, overlap = clock.now(connection), runs.ReplayOverlap(started.plan.asked_at, bulk.again)
+    found = candidates.load(connection, MessageFilter(ids=message_ids), overlap)
+    by_id = {message_id: candidate for candidate in found for message_id in candidate.message_ids}
 
     by_risk: dict[Risk, list[Delivery]] = defaultdict(list)
     passed_over: Counter[str] = Counter()
@@ -100,23 +109,23 @@ def _do_chunk(connection: Connection, actor: str, started: Started, first: int) 
         if (delivery := locked.get(message_id)) is None:
             passed_over["it has been pruned"] += 1
             continue
-        circumstances = ActionContext(now, taken.get(message_id), scheduled.get(message_id))
-        due_at = action.due_time(delivery, max(now, bulk.slot(started.first_slot, index)), circumstances)
+        candidate, due_at = by_id[message_id], max(now, bulk.slot(started.first_slot, index))
+        if candidate.send_at and delivery.state is State.CANCELLED:
+            due_at = max(due_at, candidate.send_at)  # Cancelled mail goes back on its sender's schedule.
         risk, _ = actions.replay_risk(delivery, due_at)
-        if obstacle := action.obstacle(bulk, delivery, circumstances):
-            passed_over[obstacle.reason] += 1
-        elif action.is_withheld(bulk, risk):
-            passed_over[action.MAY_DUPLICATE.reason] += 1
+        if reason := skip_reason(bulk, candidate, now):
+            passed_over[reason.text] += 1
+        elif bulk.withholds(risk):
+            passed_over["it may duplicate, and duplicates were not allowed"] += 1
         else:
             _apply(bulk, delivery, due_at, now)
             by_risk[risk].append(delivery)
 
     changed = [delivery for alike in by_risk.values() for delivery in alike]
-    deliveries.save(connection, changed)
+    save_deliveries(connection, changed)
     for risk, alike in by_risk.items():
         detail = {"run": started.run_id} | ({"finding": bulk.finding} if bulk.finding else {"risk": risk})
-        ids = [delivery.message_id for delivery in alike]
-        audit.record(connection, actor, bulk.action, reason=bulk.reason, detail=detail, message_ids=ids)
+        audit.record(connection, actor, bulk.action, bulk.reason, detail, [one.message_id for one in alike])
     last_slot = None
     if bulk.action == "replay" and changed:
         runs.mark(connection, started.run_id, changed)

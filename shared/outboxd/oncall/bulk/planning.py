@@ -1,34 +1,30 @@
-"""What an order would do. Nothing here changes anything."""
+"""Previews a bulk action: works out which messages it would change, and stores that list for the confirmation."""
 
-from collections import Counter
-from collections.abc import Iterator
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from datetime import UTC, datetime, timedelta
 
+import msgspec
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from outboxd.delivery import actions
 from outboxd.delivery.actions import Risk
-from outboxd.delivery.model import Delivery
+from outboxd.errors import PreviewNotFound
 from outboxd.oncall import fleet
-from outboxd.oncall.bulk import action
-from outboxd.oncall.bulk.action import ActionContext, BulkAction, SkipReason
+from outboxd.oncall.bulk import forecast
+from outboxd.oncall.bulk.action import BulkAction, SkipReason, skip_reason
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import select
-from outboxd.oncall.fleet import Fleet
-from outboxd.oncall.formatting import counted, relative
-from outboxd.store.bulk import candidates, runs
-from outboxd.store.bulk.candidates import Kind
-from outboxd.store.db.modes import SEARCH
-from outboxd.store.queue import deliveries
+from outboxd.oncall.filters import normalize
+from outboxd.oncall.formatting import counted
+from outboxd.store.bulk import candidates, previews, runs
+from outboxd.store.bulk.candidates import Candidate
+from outboxd.store.db import clock
+from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db.sql import to_json
 from outboxd.store.reports import overview, references
-from outboxd.store.reports.messages import Selection
-from outboxd.store.reports.overview import RecentAttempts
+from outboxd.store.reports.message_filter import MessageFilter
 
-EXAMPLES = 3
-UNSENT_IN_A_ROW = 3
-MIN_SEND_SECONDS = 0.002
+MAX_EXAMPLES = 3
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Refusal(Struct):
@@ -42,72 +38,69 @@ class Preview(Struct, kw_only=True):
     action: runs.Action
     as_of: datetime
     count: int = 0  # How many messages would change.
-    risks: dict[Risk, int]  # With those withheld.
-    covered_until: datetime | None = None  # The first such window to end.
+    risks: dict[Risk, int]  # Including those withheld.
+    covered_until: datetime | None = None  # The first dedupe window to end.
     withheld: int = 0  # They may duplicate, and that was not allowed.
     refused: list[Refusal] = []
-    replayed_before: bool = False  # Some are refused because an earlier run has taken them.
+    replayed_before: bool = False  # Some are refused because an earlier run has replayed them.
     warnings: list[str] = []
     estimate_seconds: float | None = None
 
-    def refuse(self, obstacle: SkipReason, count: int, examples: list[str]) -> None:
+    def refuse(self, reason: SkipReason, count: int, examples: list[str]) -> None:
         if not count:
             return
-        refusal = next((one for one in self.refused if one.reason == obstacle.reason), None)
+        refusal = next((one for one in self.refused if one.reason == reason.text), None)
         if refusal is None:
-            self.refused.append(refusal := Refusal(*obstacle))
+            self.refused.append(refusal := Refusal(*reason))
         refusal.count += count
-        refusal.examples = (refusal.examples + examples[:EXAMPLES])[:EXAMPLES]
+        refusal.examples += examples[: MAX_EXAMPLES - len(refusal.examples)]
 
 
-class Plan(NamedTuple):
-    bulk: BulkAction
+class Plan(Struct):
     preview: Preview
-    message_ids: list[str]  # In the order of their slots.
     asked_at: datetime
+    message_ids: list[str]  # In the order of their slots.
+    withheld_ids: list[str]
 
 
-class _Eligible(NamedTuple):
-    kind: Kind
-    delivery: Delivery
-
-
-def preview(context: AdminContext, bulk: BulkAction) -> Preview:
-    return plan(context, bulk).preview
-
-
-def plan(
-    context: AdminContext, bulk: BulkAction, *, asked_seconds_ago: float = 0, seen_at: datetime | None = None
-) -> Plan:
-    """`seen_at` is the `as_of` of a preview that a person has approved: mail that has joined it since is left out."""
+def preview(context: AdminContext, bulk: BulkAction, asked_seconds_ago: float = 0) -> Preview:
+    """Return what the action would do, and change no message. Confirm it with `execution.start` and its `as_of`."""
     bulk.check()
-    return context.database.run(_plan, context, bulk, asked_seconds_ago, seen_at, mode=SEARCH)
+    return context.database.run(_preview, context, bulk, asked_seconds_ago)
 
 
-def _plan(
-    connection: Connection, context: AdminContext, bulk: BulkAction, asked_seconds_ago: float, seen_at: datetime | None
-) -> Plan:
-    now = deliveries.now(connection)
+def stored_plan(connection: Connection, bulk: BulkAction, as_of: datetime) -> Plan:
+    if document := previews.find(connection, as_of, bulk.selection_hash()):
+        return msgspec.json.decode(document, type=Plan)
+    raise PreviewNotFound(
+        "seen_at is not the as_of of a preview of this selection from the last day. Preview it again."
+    )
+
+
+@transaction(SEARCH)
+def _preview(connection: Connection, context: AdminContext, bulk: BulkAction, asked_seconds_ago: float) -> Preview:
+    now = clock.now(connection)
     preview = Preview(action=bulk.action, as_of=now, risks=dict.fromkeys(Risk, 0))
-    overlap = runs.ReplayOverlap(seen_at or now - timedelta(seconds=asked_seconds_ago), bulk.again)
-    selection = select(connection, context, bulk, seen_at or now)
+    plan = Plan(preview, now - timedelta(seconds=asked_seconds_ago), [], [])
+    filters = normalize(connection, context, bulk, now)
     if bulk.ids is not None:
-        selection = structs.replace(selection, ids=_identify(connection, bulk.ids, preview))
-    eligible = list(_sift(connection, bulk, selection, overlap, seen_at if bulk.ids is None else None, preview))
+        filters = structs.replace(filters, ids=_resolve_ids(connection, bulk.ids, preview))
+    eligible = _find_eligible(connection, bulk, filters, plan)
     start = runs.first_free_slot(connection, bulk.reason.strip()) if bulk.rate else now
-    kinds, message_ids = _line_up(bulk, eligible, start, preview)
+    included = _assign_slots(bulk, eligible, start, plan)
 
-    preview.count = len(message_ids)
-    if bulk.action == "replay" and any(preview.risks.values()):
-        fleet_status, recent = fleet.read(connection, context), overview.recent_attempts(connection)
-        preview.warnings = list(_warnings(fleet_status, recent, kinds))
-        preview.estimate_seconds = _estimate(context, bulk, fleet_status, recent, preview.count)
+    if bulk.action == "replay" and eligible:
+        snapshot, recent = fleet.read(connection, context), overview.recent_attempts(connection)
+        preview.warnings = list(forecast.warnings(snapshot, recent, included))
+        preview.estimate_seconds = forecast.seconds_to_send(context, snapshot, recent, preview.count, bulk.rate)
     elif bulk.action == "cancel" and (doubted := preview.count - preview.risks[Risk.NEVER_SENT]):
         preview.warnings = [f"{counted(doubted)} may have gone already. Cancelling calls nothing back."]
-    return Plan(bulk, preview, message_ids, overlap.asked_at)
+    previews.save(connection, now, bulk.selection_hash(), to_json(plan))
+    return preview
 
 
-def _identify(connection: Connection, given: list[str], preview: Preview) -> list[str]:
+def _resolve_ids(connection: Connection, given: list[str], preview: Preview) -> list[str]:
+    """Return the message IDs that these references mean, and refuse those that mean none or several."""
     found = references.find(connection, given)
     unknown = [reference for reference, matches in found.items() if not matches]
     unclear = [reference for reference, matches in found.items() if len(matches) > 1]
@@ -116,86 +109,41 @@ def _identify(connection: Connection, given: list[str], preview: Preview) -> lis
     return list({matches[0] for matches in found.values() if len(matches) == 1})
 
 
-def _sift(
-    connection: Connection,
-    bulk: BulkAction,
-    selection: Selection,
-    overlap: runs.ReplayOverlap,
-    seen_at: datetime | None,
-    preview: Preview,
-) -> Iterator[_Eligible]:
-    kinds = {kind.example: kind for kind in candidates.survey(connection, selection, overlap, seen_at)}
-    if selection.ids is not None:
-        unmatched = len(selection.ids) - sum(kind.size for kind in kinds.values())
+def _find_eligible(connection: Connection, bulk: BulkAction, filters: MessageFilter, plan: Plan) -> list[Candidate]:
+    """Return the selected messages that the action applies to, and record in the preview why it skips the others."""
+    preview, overlap = plan.preview, runs.ReplayOverlap(plan.asked_at, bulk.again)
+    found = [(one, len(one.message_ids)) for one in candidates.load(connection, filters, overlap, sent_too=False)]
+    sent, example = candidates.count_sent(connection, filters)
+    if example:
+        found += [(one, sent) for one in candidates.load(connection, MessageFilter(ids=[example]), overlap)]
+    if filters.ids is not None:
+        unmatched = len(filters.ids) - sum(count for _, count in found)
         preview.refuse(SkipReason("it does not match the filters, or has been pruned"), unmatched, [])
-    examples = deliveries.load(connection, list(kinds))
-    scheduled = candidates.scheduled(connection, examples)
-    for delivery in examples:
-        kind = kinds[delivery.message_id]
-        circumstances = ActionContext(preview.as_of, kind.taken_by, scheduled.get(kind.example))
-        obstacle = action.obstacle(bulk, delivery, circumstances)
-        if not obstacle and kind.newer:
-            obstacle = SkipReason("it arrived or changed after the preview")
-        if obstacle:
-            preview.replayed_before |= bool(bulk.action == "replay" and obstacle.harmless and kind.taken_by)
-            preview.refuse(obstacle, kind.size, kind.message_ids or [kind.example])
+    eligible = []
+    for candidate, count in found:
+        if reason := skip_reason(bulk, candidate, preview.as_of):
+            preview.replayed_before |= bool(bulk.action == "replay" and reason.harmless and candidate.replayed_by)
+            preview.refuse(reason, count, candidate.message_ids)
         else:
-            yield _Eligible(kind, delivery)
+            eligible.append(candidate)
+    return eligible
 
 
-def _line_up(
-    bulk: BulkAction, eligible: list[_Eligible], start: datetime, preview: Preview
-) -> tuple[list[Kind], list[str]]:
-    """Covered mail goes first, by its deadline, and is covered only if its slot comes before that."""
-    never = datetime.max.replace(tzinfo=start.tzinfo)
-    eligible.sort(key=lambda one: actions.replay_risk(one.delivery, start)[1] or never)
-    kinds, covered, others = [], list[str](), list[str]()
-    for kind, delivery in eligible:
-        risk, until = actions.replay_risk(delivery, bulk.slot(start, len(covered)))
-        preview.risks[risk] += kind.size
+def _assign_slots(bulk: BulkAction, eligible: list[Candidate], start: datetime, plan: Plan) -> list[Candidate]:
+    """Order the plan's messages, count their risks, and return those that are not withheld.
+
+    Mail that a provider's dedupe covers goes first, by deadline. It is covered only if its slot comes before that.
+    """
+    preview, included, covered, others = plan.preview, [], list[str](), list[str]()
+    for candidate in sorted(eligible, key=lambda one: actions.replay_risk(one, start)[1] or _NEVER):
+        risk, until = actions.replay_risk(candidate, bulk.slot(start, len(covered)))
+        preview.risks[risk] += len(candidate.message_ids)
         preview.covered_until = preview.covered_until or until
-        if action.is_withheld(bulk, risk):
-            preview.withheld += kind.size
+        if bulk.withholds(risk):
+            plan.withheld_ids += candidate.message_ids
         else:
-            kinds.append(kind)
-            (covered if until else others).extend(kind.message_ids)
-    return kinds, covered + sorted(others)
-
-
-def _warnings(fleet_status: Fleet, recent: list[RecentAttempts], kinds: list[Kind]) -> Iterator[str]:
-    if not fleet_status.workers:
-        yield "No worker is running. The mail will wait for one."
-    for provider in fleet_status.unhealthy_providers():
-        yield provider.describe()
-    seemingly_well = {provider.name for provider in fleet_status.providers if provider.state in ("healthy", "unused")}
-    for attempts in recent:
-        if attempts.provider in seemingly_well and attempts.unsent_in_a_row >= UNSENT_IN_A_ROW:
-            yield (
-                f"Provider {attempts.provider} may still be failing. It has taken no mail since its last failure, "
-                f"{relative(attempts.last_at, fleet_status.at)}: {attempts.last_reply}"
-            )
-    by_account: Counter[int] = Counter()
-    for kind in kinds:
-        by_account[kind.account_id] += kind.size
-    for account in fleet_status.paused_accounts:
-        if by_account[account.id]:
-            yield f"Account {account.name} is paused, so {counted(by_account[account.id])} will wait."
-    for pause in fleet_status.paused_senders:
-        yield f"{pause.provider} still refuses the sender {pause.sender}: {pause.cause}"
-    if suppressed := sum(kind.suppressed for kind in kinds):
-        yield f"A recipient of {counted(suppressed)} is suppressed, and is skipped unless that is lifted first."
-
-
-def _estimate(
-    context: AdminContext, bulk: BulkAction, fleet_status: Fleet, recent: list[RecentAttempts], count: int
-) -> float | None:
-    """From the connections that are usable now, how long their last attempts took, and any limit that we know of."""
-    seconds = {attempts.provider: attempts.mean_seconds for attempts in recent}
-    rates = []
-    for provider in fleet_status.providers:
-        if provider.connections:
-            rate = provider.connections / max(seconds.get(provider.name) or 0, MIN_SEND_SECONDS)
-            settings = context.providers.get(provider.name)
-            rates.append(min(rate, settings.rate_per_second or rate) if settings else rate)
-    limits = [limit for limit in (bulk.rate, max(rates, default=None)) if limit]
-    return count / min(limits) if limits else None
+            included.append(candidate)
+            (covered if until else others).extend(candidate.message_ids)
+    plan.message_ids = covered + sorted(others)
+    preview.count, preview.withheld = len(plan.message_ids), len(plan.withheld_ids)
+    return included

@@ -1,70 +1,80 @@
-"""Sorts a selection into kinds that an action treats alike, so that a preview judges one message of each."""
+"""Reads what the rules need to know about the messages that a bulk action selects."""
 
-from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import Connection, text
 
-from outboxd.delivery.model import Delivery, State
+from outboxd.delivery.model import MessageState
 from outboxd.store.bulk import runs
-from outboxd.store.reports import messages
-from outboxd.store.reports.messages import Selection
+from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.queue.deliveries import LEASE
+from outboxd.store.reports.message_filter import STORED_STATE, TABLES, MessageFilter, where
 
 
-class Kind(NamedTuple):
-    example: str
-    size: int
+class Candidate(MessageState, kw_only=True):
+    """One message, or several whose fields here are all equal.
+
+    `recipients` and `notification_id` matter only to the risk of a duplicate, so they are empty if nothing is in doubt.
+    """
+
     message_ids: list[str]
     account_id: int
-    taken_by: int | None
-    newer: bool  # It was accepted, or changed, after the given moment.
-    suppressed: int
+    send_at: datetime | None
+    replayed_by: int | None  # An earlier run that this action must not repeat.
+    has_suppressed_recipient: bool
 
 
-# Everything that the rules in `interventions` read must be in this list. A doubt that a provider's dedupe covers has
-# a deadline of its own, so such a message is a kind by itself.
-_ALIKE = """
-    oc.state, oc.cancelled_by, o.status, o.due_at <= now(), m.erased_at IS NULL, m.expires_at <= now(),
-    m.send_at > now(),
-    CASE WHEN oc.state <> 'sent' AND oc.recipients @? '$[*].doubts' THEN
-        CASE WHEN oc.recipients @? '$[*].doubts.*.covered_until ? (@ != null)' THEN CAST(m.id AS text)
-        ELSE CAST(jsonb_path_query_array(oc.recipients, '$[*] ? (exists(@.doubts)).state') AS text) END
-    END
-"""
+_IN_DOUBT = "oc.recipients @? '$[*].doubts'"
 
-_SUPPRESSED = """
-    CASE WHEN oc.state <> 'sent' AND m.account_id IN (SELECT id FROM accounts a WHERE EXISTS (
-        SELECT FROM suppressions WHERE account_id = a.id
-    )) THEN EXISTS (
-        SELECT FROM unnest(m.addresses) given, suppressions s
-        WHERE s.account_id = m.account_id AND s.address = lower(given)
-    ) END
-"""
+_FIELDS = {
+    "state": STORED_STATE,
+    "notification_id": f"CASE WHEN {_IN_DOUBT} THEN CAST(m.notification_id AS text) ELSE '' END",
+    "recipients": f"CASE WHEN {_IN_DOUBT} THEN oc.recipients ELSE '[]' END",
+    "cancelled_by": "oc.cancelled_by",
+    "erased": "m.erased_at IS NOT NULL",
+    "expires_at": "m.expires_at",
+    "due_at": "o.due_at",
+    "lease": LEASE,
+    "parked": "o.status IS NOT DISTINCT FROM 'parked'",
+    "account_id": "m.account_id",
+    "send_at": "m.send_at",
+    "replayed_by": runs.REPLAYED_BY,
+    "has_suppressed_recipient": """
+        m.account_id IN (SELECT id FROM accounts a WHERE EXISTS (SELECT FROM suppressions WHERE account_id = a.id))
+        AND EXISTS (
+            SELECT FROM unnest(m.addresses) given, suppressions s
+            WHERE s.account_id = m.account_id AND s.address = lower(given)
+        )
+    """,
+}
+assert {*_FIELDS, "message_ids"} == set(Candidate.__struct_fields__)
 
-_SEND_AT = text("SELECT id, send_at FROM messages WHERE id = ANY(CAST(:ids AS uuid[])) AND send_at > now()")
+_decode = msgspec.json.Decoder(Candidate).decode
 
 
-def survey(
-    connection: Connection, selection: Selection, overlap: runs.ReplayOverlap, seen_at: datetime | None
-) -> list[Kind]:
-    """Run it in the SEARCHING mode. Nothing can be done to sent mail, so it is counted and not listed."""
-    condition, parameters = messages.where(selection)
+def load(
+    connection: Connection, filters: MessageFilter, overlap: runs.ReplayOverlap, *, sent_too: bool = True
+) -> list[Candidate]:
+    condition, parameters = where(filters)
     statement = f"""
-        SELECT min(CAST(m.id AS text) COLLATE "C"), count(*),
-            string_agg(CAST(m.id AS text), ' ') FILTER (WHERE oc.state IS DISTINCT FROM 'sent'),
-            m.account_id, {runs.TAKEN_BY} AS taken_by,
-            coalesce(coalesce(oc.changed_at, m.accepted_at) > CAST(:seen_at AS timestamptz), false) AS newer,
-            count(*) FILTER (WHERE {_SUPPRESSED})
-        FROM {messages.TABLES} LEFT JOIN replayed r ON r.message_id = m.id
-        WHERE {condition}
-        GROUP BY m.account_id, taken_by, newer, {_ALIKE}
+        SELECT CAST(row_to_json(candidate) AS text) FROM (
+            SELECT {", ".join(f"{value} AS {name}" for name, value in _FIELDS.items())}, array_agg(m.id) AS message_ids
+            FROM {TABLES} LEFT JOIN replayed r ON r.message_id = m.id
+            WHERE {condition} {"" if sent_too else "AND oc.state IS DISTINCT FROM 'sent'"}
+            GROUP BY {", ".join(str(number + 1) for number in range(len(_FIELDS)))}
+        ) candidate
     """
-    rows = connection.execute(text(statement), parameters | overlap._asdict() | {"seen_at": seen_at})
-    return [Kind(example, size, (listed or "").split(), *rest) for example, size, listed, *rest in rows]
+    return list(map(_decode, connection.scalars(text(statement), parameters | overlap._asdict()).all()))
 
 
-def scheduled(connection: Connection, deliveries: Iterable[Delivery]) -> dict[str, datetime]:
-    """Those whose `send_at` is still to come."""
-    message_ids = [one.message_id for one in deliveries if one.state in (State.QUEUED, State.CANCELLED)]
-    return dict(connection.execute(_SEND_AT, {"ids": message_ids}).all())
+@transaction(SEARCH)
+def count_sent(connection: Connection, filters: MessageFilter) -> tuple[int, str | None]:
+    """Return how many of the selected messages were sent, and the ID of one. There may be too many to load."""
+    condition, parameters = where(filters)
+    statement = f"""
+        SELECT count(*), min(CAST(m.id AS text) COLLATE "C") AS example
+        FROM {TABLES} WHERE {condition} AND oc.state = 'sent'
+    """
+    row = connection.execute(text(statement), parameters).one()
+    return row._mapping["count"], row.example

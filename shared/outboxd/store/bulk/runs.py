@@ -1,4 +1,4 @@
-"""Runs of bulk actions, and the marks by which a replay knows what another has already done."""
+"""Runs of bulk actions, and which run last replayed each message."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,8 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import Delivery
 from outboxd.errors import NotFound
-from outboxd.store.db.sql import to_json
+from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db.sql import row_as, rows_as, to_json
 
 Action = Literal["replay", "cancel", "resolve"]
 
@@ -26,7 +27,7 @@ class Run(Struct):
     selection: str
     planned: int
     changed: dict[str, int]  # By risk.
-    passed_over: dict[str, int]  # By reason: these were in the preview, and had changed by their turn.
+    passed_over: dict[str, int]  # By reason: in the preview, but changed before the run reached them.
     started_at: datetime
     last_due_at: datetime | None
 
@@ -40,7 +41,7 @@ class Run(Struct):
 
 
 class ReplayOverlap(NamedTuple):
-    """A replay, as far as it decides which earlier ones stand in its way."""
+    """The inputs to the check for an earlier replay of the same message."""
 
     asked_at: datetime
     again: bool
@@ -48,9 +49,9 @@ class ReplayOverlap(NamedTuple):
 
 _REPEATED = "action = 'replay' AND cancelled_at IS NULL AND active_at > now() - interval '1 day'"
 
-# Expects the aliases outbox o and replayed r, and a Newcomer's fields. Gives the run that a message belongs to:
-# one that overlaps the newcomer, one that was interrupted, or one whose slot for it is still unused.
-TAKEN_BY = f"""
+# The earlier run that a new replay must not repeat for a message: one that overlaps it in time, one that was
+# interrupted, or one whose slot for the message is still to come. Expects outbox o, replayed r and a ReplayOverlap.
+REPLAYED_BY = f"""
     CASE WHEN r.run_id IN (
         SELECT id FROM runs WHERE {_REPEATED}
             AND (active_at >= :asked_at OR (NOT :again AND finished_at IS NULL))
@@ -60,7 +61,7 @@ TAKEN_BY = f"""
 _SELECT = """
     SELECT id, action,
         CASE WHEN cancelled_at IS NOT NULL THEN 'cancelled' WHEN finished_at IS NOT NULL THEN 'finished'
-            WHEN active_at < now() - interval '30 seconds' THEN 'interrupted' ELSE 'running' END,
+            WHEN active_at < now() - interval '30 seconds' THEN 'interrupted' ELSE 'running' END AS state,
         actor, reason, selection, planned, changed, passed_over, started_at, last_due_at
     FROM runs
 """
@@ -88,10 +89,6 @@ _FINISH = text("""
     ))
 """)
 
-_TAKEN = text(f"""
-    SELECT message_id, {TAKEN_BY} FROM replayed r LEFT JOIN outbox o USING (message_id)
-    WHERE message_id = ANY(CAST(:ids AS uuid[]))
-""")
 
 _MARK = text("""
     INSERT INTO replayed (message_id, run_id, due_at)
@@ -124,7 +121,7 @@ def start(connection: Connection, action: Action, actor: str, reason: str, selec
 
 
 def first_free_slot(connection: Connection, reason: str) -> datetime:
-    """A repeat of a staggered replay carries on after the first one's slots, or the two would double the rate."""
+    """Return when a paced replay may start. A repeat starts after the first one's slots, to keep to the rate."""
     slot: datetime = connection.execute(_FIRST_FREE_SLOT, {"reason": reason}).scalar_one()
     return slot
 
@@ -136,7 +133,7 @@ def advance(
     passed_over: Mapping[str, int],
     last_due_at: datetime | None,
 ) -> bool:
-    """Adds to the counts. If the run has been cancelled it returns False, and the transaction must not commit."""
+    """Add to the counts. Return False if the run has been cancelled; the transaction must then roll back."""
     before = connection.execute(_TALLY, {"id": run_id}).first()
     if before is None:
         return False
@@ -153,31 +150,27 @@ def finish(connection: Connection, run_id: int) -> None:
 
 
 def stop(connection: Connection, run_id: int) -> None:
-    """Once this commits, the run changes nothing more."""
+    """Cancel a run. Once this commits, the run changes nothing more."""
     connection.execute(
         text("UPDATE runs SET cancelled_at = coalesce(cancelled_at, now()) WHERE id = :id"), {"id": run_id}
     )
 
 
 def get(connection: Connection, run_id: int) -> Run:
-    row = connection.execute(text(f"{_SELECT} WHERE id = CAST(:id AS numeric)"), {"id": run_id}).first()
-    if row is None:
-        raise NotFound(f"There is no run {run_id}. See `outboxd runs`.")
-    return Run(*row)
+    if run := row_as(Run, connection.execute(text(f"{_SELECT} WHERE id = CAST(:id AS numeric)"), {"id": run_id})):
+        return run
+    raise NotFound(f"There is no run {run_id}. See `outboxd runs`.")
 
 
 def latest(connection: Connection, limit: int) -> list[Run]:
-    return [Run(*row) for row in connection.execute(text(f"{_SELECT} ORDER BY id DESC LIMIT :limit"), {"limit": limit})]
+    return rows_as(Run, connection.execute(text(f"{_SELECT} ORDER BY id DESC LIMIT :limit"), {"limit": limit}))
 
 
-def left(connection: Connection, run_id: int) -> int:
-    """How many of a replay's messages are still in the outbox."""
+@transaction(SEARCH)
+def count_waiting(connection: Connection, run_id: int) -> int:
+    """Return how many of a replay's messages are still in the outbox."""
     count: int = connection.execute(_LEFT, {"id": run_id}).scalar_one()
     return count
-
-
-def taken(connection: Connection, message_ids: Sequence[str], overlap: ReplayOverlap) -> dict[str, int | None]:
-    return dict(connection.execute(_TAKEN, {"ids": message_ids} | overlap._asdict()).all())
 
 
 def mark(connection: Connection, run_id: int, replayed: Sequence[Delivery]) -> None:
@@ -185,6 +178,8 @@ def mark(connection: Connection, run_id: int, replayed: Sequence[Delivery]) -> N
     connection.execute(_MARK, {"run_id": run_id, "marks": to_json(marks)})
 
 
+@transaction(SEARCH)
 def trim(connection: Connection, max_marks: int) -> None:
+    """Delete old runs, and up to `max_marks` of their rows in `replayed`."""
     connection.execute(_FORGET_MARKS, {"most": max_marks})
     connection.execute(_FORGET_RUNS)

@@ -1,4 +1,4 @@
-"""Runs a store function in one transaction, from plain or async code."""
+"""Runs a function in one transaction, from plain or async code."""
 
 import asyncio
 import contextlib
@@ -34,12 +34,10 @@ class Database:
         self._engine = create_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements))
         event.listen(self._engine, "connect", _load_uuids_as_text)
 
-    def run(
-        self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments, mode: Mode = INDEX_ONLY
-    ) -> Returned:
-        """Returns only after the commit. `DatabaseUnavailable` leaves open whether the work was committed."""
+    def run(self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
+        """Call `work` in one transaction, and commit. After DatabaseUnavailable, the commit may have happened."""
         with _translated_errors(), self._engine.connect() as connection:
-            return _transact(connection, mode, work, arguments, _no_deadline)
+            return _transact(connection, work, arguments, _no_deadline)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -56,14 +54,12 @@ class AsyncDatabase:
         self._engine = create_async_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements))
         event.listen(self._engine.sync_engine, "connect", _load_uuids_as_text)
 
-    async def run(
-        self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments, mode: Mode = INDEX_ONLY
-    ) -> Returned:
+    async def run(self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
         """Like `Database.run`, with a deadline that holds even if the server goes silent."""
         with _translated_errors():
             connection = await self._engine.connect()
             try:
-                return await connection.run_sync(_transact, mode, work, arguments, _deadline)
+                return await connection.run_sync(_transact, work, arguments, _deadline)
             finally:
                 await connection.close()
 
@@ -98,15 +94,16 @@ _Watch = Callable[[Connection, Mode], contextlib.AbstractContextManager[None]]
 
 
 def _transact(
-    connection: Connection, mode: Mode, work: Callable[..., Returned], arguments: tuple[Any, ...], watch: _Watch
+    connection: Connection, work: Callable[..., Returned], arguments: tuple[Any, ...], watch: _Watch
 ) -> Returned:
+    mode: Mode = getattr(work, "mode", INDEX_ONLY)
     try:
         with watch(connection, mode):
             _begin(connection, mode)
     except exc.DBAPIError as error:
         if not error.connection_invalidated:
             raise
-        # The connection died while it lay in the pool. Nothing has happened yet, so take a new one.
+        # The connection died while it was in the pool. Nothing has happened yet, so take a new one.
         connection.rollback()
         with watch(connection, mode):
             _begin(connection, mode)
@@ -122,6 +119,7 @@ def _transact(
 
 
 def _begin(connection: Connection, mode: Mode) -> None:
+    connection.info["mode"] = mode
     if (own_session := connection.info.get("own_session")) is None:
         own_session = connection.info["own_session"] = _init_session(connection)
     if begin := mode.begin_in_own_session if own_session else mode.begin_in_any_session:
@@ -129,7 +127,10 @@ def _begin(connection: Connection, mode: Mode) -> None:
 
 
 def _init_session(connection: Connection) -> bool:
-    """Whether the session is ours to keep things in. A pooler's is not, and a pooler makes up its process IDs."""
+    """Apply our settings to the session, and return True, unless the connection goes through a pooler.
+
+    A pooler gives itself away by reporting a process ID that is not the server's.
+    """
     if not connection.get_execution_options()["may_use_session"]:
         return False
     driver: Any = connection.connection.driver_connection
@@ -146,7 +147,7 @@ def _no_deadline(connection: Connection, mode: Mode) -> contextlib.AbstractConte
 
 @contextlib.contextmanager
 def _deadline(connection: Connection, mode: Mode) -> Iterator[None]:
-    """Cuts the socket when time is up. Cancelling the task instead would wait for the same silent server."""
+    """Close the socket when time is up. Cancelling the task instead would wait for the same silent server."""
     assert mode.deadline_seconds
     timer = asyncio.get_running_loop().call_later(mode.deadline_seconds, _cut, connection.connection.driver_connection)
     try:

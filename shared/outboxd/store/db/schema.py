@@ -4,18 +4,18 @@ from sqlalchemy import Connection, text
 
 from outboxd.errors import SchemaBehind
 
-REVISION = "0003"
+REVISION = "0004"
 
 
 def current_revision(connection: Connection) -> str:
-    """Revisions are zero-padded numbers, so they compare as text. An empty database has the empty revision."""
+    """Return the revision, or "" for an empty database. Revisions are zero-padded, so they compare as text."""
     if connection.scalar(text("SELECT to_regclass('outboxd.alembic_version')")) is None:
         return ""
     return str(connection.scalar(text("SELECT coalesce(max(version_num), '') FROM alembic_version")))
 
 
 def require_current(connection: Connection) -> None:
-    """A schema that is ahead passes: during an upgrade, the previous release runs on it."""
+    """Raise SchemaBehind if the schema is too old. A newer one passes, because upgrades migrate first."""
     found = current_revision(connection)
     if found < REVISION:
         has = f"is at revision {found}" if found else "is not installed"
@@ -23,7 +23,7 @@ def require_current(connection: Connection) -> None:
 
 
 def lock_for_migration(connection: Connection) -> None:
-    """Waits for other migrators as long as they take, but for a busy table only briefly: live work queues behind us."""
+    """Wait for other migrators, and then limit waits for tables, because live work queues behind ours."""
     connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('outboxd migration'), 0)"))
     connection.execute(text("SET LOCAL lock_timeout = '3s'"))
     # IF NOT EXISTS would demand the right to create schemas even when a DBA has made this one.

@@ -1,23 +1,42 @@
-"""Batches cross to and from Postgres as JSON, which both sides read in C."""
+"""Helpers for writing statements and reading their rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import msgspec
+from sqlalchemy import Result
+
+Record = TypeVar("Record")
 
 _encode = msgspec.json.Encoder().encode
 
 
+def rows_as(kind: Callable[..., Record], result: Result[Any]) -> list[Record]:
+    """Build a record from each row, matching columns to fields by name."""
+    return [kind(**row) for row in result.mappings()]
+
+
+def row_as(kind: Callable[..., Record], result: Result[Any]) -> Record | None:
+    return next(iter(rows_as(kind, result)), None)
+
+
 def to_json(value: object) -> str:
+    """Encode a parameter as JSON. Batches travel this way, because both sides handle JSON in C."""
     return _encode(value).decode()
 
 
 def to_array(uuids: Iterable[str]) -> str:
-    """For a hot statement. psycopg would check each item for characters that no UUID has."""
+    """Encode UUIDs as an array parameter. It is faster than psycopg, which checks each item for special characters."""
     return f"{{{','.join(uuids)}}}"
 
 
+def literals(names: Iterable[str]) -> str:
+    """Write our own constants as a list of SQL strings. Never pass it a user's text."""
+    return ", ".join(f"'{name}'" for name in sorted(names))
+
+
 def lateral_join(alias: str, table: str, condition: str) -> str:
-    """A left join that is always one index probe a row.
+    """Return a left join that is always one index lookup for each row.
 
     Given a plain join to a table that had one row when it was last analysed, Postgres may plan to read all of it for
     each row, and a prepared statement keeps that plan while the table grows.

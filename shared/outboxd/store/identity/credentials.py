@@ -6,9 +6,8 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.auth.principal import Principal, hash_secret, new_secret
-from outboxd.errors import NotFound, Unauthorized, Unavailable
-from outboxd.store.db.sql import lateral_join
+from outboxd.auth.principal import Principal
+from outboxd.store.db.sql import lateral_join, row_as, rows_as
 
 
 class ApiKey(Struct):
@@ -19,22 +18,13 @@ class ApiKey(Struct):
     revoked_at: datetime | None
 
 
-class NewApiKey(Struct):
-    id: str
-    key: str
-
-
-class NewToken(Struct):
-    token: str
-    expires_at: datetime
-
-
-# A token lives and dies with the key that minted it: its root.
+# `root` is the credential itself or, for a token, the key that minted it. Revoking that key revokes the token.
 _PRINCIPALS = f"""
-    SELECT c.id, c.secret_hash, root.revoked_at IS NULL AND coalesce(c.expires_at > now(), true) AS valid,
-        s.id, s.client, s.user_name, c.reply_to,
-        a.id, a.name, a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota,
-        c.id || ' ' || a.version AS credential_version, now()
+    SELECT c.id AS credential_id, c.secret_hash, c.reply_to, now() AS read_at,
+        root.revoked_at IS NULL AND coalesce(c.expires_at > now(), true) AS valid,
+        s.id AS scope_id, s.client, s.user_name AS user, a.id AS account_id, a.name AS account,
+        a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota,
+        c.id || ' ' || a.version AS credential_version
     FROM credentials c
     {lateral_join("s", "scopes", "id = c.scope_id")}
     {lateral_join("a", "(SELECT *, xmin AS version FROM accounts) versioned", "id = s.account_id")},
@@ -57,94 +47,62 @@ _ADD_SCOPE = text("""
     INSERT INTO scopes (account_id, client, user_name) VALUES (:account_id, :client, :user) ON CONFLICT DO NOTHING
 """)
 
-_ADD = text("""
+_INSERT_KEY = text("INSERT INTO credentials (secret_hash, scope_id) VALUES (:hash, :scope_id) RETURNING id")
+_INSERT_TOKEN = text("""
     INSERT INTO credentials (secret_hash, scope_id, parent_id, reply_to, expires_at)
-    VALUES (:secret_hash, :scope_id, CAST(:parent_id AS uuid), :reply_to, now() + make_interval(secs => :seconds))
-    RETURNING id, expires_at
+    VALUES (:hash, :scope_id, CAST(:parent_id AS uuid), :reply_to, now() + make_interval(secs => :seconds))
+    RETURNING expires_at
 """)
 
 _KEYS = text("""
-    SELECT c.id, a.name, s.client, c.created_at, c.revoked_at
+    SELECT c.id, a.name AS account, s.client, c.created_at, c.revoked_at
     FROM credentials c JOIN scopes s ON s.id = c.scope_id JOIN accounts a ON a.id = s.account_id
     WHERE c.parent_id IS NULL AND a.name = coalesce(:account, a.name)
     ORDER BY a.name, c.created_at
 """)
 
+_WAIT_FOR_WRITERS = text(f"SELECT pg_advisory_xact_lock({_ROOT_LOCK.format(id='CAST(:id AS uuid)')})")
 _REVOKE = text("""
     UPDATE credentials SET revoked_at = coalesce(revoked_at, now()) WHERE id = CAST(:id AS uuid) AND parent_id IS NULL
 """)
 
 
-def authenticate(connection: Connection, secret_hash: bytes) -> Principal:
-    """Enough for a read. A write must `authorize`."""
-    row = connection.execute(_FIND, {"hashes": [secret_hash]}).first()
-    return require_valid(Principal(*row) if row else None)
-
-
-def authorize(connection: Connection, secret_hash: bytes) -> Principal:
-    """Holds off any revoke of this credential until the transaction ends."""
-    principals = lock(connection, [secret_hash])
-    if secret_hash not in principals:
-        authenticate(connection, secret_hash)
-        raise Unavailable("This credential is being changed.")
-    return require_valid(principals[secret_hash])
+def find(connection: Connection, secret_hash: bytes) -> Principal | None:
+    return row_as(Principal, connection.execute(_FIND, {"hashes": [secret_hash]}))
 
 
 def lock(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes, Principal]:
-    """Never waits: a credential that is being revoked is left out."""
-    rows = connection.execute(_LOCK, {"hashes": list(secret_hashes)}).all()
-    return {row.secret_hash: Principal(*row) for row in rows}
+    """Lock credentials against a revoke, and return them. It never waits: one that is being revoked is left out."""
+    found = rows_as(Principal, connection.execute(_LOCK, {"hashes": list(secret_hashes)}))
+    return {principal.secret_hash: principal for principal in found}
 
 
-def require_valid(principal: Principal | None) -> Principal:
-    if not (principal and principal.valid):
-        raise Unauthorized("This credential is unknown, revoked or expired.")
-    return principal
-
-
-def create_key(connection: Connection, account_id: int, client: str) -> NewApiKey:
-    """Keys of one client share its scope, so a key can be rotated in the middle of a retry."""
-    secret = new_secret("obx")
-    key_id, _ = _add(connection, secret, _scope(connection, account_id, client, ""))
-    return NewApiKey(key_id, secret)
-
-
-def mint_token(connection: Connection, parent: Principal, user: str, reply_to: str | None, seconds: int) -> NewToken:
-    secret = new_secret("obt")
-    scope_id = _scope(connection, parent.account_id, parent.client, user)
-    _, expires_at = _add(connection, secret, scope_id, parent.credential_id, reply_to, seconds)
-    return NewToken(secret, expires_at)
-
-
-def keys(connection: Connection, account: str | None) -> list[ApiKey]:
-    return [ApiKey(*row) for row in connection.execute(_KEYS, {"account": account})]
-
-
-def revoke(connection: Connection, key_id: str) -> None:
-    """Waits for the writes under way. None that uses this key, or a token of it, commits afterwards."""
-    connection.execute(text("SET LOCAL lock_timeout = 0"))
-    connection.execute(
-        text(f"SELECT pg_advisory_xact_lock({_ROOT_LOCK.format(id='CAST(:id AS uuid)')})"), {"id": key_id}
-    )
-    if not connection.execute(_REVOKE, {"id": key_id}).rowcount:
-        raise NotFound("No key has that ID. See `outboxd keys list`.")
-
-
-def _scope(connection: Connection, account_id: int, client: str, user: str) -> int:
+def ensure_scope(connection: Connection, account_id: int, client: str, user: str = "") -> int:
+    """Return the ID of the scope within which idempotency keys are unique, adding it if it is new."""
     scope = {"account_id": account_id, "client": client, "user": user}
     connection.execute(_ADD_SCOPE, scope)
-    scope_id: int = connection.execute(_FIND_SCOPE, scope).scalar_one()
-    return scope_id
+    return int(connection.execute(_FIND_SCOPE, scope).scalar_one())
 
 
-def _add(
-    connection: Connection,
-    secret: str,
-    scope_id: int,
-    parent_id: str | None = None,
-    reply_to: str | None = None,
-    seconds: int | None = None,
-) -> tuple[str, datetime]:
-    row = {"scope_id": scope_id, "parent_id": parent_id, "reply_to": reply_to, "seconds": seconds}
-    credential_id, expires_at = connection.execute(_ADD, row | {"secret_hash": hash_secret(secret)}).one()
-    return credential_id, expires_at
+def insert_key(connection: Connection, secret_hash: bytes, scope_id: int) -> str:
+    return str(connection.scalar(_INSERT_KEY, {"hash": secret_hash, "scope_id": scope_id}))
+
+
+def insert_token(
+    connection: Connection, secret_hash: bytes, scope_id: int, parent_id: str, reply_to: str | None, seconds: int
+) -> datetime:
+    """Add a token, and return when it expires."""
+    token = {"hash": secret_hash, "scope_id": scope_id, "parent_id": parent_id, "reply_to": reply_to}
+    expires_at: datetime = connection.execute(_INSERT_TOKEN, token | {"seconds": seconds}).scalar_one()
+    return expires_at
+
+
+def list_keys(connection: Connection, account: str | None) -> list[ApiKey]:
+    return rows_as(ApiKey, connection.execute(_KEYS, {"account": account}))
+
+
+def revoke(connection: Connection, key_id: str) -> bool:
+    """Wait for the transactions that have locked this key, then revoke it. Return False if there is no such key."""
+    connection.execute(text("SET LOCAL lock_timeout = 0"))
+    connection.execute(_WAIT_FOR_WRITERS, {"id": key_id})
+    return bool(connection.execute(_REVOKE, {"id": key_id}).rowcount)

@@ -6,11 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.auth.principal import hash_secret, new_secret
-from outboxd.errors import NotFound, Unauthorized, WrongState
-from outboxd.store import audit
-
-SESSION_SECONDS = 12 * 3600
+from outboxd.store.db.sql import row_as, rows_as
 
 
 class Role(StrEnum):
@@ -33,12 +29,6 @@ class Operator(Struct):
         return self.role == Role.OPERATOR
 
 
-class NewOperator(Struct):
-    name: str
-    role: Role
-    key: str
-
-
 _SELECT = "SELECT name, role, created_at, revoked_at FROM operators"
 
 _CREATE = text("INSERT INTO operators (name, role, secret_hash) VALUES (:name, :role, :hash) ON CONFLICT DO NOTHING")
@@ -49,51 +39,37 @@ _BY_SESSION = text(f"""
         AND id = (SELECT operator_id FROM console_sessions WHERE secret_hash = :hash AND expires_at > now())
 """)
 
-_OPEN_SESSION = text(f"""
+_OPEN_SESSION = text("""
     WITH expired AS (DELETE FROM console_sessions WHERE expires_at < now())
     INSERT INTO console_sessions (secret_hash, operator_id, expires_at)
-    SELECT :session_hash, id, now() + interval '{SESSION_SECONDS} seconds' FROM operators WHERE secret_hash = :hash
+    SELECT :session_hash, id, now() + make_interval(secs => :seconds) FROM operators WHERE secret_hash = :hash
 """)
 
 
-def create(connection: Connection, name: str, role: Role, actor: str) -> NewOperator:
-    key = new_secret("obo")
-    if not connection.execute(_CREATE, {"name": name, "role": role.value, "hash": hash_secret(key)}).rowcount:
-        raise WrongState(f"An operator named {name} exists. To replace the key, revoke it first.")
-    audit.record(connection, actor, "operator.create", detail={"operator": name, "role": role})
-    return NewOperator(name, role, key)
+def insert(connection: Connection, name: str, role: Role, key_hash: bytes) -> bool:
+    """Add an operator. Return False if a current one has this name."""
+    return bool(connection.execute(_CREATE, {"name": name, "role": role.value, "hash": key_hash}).rowcount)
 
 
-def revoke(connection: Connection, name: str, actor: str) -> None:
-    """Their sessions end with the key."""
-    if not connection.execute(_REVOKE, {"name": name}).rowcount:
-        raise NotFound(f"No current operator is named {name}. See `outboxd operators list`.")
-    audit.record(connection, actor, "operator.revoke", detail={"operator": name})
+def revoke(connection: Connection, name: str) -> bool:
+    return bool(connection.execute(_REVOKE, {"name": name}).rowcount)
 
 
 def list_all(connection: Connection) -> list[Operator]:
-    return [Operator(*row) for row in connection.execute(text(f"{_SELECT} ORDER BY name, id"))]
+    return rows_as(Operator, connection.execute(text(f"{_SELECT} ORDER BY name, id")))
 
 
-def authenticate(connection: Connection, key: str) -> Operator:
-    row = connection.execute(_BY_KEY, {"hash": hash_secret(key)}).first()
-    if row is None:
-        raise Unauthorized("This is not the key of a current operator. Make one with `outboxd operators create`.")
-    return Operator(*row)
+def find_by_key(connection: Connection, key_hash: bytes) -> Operator | None:
+    return row_as(Operator, connection.execute(_BY_KEY, {"hash": key_hash}))
 
 
-def sign_in(connection: Connection, key: str) -> str:
-    """Returns the secret of a new session."""
-    operator, session = authenticate(connection, key), new_secret("obs")
-    connection.execute(_OPEN_SESSION, {"hash": hash_secret(key), "session_hash": hash_secret(session)})
-    audit.record(connection, operator.actor, "console.sign_in")
-    return session
+def open_session(connection: Connection, key_hash: bytes, session_hash: bytes, seconds: int) -> None:
+    connection.execute(_OPEN_SESSION, {"hash": key_hash, "session_hash": session_hash, "seconds": seconds})
 
 
-def signed_in(connection: Connection, session: str) -> Operator | None:
-    row = connection.execute(_BY_SESSION, {"hash": hash_secret(session)}).first()
-    return Operator(*row) if row else None
+def find_by_session(connection: Connection, session_hash: bytes) -> Operator | None:
+    return row_as(Operator, connection.execute(_BY_SESSION, {"hash": session_hash}))
 
 
-def sign_out(connection: Connection, session: str) -> None:
-    connection.execute(text("DELETE FROM console_sessions WHERE secret_hash = :hash"), {"hash": hash_secret(session)})
+def close_session(connection: Connection, session_hash: bytes) -> None:
+    connection.execute(text("DELETE FROM console_sessions WHERE secret_hash = :hash"), {"hash": session_hash})

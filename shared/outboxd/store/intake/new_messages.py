@@ -1,46 +1,34 @@
 """The one statement that writes new messages: for each, its receipt, message, content, outbox row and audit entry."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Collection
+from datetime import datetime
 
-from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.errors import OutboxdError
-from outboxd.intake.model import NewMessage, Receipt, Submission, admit
+from outboxd.intake.model import NewMessage
 from outboxd.store.db.sql import to_json
 from outboxd.store.identity import credentials
 from outboxd.store.intake import receipts
 
-
-class _KeyOnly(Struct):
-    """A refused submission's key is locked too: while another attempt holds it, even a refusal could be wrong."""
-
-    credential_version: str
-    scope_id: int
-    key: str
-
-
-_WRITE = text(f"""
-    WITH callers AS MATERIALIZED ({credentials.LOCKED_PRINCIPALS}
+_INSERT = text(f"""
+    WITH principals AS MATERIALIZED ({credentials.LOCKED_PRINCIPALS}
     ), candidates AS MATERIALIZED (
-        SELECT *, CASE WHEN credential_version IN (SELECT credential_version FROM callers WHERE valid)
+        SELECT *, CASE WHEN credential_version IN (SELECT credential_version FROM principals WHERE valid)
             THEN {receipts.TRY_LOCK_KEY} END AS locked
-        FROM ROWS FROM (
-            json_to_recordset(CAST(:candidates AS json)) AS (
-                credential_version text, scope_id bigint, key text, fingerprint text, id uuid, notification_id uuid,
-                account_id int, actor text, request_id text,
-                size int, content_at int, priority smallint, sensitive boolean, sender text,
-                addresses text[], if_unsure text, send_at timestamptz, expires_at timestamptz, metadata jsonb
-            )
-        ) WITH ORDINALITY c
+        FROM json_to_recordset(CAST(:candidates AS json)) AS c(
+            credential_version text, scope_id bigint, key text, fingerprint text, id uuid, notification_id uuid,
+            account_id int, actor text, request_id text,
+            size int, content_at int, priority smallint, sensitive boolean, sender text,
+            addresses text[], if_unsure text, send_at timestamptz, expires_at timestamptz, metadata jsonb
+        )
     ), reserved AS (
         INSERT INTO receipts (scope_id, key, message_id, fingerprint, accepted_at, expires_at)
         SELECT scope_id, key, id, decode(fingerprint, 'hex'), now(), now() + make_interval(secs => :receipt_seconds)
-        FROM candidates WHERE locked AND id IS NOT NULL
+        FROM candidates WHERE locked
         ON CONFLICT DO NOTHING
         RETURNING message_id
     ), marked AS MATERIALIZED (
-        SELECT *, coalesce(id IN (SELECT message_id FROM reserved), false) AS is_new FROM candidates
+        SELECT *, id IN (SELECT message_id FROM reserved) AS is_new FROM candidates
     ), message AS (
         INSERT INTO messages (
             id, notification_id, scope_id, account_id, key, accepted_at, send_at, expires_at,
@@ -62,56 +50,29 @@ _WRITE = text(f"""
         INSERT INTO audit (message_id, actor, action, detail)
         SELECT id, actor, 'accept', jsonb_build_object('request_id', request_id) FROM marked WHERE is_new
     )
-    SELECT now(),
-        ARRAY(SELECT ordinality - 1 FROM marked WHERE NOT is_new AND id IS NOT NULL OR locked IS NOT TRUE)
+    SELECT now() AS accepted_at, ARRAY(SELECT id FROM marked WHERE NOT is_new) AS skipped
 """)
 
 
-def write(
+def insert(
     connection: Connection,
-    submissions: Mapping[int, Submission],
+    messages: Collection[tuple[NewMessage, bytes]],
+    secret_hashes: Collection[bytes],
     receipt_seconds: float,
-    meter: Callable[[int], None] = lambda index: None,
-) -> dict[int, Receipt | OutboxdError]:
-    """By place: a receipt for each message written, and a refusal that stands unless its key has a receipt.
+) -> tuple[datetime, set[str]]:
+    """Insert messages with their contents. Return the time of acceptance, and the IDs of those that were skipped.
 
-    Left out are those whose key is used or contested, and those whose caller is no longer as it was read.
-    `meter` may refuse a submission that is otherwise fit.
+    A message is skipped if its key has a receipt or is locked, or if its credential or account has changed.
     """
-    candidates: dict[int, NewMessage | _KeyOnly] = {}
-    refusals: dict[int, OutboxdError] = {}
-    keys, contents, content_at = set(), [], 1
-    for index, submission in submissions.items():
-        principal = submission.principal
-        # A repeat is answered from the first one's receipt, and must use no quota. The key's lock is re-entrant.
-        if (principal.scope_id, submission.key) in keys:
-            continue
-        keys.add((principal.scope_id, submission.key))
-        try:
-            message, content = admit(submission)
-            meter(index)
-        except OutboxdError as refusal:
-            refusals[index], candidates[index] = (
-                refusal,
-                _KeyOnly(principal.credential_version, principal.scope_id, submission.key),
-            )
-            continue
-        candidates[index], message.content_at = message, content_at
-        contents.append(content)
+    content_at = 1
+    for message, content in messages:
+        message.content_at = content_at
         content_at += len(content)
-    if not candidates:
-        return {}
-
     batch = {
-        "hashes": list({submission.principal.secret_hash for submission in submissions.values()}),
-        "candidates": to_json(list(candidates.values())),
-        "contents": b"".join(contents),
+        "hashes": list(secret_hashes),
+        "candidates": to_json([message for message, _ in messages]),
+        "contents": b"".join([content for _, content in messages]),
         "receipt_seconds": receipt_seconds,
     }
-    accepted_at, undecided_rows = connection.execute(_WRITE, batch).one()
-    undecided = set(undecided_rows)
-    return {
-        index: Receipt.of(one.id, one.notification_id, accepted_at) if isinstance(one, NewMessage) else refusals[index]
-        for row, (index, one) in enumerate(candidates.items())
-        if row not in undecided
-    }
+    row = connection.execute(_INSERT, batch).one()
+    return row.accepted_at, set(row.skipped)

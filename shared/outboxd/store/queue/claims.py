@@ -1,27 +1,25 @@
 """Claims outbox rows, and keeps the leases on them."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.delivery.model import Delivery, Lease
+from outboxd.delivery.attempts import Claimed
+from outboxd.delivery.model import Lease
+from outboxd.store.db.modes import ONE_STATEMENT, transaction
 from outboxd.store.db.sql import lateral_join, to_array
 from outboxd.store.queue import deliveries, providers
 
 
 class Partition(NamedTuple):
-    """Rows that are claimed in the same way."""
+    """A part of the ready rows that is claimed by itself."""
 
     pinned_to: str = ""
     isolated: bool = False
 
 
 class ClaimRequest(NamedTuple):
-    """What a worker asks for."""
-
     token: str
     provider: str
     dedupe_seconds: float | None
@@ -33,29 +31,13 @@ class ClaimRequest(NamedTuple):
     skipped_accounts: list[int]
 
 
-class Claimed(Struct, gc=False):
-    delivery: Delivery
-    content: str | None
-    suppressed: dict[str, str]  # Cause by address.
-    sender_pause: int | None  # In force for this sender at this provider.
-
-    def must_park(self) -> bool:
-        """Under a sender pause, the only mail that goes is the probe: one that this very pause has let out."""
-        return self.sender_pause is not None and self.sender_pause != self.delivery.parked_by
-
-    def slots(self) -> int:
-        """How much of a rate limit it takes."""
-        return 0 if self.must_park() else len(self.delivery.envelope().addresses)
-
-
 class ClaimResult(NamedTuple):
     claimed: list[Claimed]
-    more: bool = False  # The lane may have more for this worker.
+    more: bool = False  # The partition may have more for this worker.
     wait: float = 0  # Seconds until the rate limit lets the first mail go.
 
 
 MAX_ACCOUNTS_PER_CLAIM = 50
-RESERVE_AHEAD_SECONDS = 0.25
 
 _IN_PARTITION = "status = 'ready' AND pinned_to = :pinned_to AND solo = :isolated"
 
@@ -63,7 +45,7 @@ _CLAIM = text(f"""
     -- Hop through the index from one account with ready mail to the next, once around at most.
     WITH RECURSIVE ring (turn, account_id, first_account) AS (
         SELECT 0, CAST(:after_account AS int), CAST(NULL AS int)
-        WHERE NOT (SELECT {providers.CLOSED} FROM providers WHERE name = :provider)
+        WHERE NOT (SELECT {providers.PAUSED_OR_THROTTLED} FROM providers WHERE name = :provider)
         UNION ALL
         SELECT turn + 1, next.account_id, coalesce(first_account, next.account_id)
         FROM ring, LATERAL (
@@ -84,12 +66,11 @@ _CLAIM = text(f"""
         SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY priority, due_at) AS place
         FROM turns, LATERAL (
             SELECT message_id, size, recipient_count, priority, due_at FROM outbox
-            WHERE {_IN_PARTITION} AND account_id = turns.account_id
+            WHERE {_IN_PARTITION} AND account_id = turns.account_id AND size <= :max_bytes
             ORDER BY priority, due_at
             LIMIT :max_rows / (SELECT count(*) FROM turns)
             FOR UPDATE SKIP LOCKED
         ) ready
-        WHERE size <= :max_bytes
     ), affordable AS (
         SELECT message_id FROM (
             SELECT message_id, sum(size) OVER fairly AS bytes,
@@ -105,17 +86,17 @@ _CLAIM = text(f"""
         RETURNING *
     )
     SELECT
-        (SELECT CAST(row_to_json(delivery) AS text) FROM (SELECT {deliveries.COLUMNS}) delivery),
-        c.document,
+        (SELECT CAST(row_to_json(delivery) AS text) FROM (SELECT {deliveries.COLUMNS}) delivery) AS delivery,
+        c.document AS content,
         CASE WHEN o.account_id = ANY(ARRAY(SELECT account_id FROM turns WHERE suppresses)) THEN (
             SELECT json_object_agg(given, cause) FROM unnest(m.addresses) given, LATERAL (
                 SELECT cause FROM suppressions WHERE account_id = o.account_id AND address = lower(given) LIMIT 1
             ) suppression
-        ) END,
+        ) END AS suppressed,
         CASE WHEN EXISTS (SELECT FROM sender_pauses WHERE lifted_at IS NULL) THEN (
             SELECT id FROM sender_pauses
             WHERE account_id = o.account_id AND sender = m.sender AND provider = :provider AND lifted_at IS NULL
-        ) END,
+        ) END AS sender_pause,
         (
             SELECT (SELECT count(*) FROM affordable) = :max_rows OR (
                 SELECT true FROM outbox WHERE {_IN_PARTITION} AND message_id NOT IN (SELECT message_id FROM affordable)
@@ -130,6 +111,7 @@ _CLAIM = text(f"""
     {lateral_join("c", "contents", "message_id = o.message_id")}
 """)
 
+# `overtaken` marks a row that someone else modified during its lease.
 _HELD = """
     SELECT message_id, claim_token, overtaken FROM outbox
     WHERE message_id = ANY(CAST(:ids AS uuid[])) AND claim_token = ANY(CAST(:tokens AS uuid[]))
@@ -147,52 +129,34 @@ _RENEW = text(f"""
 _LEASED_UNDER = text("SELECT message_id FROM outbox WHERE status = 'leased' AND claim_token = CAST(:token AS uuid)")
 
 
+@transaction(ONE_STATEMENT)
 def claim(connection: Connection, request: ClaimRequest, max_recipients: int = 2**31 - 1) -> ClaimResult:
-    """One statement. Accounts take turns, from after `after_account`. Within one: by priority, then oldest first."""
+    """Lease ready rows. Accounts take turns, from after `after_account`. Within one: by priority, then oldest first."""
     parameters = request._asdict() | request.partition._asdict() | {"max_recipients": max_recipients}
     rows = connection.execute(_CLAIM, parameters).all()
     if not rows:
         return ClaimResult([])
     lease = Lease(request.token, request.provider, rows[0].claimed_at, request.dedupe_seconds)
-    claimed = []
-    for document, content, suppressed, sender_pause, _, _ in rows:
-        delivery = deliveries.decode(document)
-        delivery.lease = lease
-        claimed.append(Claimed(delivery, content, suppressed or {}, sender_pause))
+    claimed = [Claimed(deliveries.decode(r.delivery), r.content, r.suppressed or {}, r.sender_pause) for r in rows]
+    for one in claimed:
+        one.delivery.lease = lease
     claimed.sort(key=lambda one: (one.delivery.priority, one.delivery.due_at))
     return ClaimResult(claimed, rows[0].more)
 
 
-def claim_at_rate(connection: Connection, request: ClaimRequest, per_second: float) -> ClaimResult:
-    """Also reserves a time slot for each recipient, among all workers. The slots follow one another from `wait`."""
-    wait = providers.lock_next_slot(connection, request.provider)
-    if wait > RESERVE_AHEAD_SECONDS:
-        return ClaimResult([], more=True, wait=wait)
-    result = claim(connection, request, math.ceil(per_second * RESERVE_AHEAD_SECONDS))
-    if not result.claimed:
-        return result
-    seconds = sum(one.slots() for one in result.claimed) / per_second
-    return result._replace(wait=providers.reserve(connection, request.provider, seconds))
-
-
-def lock_held(connection: Connection, claims: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
-    """Of these (message ID, token) pairs, locks and returns those that are still just as they were claimed."""
-    return {(message_id, token) for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()}
+def lock_unchanged(connection: Connection, claims: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Lock these (message ID, token) pairs, and return those that are still held and that nobody else has changed."""
+    return {(row.message_id, row.claim_token) for row in connection.execute(_LOCK_HELD, _keys(claims)).all()}
 
 
 def renew(connection: Connection, claims: Sequence[tuple[str, str]], lease_seconds: float) -> set[tuple[str, str]]:
-    """Extends the leases that are still held, and returns those whose mail may still be sent."""
+    """Extend the leases that are still held, and return those whose mail may still be sent."""
     rows = connection.execute(_RENEW, _keys(claims) | {"lease_seconds": lease_seconds})
-    return {(message_id, token) for message_id, token, modified in rows if not modified}
+    return {(row.message_id, row.claim_token) for row in rows if not row.overtaken}
 
 
-def release_unacknowledged(connection: Connection, token: str) -> None:
-    """A claim whose reply was lost may have committed. Nothing was sent under it, so it costs its rows nothing."""
-    leased = deliveries.lock(connection, connection.scalars(_LEASED_UNDER, {"token": token}).all())
-    unseen = [delivery for delivery in leased if delivery.lease and delivery.lease.token == token]
-    for delivery in unseen:
-        delivery.lease = None
-    deliveries.save(connection, unseen)
+def leased_under(connection: Connection, token: str) -> Sequence[str]:
+    return connection.scalars(_LEASED_UNDER, {"token": token}).all()
 
 
 def _keys(claims: Sequence[tuple[str, str]]) -> dict[str, object]:

@@ -1,14 +1,13 @@
-"""Loads and saves deliveries. Every change of a message's state ends in `save`."""
+"""Loads, locks and writes deliveries."""
 
-from collections.abc import Collection, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 
 import msgspec
 from sqlalchemy import Connection, text
 
-from outboxd.delivery.model import IN_OUTBOX, AttemptRecord, Delivery, State
-from outboxd.store.db.sql import lateral_join, to_json
-from outboxd.store.webhooks import webhook_queue
+from outboxd.delivery.model import IN_OUTBOX, Delivery, StoredOutcome
+from outboxd.store.db.sql import lateral_join, literals, to_json
+from outboxd.store.reports.message_filter import STORED_STATE
 
 # The fragments below expect these aliases: messages m, accounts a, outbox o, outcomes oc.
 RECIPIENTS = """coalesce(oc.recipients, (
@@ -21,23 +20,24 @@ COLUMNS = f"""
     coalesce(m.if_unsure, a.if_unsure) AS if_unsure,
     m.erased_at IS NOT NULL AS erased,
     EXISTS (SELECT FROM webhook_endpoints WHERE account_id = m.account_id AND state = 'active') AS has_webhooks,
-    coalesce(oc.state, 'queued') AS state,
+    {STORED_STATE} AS state,
     {RECIPIENTS} AS recipients,
-    oc.cause, oc.provider, oc.cancelled_by, coalesce(oc.first_claims, '{{}}') AS first_claims,
+    oc.cause, oc.cause_code, oc.provider, oc.cancelled_by, coalesce(oc.first_claims, '{{}}') AS first_claims,
     o.due_at, o.deferrals, o.first_deferred_at, o.unknowns, o.lapses AS expired_leases, o.solo AS isolated,
     o.pinned_to, o.pinned_until, o.parked_by
 """
 
+LEASE = """CASE WHEN o.claim_token IS NOT NULL THEN jsonb_build_object(
+    'token', o.claim_token, 'provider', o.provider, 'dedupe_seconds', o.dedupe_seconds, 'claimed_at', o.claimed_at
+) END"""
+
 decode = msgspec.json.Decoder(Delivery).decode
+_decode_outcome = msgspec.json.Decoder(StoredOutcome).decode
 
 _LOAD = text(f"""
     SELECT CAST(json_strip_nulls(row_to_json(delivery)) AS text)
     FROM (
-        SELECT {COLUMNS}, o.status = 'parked' AS parked,
-            CASE WHEN o.claim_token IS NOT NULL THEN json_build_object(
-                'token', o.claim_token, 'provider', o.provider,
-                'dedupe_seconds', o.dedupe_seconds, 'claimed_at', o.claimed_at
-            ) END AS lease
+        SELECT {COLUMNS}, o.status = 'parked' AS parked, {LEASE} AS lease
         FROM messages m
         {lateral_join("a", "accounts", "id = m.account_id")}
         {lateral_join("o", "outbox", "message_id = m.id")}
@@ -57,23 +57,25 @@ _LOCK_OUTBOX = text("""
     ) o
 """)
 
-_SAVE = text("""
+_OUTCOMES = text("""
+    SELECT message_id, CAST(json_build_object('state', state, 'recipients', recipients) AS text) AS outcome
+    FROM outcomes WHERE message_id = ANY(CAST(:ids AS uuid[]))
+""")
+
+_OUTCOME = ("state", "cause", "cause_code", "provider", "cancelled_by", "recipients", "first_claims")
+_SAVE = text(f"""
     WITH changed AS (
-        SELECT *, state IN ('queued', 'retrying') AS unfinished
+        SELECT *, state IN ({literals(IN_OUTBOX)}) AS in_outbox
         FROM json_to_recordset(CAST(:deliveries AS json)) AS d(
-            message_id uuid, state text, cause text, provider text, cancelled_by text,
+            message_id uuid, state text, cause text, cause_code text, provider text, cancelled_by text,
             recipients jsonb, first_claims jsonb
         )
     ), finished AS (
-        DELETE FROM outbox WHERE message_id = ANY(ARRAY(SELECT message_id FROM changed WHERE NOT unfinished))
+        DELETE FROM outbox WHERE message_id = ANY(ARRAY(SELECT message_id FROM changed WHERE NOT in_outbox))
     )
-    INSERT INTO outcomes (message_id, changed_at, state, cause, provider, cancelled_by, recipients, first_claims)
-    SELECT message_id, now(), state, cause, provider, cancelled_by, recipients, first_claims FROM changed
-    ON CONFLICT (message_id) DO UPDATE
-    SET (changed_at, state, cause, provider, cancelled_by, recipients, first_claims) = (
-        excluded.changed_at, excluded.state, excluded.cause, excluded.provider, excluded.cancelled_by,
-        excluded.recipients, excluded.first_claims
-    )
+    INSERT INTO outcomes (message_id, changed_at, {", ".join(_OUTCOME)})
+    SELECT message_id, now(), {", ".join(_OUTCOME)} FROM changed
+    ON CONFLICT (message_id) DO UPDATE SET changed_at = now(), {", ".join(f"{c} = excluded.{c}" for c in _OUTCOME)}
 """)
 
 _REQUEUE = text("""
@@ -101,47 +103,24 @@ _REQUEUE = text("""
     ), claim_token = NULL, provider = NULL, dedupe_seconds = NULL, claimed_at = NULL, lease_until = NULL
 """)
 
-_OVERTAKE = text("UPDATE outbox SET overtaken = true WHERE message_id = ANY(CAST(:ids AS uuid[]))")
+_MARK_MODIFIED = text("UPDATE outbox SET overtaken = true WHERE message_id = ANY(CAST(:ids AS uuid[]))")
 
 _ERASE = text("""
     WITH contents_gone AS (DELETE FROM contents WHERE message_id = ANY(CAST(:ids AS uuid[])))
     UPDATE messages SET erased_at = now() WHERE id = ANY(CAST(:ids AS uuid[])) AND erased_at IS NULL
 """)
 
-_RECORD = text("""
-    INSERT INTO attempts (
-        message_id, claim_token, lapsed, claimed_at, finished_at, duration_ms,
-        provider, result, reply, provider_message_id, recipients
-    )
-    SELECT message_id, claim_token, lease_expired, claimed_at, now(), duration_ms,
-        provider, result, reply, provider_message_id, recipients
-    FROM json_to_recordset(CAST(:attempts AS json)) AS a(
-        message_id uuid, claim_token uuid, lease_expired boolean, claimed_at timestamptz, duration_ms int,
-        provider text, result text, reply text, provider_message_id text, recipients jsonb
-    )
-""")
-
-_RECORDED = text("""
-    SELECT message_id, claim_token FROM attempts WHERE message_id = ANY(CAST(:ids AS uuid[])) AND NOT lapsed
-""")
-
-
-def now(connection: Connection) -> datetime:
-    """The database's clock, which is the only one that decisions use."""
-    moment: datetime = connection.execute(text("SELECT now()")).scalar_one()
-    return moment
-
 
 def load(connection: Connection, message_ids: Sequence[str]) -> list[Delivery]:
-    """A snapshot, for showing. To change a delivery, `lock` it."""
+    """Read deliveries without locking them. To change one, use `lock`."""
     return [decode(document) for document in connection.scalars(_LOAD, {"ids": message_ids}).all()]
 
 
 def lock(connection: Connection, message_ids: Sequence[str]) -> list[Delivery]:
-    """For every writer but a lease's holder. Rows are locked in ID order, so that writers cannot deadlock.
+    """Lock deliveries and return them. Rows are locked in ID order, so that writers cannot deadlock.
 
-    The message's lock orders these writers among themselves, even when there is no outbox row. The outbox row's
-    orders them with claims and holders. Each is a new statement, so it sees what the last holder committed.
+    The message's lock orders these writers among themselves, even when there is no outbox row. The outbox row's lock
+    orders them with workers. Each is a new statement, so it sees what the last holder committed.
     """
     lock_messages(connection, message_ids)
     connection.execute(_LOCK_OUTBOX, {"ids": message_ids})
@@ -153,35 +132,23 @@ def lock_messages(connection: Connection, message_ids: Sequence[str]) -> None:
         connection.execute(_LOCK_MESSAGES, {"ids": message_ids})
 
 
-def save(connection: Connection, deliveries: Sequence[Delivery]) -> None:
-    """The rows must be locked. An unfinished delivery that still has its lease keeps it."""
+def update(connection: Connection, deliveries: Sequence[Delivery]) -> None:
+    """Write locked deliveries. Use `save_deliveries`, which calls this. One that is still leased keeps its lease."""
     if not deliveries:
         return
-    webhook_queue.announce(connection, [delivery for delivery in deliveries if delivery.has_webhooks])
     connection.execute(_SAVE, {"deliveries": to_json(deliveries)})
-    unfinished = [delivery for delivery in deliveries if delivery.state in IN_OUTBOX]
-    if unleased := [delivery for delivery in unfinished if not delivery.lease]:
+    queued = [delivery for delivery in deliveries if delivery.state in IN_OUTBOX]
+    if unleased := [delivery for delivery in queued if not delivery.lease]:
         connection.execute(_REQUEUE, {"deliveries": to_json(unleased)})
-    if leased := [delivery.message_id for delivery in unfinished if delivery.lease]:
-        connection.execute(_OVERTAKE, {"ids": leased})
-    erase(connection, [delivery.message_id for delivery in deliveries if delivery.sensitive and _is_final(delivery)])
+    if leased := [delivery.message_id for delivery in queued if delivery.lease]:
+        connection.execute(_MARK_MODIFIED, {"ids": leased})
+
+
+def stored_outcomes(connection: Connection, message_ids: Sequence[str]) -> dict[str, StoredOutcome]:
+    return {row.message_id: _decode_outcome(row.outcome) for row in connection.execute(_OUTCOMES, {"ids": message_ids})}
 
 
 def erase(connection: Connection, message_ids: Sequence[str]) -> None:
-    """Removes subject, body and attachments. The messages must be locked, and out of the outbox."""
+    """Remove subject, body and attachments. The messages must be locked, and out of the outbox."""
     if message_ids:
         connection.execute(_ERASE, {"ids": message_ids})
-
-
-def record(connection: Connection, attempts: Sequence[AttemptRecord]) -> None:
-    if attempts:
-        connection.execute(_RECORD, {"attempts": to_json(attempts)})
-
-
-def reported_claims(connection: Connection, message_ids: Sequence[str]) -> Collection[tuple[str, str]]:
-    """The (message ID, claim token) pairs whose holders' reports are already in the history."""
-    return {(message_id, token) for message_id, token in connection.execute(_RECORDED, {"ids": message_ids})}
-
-
-def _is_final(delivery: Delivery) -> bool:
-    return delivery.state in (State.SENT, State.EXPIRED) or delivery.cancelled_by == "sender"

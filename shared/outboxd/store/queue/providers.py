@@ -1,11 +1,14 @@
 """What all workers must agree on about a provider: pauses, throttling and its rate limit."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import Connection, text
+
+from outboxd.errors import NotFound
+from outboxd.store.db.sql import rows_as
 
 
 class ProviderRow(NamedTuple):
@@ -27,17 +30,12 @@ class PausedSender(Struct):
 
 
 _PAUSED_SENDERS = text("""
-    SELECT p.id, provider, a.name, p.sender, cause, p.paused_at
+    SELECT p.id, provider, a.name AS account, p.sender, cause, p.paused_at
     FROM sender_pauses p JOIN accounts a ON a.id = p.account_id WHERE lifted_at IS NULL ORDER BY p.id
 """)
 
-_SET_PAUSE = text("""
-    UPDATE providers SET pause_reason = :reason,
-        paused_at = CASE WHEN CAST(:reason AS text) IS NOT NULL THEN coalesce(paused_at, now()) END
-    WHERE name = :name AND pause_reason IS DISTINCT FROM :reason
-""")
 
-CLOSED = "(paused_at IS NOT NULL OR coalesce(throttled_until > now(), false))"
+PAUSED_OR_THROTTLED = "(paused_at IS NOT NULL OR coalesce(throttled_until > now(), false))"
 
 _NEXT_SLOT = text("""
     SELECT CAST(extract(epoch FROM next_slot - clock_timestamp()) AS float8)
@@ -62,14 +60,14 @@ def register(connection: Connection, names: Sequence[str]) -> None:
     connection.execute(text(statement), {"names": names})
 
 
-def lock_next_slot(connection: Connection, name: str) -> float:
-    """Seconds until the provider's rate limit has room."""
+def lock_rate_limit(connection: Connection, name: str) -> float:
+    """Lock the provider's rate limit, and return the seconds until it has room."""
     wait: float = connection.execute(_NEXT_SLOT, {"name": name}).scalar_one()
     return wait
 
 
 def reserve(connection: Connection, name: str, seconds: float) -> float:
-    """Takes the next `seconds` of the provider's rate limit, and returns how soon they begin."""
+    """Take the next `seconds` of the provider's rate limit, and return how soon they begin."""
     wait: float = connection.execute(_RESERVE, {"name": name, "seconds": seconds}).scalar_one()
     return wait
 
@@ -79,15 +77,17 @@ def throttle(connection: Connection, name: str, seconds: float, cause: str) -> N
 
 
 def list_all(connection: Connection) -> list[ProviderRow]:
-    return [
-        ProviderRow(*row) for row in connection.execute(text(f"SELECT {', '.join(ProviderRow._fields)} FROM providers"))
-    ]
+    return rows_as(ProviderRow, connection.execute(text(f"SELECT {', '.join(ProviderRow._fields)} FROM providers")))
 
 
 def paused_senders(connection: Connection) -> list[PausedSender]:
-    return [PausedSender(*row) for row in connection.execute(_PAUSED_SENDERS)]
+    return rows_as(PausedSender, connection.execute(_PAUSED_SENDERS))
 
 
-def set_pause(connection: Connection, name: str, reason: str | None) -> bool:
-    """With no reason, it resumes. Returns whether anything changed."""
-    return bool(connection.execute(_SET_PAUSE, {"name": name, "reason": reason}).rowcount)
+def known_name(connection: Connection, given: str, configured: Collection[str]) -> str:
+    """Return the name of a provider that is configured or that a worker has ever had, or raise NotFound."""
+    known = sorted({*configured, *(provider.name for provider in list_all(connection))})
+    if (name := given.strip().lower()) not in known:
+        hint = f"The providers are: {', '.join(known)}." if known else "No worker has run, and the settings name none."
+        raise NotFound(f"No provider is named {given}. {hint}")
+    return name

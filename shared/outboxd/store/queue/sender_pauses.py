@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.delivery.backoff import Backoff
+from outboxd.store.db.sql import rows_as
 
 
-class SenderAt(NamedTuple):
-    provider: str
-    account_id: int
-    sender: str
+class SenderPause(NamedTuple):
+    id: int
+    lifted: bool
+    probes: int
+    waited: float  # Seconds since the last probe.
 
 
 _PAUSE = text("""
@@ -31,7 +32,6 @@ _UNPARK = text("""
     ))
 """)
 
-# Every other probe is the newest mail, and the rest are drawn by chance, so that bad mail cannot hide good mail.
 _UNPARK_A_PROBE = text("""
     UPDATE outbox SET status = 'ready' WHERE status = 'parked' AND message_id = (
         SELECT message_id FROM (
@@ -47,9 +47,9 @@ _FORGET = text("""
 """)
 
 
-def pause(connection: Connection, who: SenderAt, cause: str) -> int:
-    pause_id: int = connection.execute(_PAUSE, who._asdict() | {"cause": cause}).scalar_one()
-    return pause_id
+def pause(connection: Connection, provider: str, account_id: int, sender: str, cause: str) -> int:
+    row = {"provider": provider, "account_id": account_id, "sender": sender, "cause": cause}
+    return int(connection.execute(_PAUSE, row).scalar_one())
 
 
 def lift(connection: Connection, pause_id: int) -> None:
@@ -57,17 +57,19 @@ def lift(connection: Connection, pause_id: int) -> None:
     connection.execute(statement, {"id": pause_id})
 
 
-def release_probes(connection: Connection, probing: Backoff, max_rows: int) -> int:
-    """Sends out the probes that are due, and frees the mail of lifted pauses. Returns how many rows became ready."""
-    freed = 0
-    for pause_id, lifted, probes, waited in connection.execute(_PAUSES).all():
-        if lifted:
-            freed += connection.execute(_UNPARK, {"id": pause_id, "most": max_rows}).rowcount
-            connection.execute(_FORGET, {"id": pause_id})
-        elif waited >= probing.ceiling(probes + 1):
-            among = 1000 if probes % 2 else 1
-            if connection.execute(_UNPARK_A_PROBE, {"id": pause_id, "among": among}).rowcount:
-                freed += 1
-                statement = text("UPDATE sender_pauses SET probes = probes + 1, probed_at = now() WHERE id = :id")
-                connection.execute(statement, {"id": pause_id})
-    return freed
+def lock_all(connection: Connection) -> list[SenderPause]:
+    return rows_as(SenderPause, connection.execute(_PAUSES))
+
+
+def unpark(connection: Connection, pause_id: int, limit: int) -> int:
+    """Make a lifted pause's mail ready, and return how many rows that was."""
+    count = connection.execute(_UNPARK, {"id": pause_id, "most": limit}).rowcount
+    connection.execute(_FORGET, {"id": pause_id})
+    return count
+
+
+def unpark_probe(connection: Connection, pause_id: int, among_newest: int) -> int:
+    if count := connection.execute(_UNPARK_A_PROBE, {"id": pause_id, "among": among_newest}).rowcount:
+        statement = text("UPDATE sender_pauses SET probes = probes + 1, probed_at = now() WHERE id = :id")
+        connection.execute(statement, {"id": pause_id})
+    return count

@@ -64,5 +64,5 @@ def sign_off(connection: Connection, worker_id: str) -> None:
 
 
 def list_all(connection: Connection) -> list[WorkerStatus]:
-    """The live ones, then those that fell silent without signing off."""
+    """Return the live workers, then those that fell silent without signing off."""
     return msgspec.json.decode(connection.execute(_LIST_ALL).scalar_one(), type=list[WorkerStatus])

@@ -7,32 +7,16 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.delivery.model import Priority, RecipientResult, RecipientState, State
+from outboxd.delivery.attempts import RecipientResult
+from outboxd.delivery.model import Priority, RecipientState, State
 from outboxd.delivery.results import Result
 from outboxd.errors import NotFound
 from outboxd.mail.content import Content
-from outboxd.store.db.sql import to_json
+from outboxd.store.db.modes import SEARCH, transaction
 from outboxd.store.queue import deliveries
+from outboxd.store.reports.message_filter import PUBLIC_STATE, TABLES, MessageFilter, where
 
 MAX_ATTEMPTS_SHOWN = 100
-
-
-class Selection(Struct, frozen=True, omit_defaults=True):
-    """Messages that meet every condition given."""
-
-    ids: list[str] | None = None
-    scope_id: int | None = None
-    account: str | None = None
-    states: list[State] | None = None
-    recipient: str | None = None
-    provider: str | None = None
-    cause: str | None = None  # A part of it.
-    exact_cause: str | None = None
-    run: int | None = None  # The replay that last touched it.
-    metadata: dict[str, str] | None = None
-    since: datetime | None = None  # Of acceptance.
-    until: datetime | None = None
-    before_id: str | None = None  # The cursor: lists run newest first.
 
 
 class RecipientView(Struct):
@@ -77,32 +61,17 @@ class MessageView(MessageSummary):
     attempts: list[AttemptView]
 
 
-# The fragments below expect these aliases.
-TABLES = "messages m LEFT JOIN outbox o ON o.message_id = m.id LEFT JOIN outcomes oc ON oc.message_id = m.id"
-STATE = "CASE WHEN o.status = 'leased' THEN 'sending' ELSE coalesce(oc.state, 'queued') END"
+class MessagePage(Struct):
+    messages: list[MessageSummary]
+    next_cursor: str | None
 
-_CONDITIONS = {
-    "ids": "m.id = ANY(CAST(:ids AS uuid[]))",
-    "scope_id": "m.scope_id = :scope_id",
-    "account": "m.account_id = (SELECT id FROM accounts WHERE name = :account)",
-    # ILIKE reads an underscore as any character. It is only the quick sieve before the exact test.
-    "recipient": ":recipient ILIKE ANY(m.addresses)"
-    " AND EXISTS (SELECT FROM unnest(m.addresses) address WHERE lower(address) = lower(:recipient))",
-    "provider": "coalesce(o.provider, oc.provider) = :provider",
-    "cause": "oc.state <> 'sent' AND position(lower(:cause) IN lower(oc.cause)) > 0",
-    "exact_cause": "oc.state <> 'sent' AND oc.cause = :exact_cause",
-    "run": "m.id IN (SELECT message_id FROM replayed WHERE run_id = :run)",
-    "metadata": "m.metadata @> CAST(:metadata AS jsonb)",
-    "since": "m.accepted_at >= :since",
-    "until": "m.accepted_at < :until",
-    "before_id": "m.id < CAST(:before_id AS uuid)",
-}
 
 _PRIORITY_NAMES = ", ".join(f"'{priority.name.lower()}'" for priority in Priority)
 
 _SUMMARY = f"""
     m.id, m.notification_id, m.key AS idempotency_key, (SELECT name FROM accounts WHERE id = m.account_id) AS account,
-    {STATE} AS state, oc.cause, coalesce(o.provider, oc.provider) AS provider, m.sender AS "from",
+    {PUBLIC_STATE} AS state, oc.cause,
+    coalesce(o.provider, oc.provider) AS provider, m.sender AS "from",
     (
         SELECT json_agg(json_build_object(
             'address', r->'address', 'state', r->'state', 'cause', r->'cause', 'in_doubt', r->'doubts' IS NOT NULL
@@ -131,7 +100,7 @@ _CONTENT = text("""
 
 
 def view(connection: Connection, message_id: str, scope_id: int | None = None) -> MessageView:
-    """With a scope, another scope's message is as absent as one that never was."""
+    """Return a message with its attempts. With a scope, a message of another scope is not found."""
     document = connection.scalar(_VIEW, {"id": message_id, "scope_id": scope_id})
     if document is None:
         raise NotFound("No such message.")
@@ -139,39 +108,29 @@ def view(connection: Connection, message_id: str, scope_id: int | None = None) -
 
 
 def content(connection: Connection, message_id: str) -> Content | None:
-    """Never that of sensitive mail."""
+    """Return the content, or None if it is erased or sensitive."""
     document = connection.scalar(_CONTENT, {"id": message_id})
     return msgspec.json.decode(document, type=Content) if document else None
 
 
-def search(connection: Connection, selection: Selection, limit: int) -> list[MessageSummary]:
-    """Newest first. Run it in the SEARCHING mode."""
-    condition, parameters = where(selection)
+@transaction(SEARCH)
+def search(
+    connection: Connection, filters: MessageFilter, limit: int, cursor: str | None = None, scope_id: int | None = None
+) -> MessagePage:
+    """Return a page of matching messages, newest first. `cursor` is the `next_cursor` of the page before."""
+    condition, parameters = where(filters)
+    condition += " AND m.id < CAST(:cursor AS uuid)" * bool(cursor) + " AND m.scope_id = :scope_id" * bool(scope_id)
     statement = f"""
         SELECT CAST(coalesce(json_agg(message ORDER BY id DESC), '[]') AS text) FROM (
             SELECT {_SUMMARY} FROM {TABLES}
-            WHERE m.id = ANY(ARRAY(SELECT m.id FROM {TABLES} WHERE {condition} ORDER BY m.id DESC LIMIT :limit))
+            WHERE m.id = ANY(ARRAY(SELECT m.id FROM {TABLES} WHERE {condition} ORDER BY m.id DESC LIMIT :limit + 1))
         ) message
     """
-    document = connection.execute(text(statement), parameters | {"limit": limit}).scalar_one()
-    return msgspec.json.decode(document, type=list[MessageSummary])
+    parameters |= {"limit": limit, "cursor": cursor, "scope_id": scope_id}
+    found = msgspec.json.decode(connection.execute(text(statement), parameters).scalar_one(), type=list[MessageSummary])
+    return MessagePage(found[:limit], found[limit - 1].id if len(found) > limit else None)
 
 
-def where(selection: Selection) -> tuple[str, dict[str, object]]:
-    """The selection as a condition on TABLES, and its parameters."""
-    given = {name: value for name, value in msgspec.structs.asdict(selection).items() if value is not None}
-    conditions = [condition for name, condition in _CONDITIONS.items() if name in given]
-    if selection.states:
-        conditions.append(_in_states(selection.states))
-    return " AND ".join(conditions) or "true", given | {"metadata": to_json(selection.metadata)}
-
-
-def _in_states(states: list[State]) -> str:
-    """Names the table that holds such rows, so that the search starts from it and not from all messages."""
-    names = ", ".join(f"'{State(state)}'" for state in states)
-    unfinished = {State.QUEUED, State.RETRYING, State.SENDING}
-    if unfinished.issuperset(states):
-        return f"o.message_id IS NOT NULL AND {STATE} IN ({names})"
-    if unfinished.isdisjoint(states):
-        return f"oc.state IN ({names})"
-    return f"{STATE} IN ({names})"
+def is_in_scope(connection: Connection, message_id: str, scope_id: int) -> bool:
+    statement = text("SELECT scope_id = :scope_id FROM messages WHERE id = CAST(:id AS uuid)")
+    return bool(connection.scalar(statement, {"id": message_id, "scope_id": scope_id}))

@@ -1,13 +1,16 @@
-"""Counts across all mail. Run these in the SEARCHING mode."""
+"""Counts across all mail."""
 
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import State
 from outboxd.delivery.results import Result
+from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db.sql import rows_as
 
 
 class Queue(NamedTuple):
@@ -52,13 +55,14 @@ class RecentAttempts(NamedTuple):
     mean_seconds: float | None
 
 
-# A lapsed lease counts as due: with no worker left, nothing else would ever show it.
+# An expired lease counts as due: with no worker left, nothing else would ever show it.
 _DUE = "CASE status WHEN 'leased' THEN lease_until < now() WHEN 'waiting' THEN due_at <= now() ELSE true END"
 
 _QUEUES = text(f"""
-    SELECT account_id, CASE status WHEN 'parked' THEN parked_by END, count(*), count(*) FILTER (WHERE {_DUE}),
-        count(*) FILTER (WHERE lease_until >= now()),
+    SELECT account_id, CASE status WHEN 'parked' THEN parked_by END AS sender_pause, count(*) AS size,
+        count(*) FILTER (WHERE {_DUE}) AS due, count(*) FILTER (WHERE lease_until >= now()) AS sending,
         CAST(extract(epoch FROM now() - min(least(due_at, now())) FILTER (WHERE {_DUE})) AS float8)
+            AS oldest_due_seconds
     FROM outbox GROUP BY 1, 2
 """)
 
@@ -87,14 +91,14 @@ _FAILURES = text("""
             row_number() OVER (PARTITION BY state ORDER BY sum(fresh) DESC, sum(count) DESC) AS rank
         FROM by_provider GROUP BY 1, 2
     )
-    SELECT in_state, state, cause, providers, count, last_hour, min, max FROM groups WHERE rank <= :most
-    ORDER BY last_hour DESC, count DESC, cause
+    SELECT in_state, state, cause, providers, count, last_hour, min AS first_at, max AS last_at
+    FROM groups WHERE rank <= :most ORDER BY last_hour DESC, count DESC, cause
 """)
 
 _RECENT_ATTEMPTS = text("""
-    SELECT provider, count(*) FILTER (WHERE last_sent_at IS NULL OR finished_at > last_sent_at),
-        (array_agg(reply ORDER BY finished_at DESC))[1], max(finished_at),
-        CAST(avg(duration_ms) FILTER (WHERE result <> 'unavailable') / 1000 AS float8)
+    SELECT provider, count(*) FILTER (WHERE last_sent_at IS NULL OR finished_at > last_sent_at) AS unsent_in_a_row,
+        (array_agg(reply ORDER BY finished_at DESC))[1] AS last_reply, max(finished_at) AS last_at,
+        CAST(avg(duration_ms) FILTER (WHERE result <> 'unavailable') / 1000 AS float8) AS mean_seconds
     FROM (
         SELECT *, max(finished_at) FILTER (WHERE result = 'sent') OVER (PARTITION BY provider) AS last_sent_at
         FROM (SELECT * FROM attempts ORDER BY finished_at DESC LIMIT 1000) latest
@@ -103,25 +107,30 @@ _RECENT_ATTEMPTS = text("""
 """)
 
 
+@transaction(SEARCH)
 def queues(connection: Connection) -> list[Queue]:
-    return [Queue(*row) for row in connection.execute(_QUEUES)]
+    return rows_as(Queue, connection.execute(_QUEUES))
 
 
+@transaction(SEARCH)
 def last_minute(connection: Connection) -> Flow:
     return Flow(**connection.execute(_LAST_MINUTE).one()._mapping)
 
 
+@transaction(SEARCH)
 def accepted_last_hour(connection: Connection, count_up_to: int) -> int:
     accepted: int = connection.execute(_ACCEPTED_LAST_HOUR, {"most": count_up_to}).scalar_one()
     return accepted
 
 
+@transaction(SEARCH)
 def failures(connection: Connection, max_per_state: int) -> tuple[list[FailureGroup], dict[State, int]]:
-    """The groups, busiest first, and the whole count of each state."""
+    """Return the largest groups of unsent mail, busiest first, and the total in each state."""
     rows = connection.execute(_FAILURES, {"most": max_per_state}).all()
-    groups = [FailureGroup(State(state), *rest) for _, state, *rest in rows]
+    groups = [msgspec.convert(row, FailureGroup, from_attributes=True) for row in rows]
     return groups, {State(row.state): row.in_state for row in rows}
 
 
+@transaction(SEARCH)
 def recent_attempts(connection: Connection) -> list[RecentAttempts]:
-    return [RecentAttempts(*row) for row in connection.execute(_RECENT_ATTEMPTS)]
+    return rows_as(RecentAttempts, connection.execute(_RECENT_ATTEMPTS))

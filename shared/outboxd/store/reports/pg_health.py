@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
+from outboxd.store.db.modes import SEARCH, transaction
+
 
 class PgHealth(NamedTuple):
     version: int
@@ -18,16 +20,18 @@ class PgHealth(NamedTuple):
 
 
 _HEALTH = text("""
-    SELECT CAST(current_setting('server_version_num') AS int) / 10000,
+    SELECT CAST(current_setting('server_version_num') AS int) / 10000 AS version,
         (
             SELECT json_object_agg(name, setting) FROM pg_settings WHERE name IN (
                 'fsync', 'full_page_writes', 'synchronous_commit', 'synchronous_standby_names', 'autovacuum'
             )
-        ),
-        (SELECT count(*) FROM pg_stat_replication),
-        oldest.holder, CAST(coalesce(extract(epoch FROM now() - oldest.began), 0) AS float8),
-        ARRAY(SELECT CAST(slot_name AS text) FROM pg_replication_slots WHERE age(xmin) > 1000000),
-        coalesce(n_live_tup, 0), coalesce(n_dead_tup, 0), coalesce(pg_total_relation_size(relid), 0)
+        ) AS settings,
+        (SELECT count(*) FROM pg_stat_replication) AS standbys,
+        oldest.holder AS oldest_transaction,
+        CAST(coalesce(extract(epoch FROM now() - oldest.began), 0) AS float8) AS oldest_transaction_seconds,
+        ARRAY(SELECT CAST(slot_name AS text) FROM pg_replication_slots WHERE age(xmin) > 1000000) AS stale_slots,
+        coalesce(n_live_tup, 0) AS outbox_live_rows, coalesce(n_dead_tup, 0) AS outbox_dead_rows,
+        coalesce(pg_total_relation_size(relid), 0) AS outbox_bytes
     FROM (SELECT) server
     LEFT JOIN pg_stat_user_tables ON relid = to_regclass('outboxd.outbox')
     LEFT JOIN (
@@ -42,6 +46,7 @@ _HEALTH = text("""
 """)
 
 
+@transaction(SEARCH)
 def read(connection: Connection) -> PgHealth:
-    """A role without pg_read_all_stats sees only its own transactions."""
-    return PgHealth(*connection.execute(_HEALTH).one())
+    """Return the server's health. A role without pg_read_all_stats sees only its own transactions."""
+    return PgHealth(**connection.execute(_HEALTH).one()._mapping)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, text
 
-from outboxd.store.db.sql import to_json
+from outboxd.store.db.sql import to_array, to_json
 
 # A UUID alone, or at the start of a Message-ID or of a dedupe key.
 _OURS = re.compile(r"([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})(?:\.\w{16}|@.+)?", re.I)
@@ -26,14 +26,26 @@ _EXISTING = text("SELECT id FROM messages WHERE id = ANY(CAST(:ids AS uuid[]))")
 
 
 def find(connection: Connection, references: Iterable[str]) -> dict[str, list[str]]:
-    """The IDs of the messages that each may mean. A receipt can outlive its message, so an ID may be of none."""
+    """Return the message IDs that each reference may mean. A receipt outlives its message, so one may be pruned."""
     words = {given: _HEADER_NAME.sub("", given.strip()).strip(" \t\"'<>") for given in references}
     uuids = {given: "-".join(ours.groups()).lower() for given, word in words.items() if (ours := _OURS.fullmatch(word))}
     # Long lists are of message IDs, which need one lookup each and not four.
-    existing = set(connection.scalars(_EXISTING, {"ids": "{" + ",".join(uuids.values()) + "}"}))
+    existing = set(connection.scalars(_EXISTING, {"ids": to_array(uuids.values())}))
     found = {given: [uuids[given]] if uuids.get(given) in existing else [] for given in words}
     others = [given for given, message_ids in found.items() if not message_ids]
     wanted = [{"place": place, "id": uuids.get(given), "word": words[given]} for place, given in enumerate(others)]
-    for place, message_id in connection.execute(_FIND, {"wanted": to_json(wanted)}):
-        found[others[place]].append(message_id)
+    for row in connection.execute(_FIND, {"wanted": to_json(wanted)}):
+        found[others[row.place]].append(row.message_id)
+    return found
+
+
+def find_for_event(
+    connection: Connection, provider: str, notification_id: str | None, their_id: str | None
+) -> str | None:
+    """Return the ID of the message that a provider's event is about, by our ID if it has one, or else by theirs."""
+    if notification_id:
+        statement = "SELECT id FROM messages WHERE notification_id = CAST(:id AS uuid)"
+    else:
+        statement = "SELECT message_id FROM attempts WHERE provider_message_id = :id AND provider = :provider"
+    found: str | None = connection.scalar(text(statement), {"id": notification_id or their_id, "provider": provider})
     return found

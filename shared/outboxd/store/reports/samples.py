@@ -1,10 +1,12 @@
-"""A row for each minute, so that charts never count messages. Run these in the SEARCHING mode."""
+"""A row of counts for each minute, so that charts never count messages."""
 
 from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.results import Result
+from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db.sql import rows_as
 from outboxd.store.reports.overview import COUNTS_BY_RESULT, Flow
 
 KEPT_DAYS = 7
@@ -20,8 +22,8 @@ _STEP = timedelta(hours=2)
 
 # The minute before the last is counted again, for transactions that began in it and committed later.
 _FROM = text("""
-    SELECT greatest(max(minute) - interval '1 minute', date_trunc('minute', now()) - interval '1 day'),
-        date_trunc('minute', now())
+    SELECT greatest(max(minute) - interval '1 minute', date_trunc('minute', now()) - interval '1 day') AS first,
+        date_trunc('minute', now()) AS present
     FROM samples
 """)
 
@@ -48,15 +50,17 @@ _SERIES = text(f"""
 """)
 
 
+@transaction(SEARCH)
 def record(connection: Connection, oldest_due_seconds: float) -> bool:
-    """Counts the minutes since the last sample, a day at most and in steps. Returns whether it has caught up."""
+    """Count the minutes since the last sample, two hours at a time and a day at most. Return whether that was all."""
     if not connection.scalar(text("SELECT pg_try_advisory_xact_lock(hashtext('outboxd samples'), 0)")):
         return True
-    first, present = connection.execute(_FROM).one()
-    last: datetime = min(first + _STEP, present)
-    connection.execute(_RECORD, {"first": first, "last": last, "oldest_due_seconds": oldest_due_seconds})
-    return bool(last == present)
+    span = connection.execute(_FROM).one()
+    last = min(span.first + _STEP, span.present)
+    connection.execute(_RECORD, {"first": span.first, "last": last, "oldest_due_seconds": oldest_due_seconds})
+    return bool(last == span.present)
 
 
+@transaction(SEARCH)
 def series(connection: Connection, step: timedelta, points: int) -> list[Sample]:
-    return [Sample(**row._mapping) for row in connection.execute(_SERIES, {"step": step, "points": points})]
+    return rows_as(Sample, connection.execute(_SERIES, {"step": step, "points": points}))

@@ -1,4 +1,4 @@
-"""The URLs at which accounts hear of their mail."""
+"""The URLs to which we send webhooks."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.auth import signatures
 from outboxd.errors import NotFound
+from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db.sql import row_as, rows_as
 
 
 class Endpoint(Struct):
@@ -20,11 +21,6 @@ class Endpoint(Struct):
     pending: int
     oldest_pending_at: datetime | None
     last_reply: str | None
-
-
-class EndpointSecret(Struct):
-    id: int
-    secret: str
 
 
 class EndpointTarget(NamedTuple):
@@ -41,9 +37,9 @@ _ADD = text("""
 """)
 
 _LIST_ALL = text("""
-    SELECT e.id, a.name, e.url, e.types,
-        CASE WHEN e.state = 'active' AND j.failures > 0 THEN 'failing' ELSE e.state END,
-        backlog.pending, backlog.oldest, e.last_reply
+    SELECT e.id, a.name AS account, e.url, e.types,
+        CASE WHEN e.state = 'active' AND j.failures > 0 THEN 'failing' ELSE e.state END AS state,
+        backlog.pending, backlog.oldest AS oldest_pending_at, e.last_reply
     FROM webhook_endpoints e JOIN accounts a ON a.id = e.account_id JOIN jobs j ON j.endpoint_id = e.id,
     LATERAL (
         SELECT count(*), min(since) FROM webhook_events WHERE endpoint_id = e.id AND state = 'pending'
@@ -53,32 +49,30 @@ _LIST_ALL = text("""
 """)
 
 _TARGET = text("""
-    SELECT url, array_remove(ARRAY[secret, CASE WHEN old_secret_until > now() THEN old_secret END], NULL)
+    SELECT url, array_remove(ARRAY[secret, CASE WHEN old_secret_until > now() THEN old_secret END], NULL) AS secrets
     FROM webhook_endpoints WHERE id = :id AND state = 'active'
 """)
 
 _NOTE_REPLY = text("""
-    UPDATE webhook_endpoints SET last_reply = :reply, state = CASE WHEN :gone THEN 'disabled' ELSE state END
-    WHERE id = :id AND state = 'active' AND (:gone OR last_reply IS DISTINCT FROM :reply)
+    UPDATE webhook_endpoints SET last_reply = :reply
+    WHERE id = :id AND state = 'active' AND last_reply IS DISTINCT FROM :reply
 """)
 
 
-def add(connection: Connection, account_id: int, url: str, types: Sequence[str]) -> EndpointSecret:
-    secret = signatures.new_secret()
-    row = {"account_id": account_id, "url": url, "types": [str(name) for name in types], "secret": secret}
-    return EndpointSecret(connection.execute(_ADD, row).scalar_one(), secret)
+def insert(connection: Connection, account_id: int, url: str, types: Sequence[str], secret: str) -> int:
+    """Add an endpoint and the job that delivers to it. Return its ID."""
+    row = {"account_id": account_id, "url": url, "types": types, "secret": secret}
+    return int(connection.execute(_ADD, row).scalar_one())
 
 
+@transaction(SEARCH)
 def list_all(connection: Connection, account: str | None = None) -> list[Endpoint]:
-    """Run it in the SEARCHING mode."""
-    return [Endpoint(*row) for row in connection.execute(_LIST_ALL, {"account": account})]
+    return rows_as(Endpoint, connection.execute(_LIST_ALL, {"account": account}))
 
 
-def rotate(connection: Connection, endpoint_id: int, overlap_seconds: float) -> EndpointSecret:
-    secret = signatures.new_secret()
+def rotate(connection: Connection, endpoint_id: int, secret: str, overlap_seconds: float) -> None:
     assignments = "secret = :secret, old_secret = secret, old_secret_until = now() + make_interval(secs => :overlap)"
     _change(connection, endpoint_id, assignments, secret=secret, overlap=overlap_seconds)
-    return EndpointSecret(endpoint_id, secret)
 
 
 def disable(connection: Connection, endpoint_id: int) -> None:
@@ -86,7 +80,7 @@ def disable(connection: Connection, endpoint_id: int) -> None:
 
 
 def enable(connection: Connection, endpoint_id: int) -> None:
-    """Also ends the endpoint's backoff."""
+    """Make the endpoint active, and end its backoff."""
     connection.execute(
         text("UPDATE jobs SET due_at = now(), failures = 0 WHERE endpoint_id = :id"), {"id": endpoint_id}
     )
@@ -100,13 +94,12 @@ def remove(connection: Connection, endpoint_id: int) -> None:
 
 
 def target(connection: Connection, endpoint_id: int) -> EndpointTarget | None:
-    """None unless the endpoint is active."""
-    row = connection.execute(_TARGET, {"id": endpoint_id}).first()
-    return EndpointTarget(*row) if row else None
+    """Return the URL and signing secrets of an active endpoint."""
+    return row_as(EndpointTarget, connection.execute(_TARGET, {"id": endpoint_id}))
 
 
-def note_reply(connection: Connection, endpoint_id: int, reply: str, gone: bool) -> None:
-    connection.execute(_NOTE_REPLY, {"id": endpoint_id, "reply": reply, "gone": gone})
+def note_reply(connection: Connection, endpoint_id: int, reply: str) -> None:
+    connection.execute(_NOTE_REPLY, {"id": endpoint_id, "reply": reply})
 
 
 def _change(connection: Connection, endpoint_id: int, assignments: str, **values: object) -> None:

@@ -1,17 +1,15 @@
-"""The queue of events for webhook endpoints, and what became of each."""
+"""The queue of webhooks, which are the rows of the table `webhook_events`."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.delivery import webhook_events
-from outboxd.delivery.model import Delivery, Recipient, State
-from outboxd.intake.idempotency import new_id
-from outboxd.store.db.sql import to_json
+from outboxd.delivery.webhook_events import Webhook
+from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db.sql import rows_as, to_json
 
 WebhookState = Literal["pending", "delivered", "failed"]
 
@@ -23,7 +21,7 @@ class DueWebhook(NamedTuple):
 
 
 class WebhookAttempt(Struct, gc=False):
-    """One POST of an event."""
+    """One POST of a webhook."""
 
     id: str
     reply: str
@@ -43,19 +41,13 @@ class WebhookSummary(Struct):
 
 
 class WebhookFilter(NamedTuple):
-    """Events that meet every condition given."""
+    """Selects the webhooks that meet every condition given."""
 
     ids: list[str] | None = None
     endpoint_id: int | None = None
     message_id: str | None = None
     state: WebhookState | None = None
 
-
-_decode_recipients = msgspec.json.Decoder(list[Recipient]).decode
-
-_STORED = text("""
-    SELECT message_id, state, CAST(recipients AS text) FROM outcomes WHERE message_id = ANY(CAST(:ids AS uuid[]))
-""")
 
 # The payload is stored as text, so that every attempt sends the same bytes.
 _ADD = text("""
@@ -105,57 +97,52 @@ _CONDITIONS = {
 }
 
 
-def announce(connection: Connection, deliveries: Sequence[Delivery]) -> None:
-    """Queues an event for each way in which these locked deliveries differ from what is stored."""
-    if not deliveries:
-        return
-    rows = connection.execute(_STORED, {"ids": [delivery.message_id for delivery in deliveries]})
-    stored = {message_id: (State(state), _decode_recipients(recipients)) for message_id, state, recipients in rows}
-    events = [
-        {"id": new_id(), "type": event_type, "data": data}
-        for delivery in deliveries
-        for event_type, data in webhook_events.events_of(delivery, *stored.get(delivery.message_id, (State.QUEUED, [])))
-    ]
-    if events:
-        connection.execute(_ADD, {"events": to_json(events)})
+def add(connection: Connection, webhooks: Sequence[Webhook]) -> None:
+    """Queue each webhook for every active endpoint of its account that wants its type."""
+    if webhooks:
+        connection.execute(_ADD, {"events": to_json(webhooks)})
 
 
 def due(connection: Connection, endpoint_id: int, limit: int) -> list[DueWebhook]:
-    """They need no lease of their own: only the holder of the endpoint's job sends them."""
-    return [DueWebhook(*row) for row in connection.execute(_DUE, {"endpoint_id": endpoint_id, "limit": limit})]
+    """Return an endpoint's due webhooks. They need no lease, because only the holder of its job sends them."""
+    return rows_as(DueWebhook, connection.execute(_DUE, {"endpoint_id": endpoint_id, "limit": limit}))
 
 
-def record(connection: Connection, endpoint_id: int, tries: Sequence[WebhookAttempt], give_up_seconds: float) -> None:
-    by_id = {one.id: one for one in tries}
+def record(
+    connection: Connection, endpoint_id: int, attempts: Sequence[WebhookAttempt], give_up_seconds: float
+) -> None:
+    by_id = {one.id: one for one in attempts}
     parameters = {"ids": list(by_id), "tries": to_json(by_id), "give_up_seconds": give_up_seconds}
     connection.execute(_RECORD, parameters | {"endpoint_id": endpoint_id})
 
 
-def search(connection: Connection, selection: WebhookFilter, limit: int) -> list[WebhookSummary]:
-    """Newest first. Run it in the SEARCHING mode."""
+@transaction(SEARCH)
+def search(connection: Connection, filters: WebhookFilter, limit: int) -> list[WebhookSummary]:
+    """Return the matching webhooks, newest first."""
     statement = f"""
-        SELECT id, endpoint_id, message_id, type, state, since, attempts, due_at, last_reply FROM webhook_events
-        WHERE {_where(selection)} ORDER BY id DESC LIMIT :limit
+        SELECT id, endpoint_id, message_id, type, state, since, attempts, due_at AS next_attempt_at, last_reply
+        FROM webhook_events WHERE {_where(filters)} ORDER BY id DESC LIMIT :limit
     """
-    return [WebhookSummary(*row) for row in connection.execute(text(statement), selection._asdict() | {"limit": limit})]
+    return rows_as(WebhookSummary, connection.execute(text(statement), filters._asdict() | {"limit": limit}))
 
 
-def replay(connection: Connection, selection: WebhookFilter) -> int:
-    """Makes events due now, with their old IDs and a new retry budget. Run it in the SEARCHING mode."""
+@transaction(SEARCH)
+def replay(connection: Connection, filters: WebhookFilter) -> int:
+    """Make webhooks due now, with their old IDs and a new retry budget. Return how many."""
     statement = f"""
         WITH replayed AS (
             UPDATE webhook_events SET state = 'pending', since = now(), due_at = now(), attempts = 0
-            WHERE {_where(selection)} AND endpoint_id IN (SELECT id FROM webhook_endpoints WHERE state = 'active')
+            WHERE {_where(filters)} AND endpoint_id IN (SELECT id FROM webhook_endpoints WHERE state = 'active')
             RETURNING endpoint_id
         ), woken AS (
             UPDATE jobs SET due_at = now(), failures = 0 WHERE endpoint_id IN (SELECT endpoint_id FROM replayed)
         )
         SELECT count(*) FROM replayed
     """
-    replayed: int = connection.execute(text(statement), selection._asdict()).scalar_one()
+    replayed: int = connection.execute(text(statement), filters._asdict()).scalar_one()
     return replayed
 
 
-def _where(selection: WebhookFilter) -> str:
-    given = [_CONDITIONS[name] for name, value in selection._asdict().items() if value is not None]
+def _where(filters: WebhookFilter) -> str:
+    given = [_CONDITIONS[name] for name, value in filters._asdict().items() if value is not None]
     return " AND ".join(given) or "true"

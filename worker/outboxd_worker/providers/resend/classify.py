@@ -1,4 +1,4 @@
-"""What an answer from Resend means. Its error names are overloaded, so status, name and words all count."""
+"""Classifies Resend's responses. It uses one error name for several faults, so status, name and text all count."""
 
 import re
 from collections.abc import Iterable
@@ -57,4 +57,4 @@ def _result_of(status: int, name: str | None, words: str) -> tuple[Result, Hint 
     if status == 413 or (name and (status < 300 or status in (400, 422, 451)) and not ABOUT_OUR_KEY.search(words)):
         return Result.REFUSED, None
     # Our key, our account, a redirect, or something that is not Resend at all.
-    return Result.UNAVAILABLE, None
+    return Result.UNAVAILABLE, Hint.LOGIN_FAILED if status in (401, 403) else None

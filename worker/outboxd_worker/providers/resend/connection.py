@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 import aiohttp
+from msgspec import structs
 
 from outboxd.config.providers import ResendSettings
 from outboxd.delivery.results import RecipientOutcome, Result
@@ -11,7 +12,7 @@ from outboxd_worker.net.http import open_client, read_start
 from outboxd_worker.net.retry_after import parse_retry_after
 from outboxd_worker.net.tls import tls_context
 from outboxd_worker.providers.base import Mail, MailSource
-from outboxd_worker.providers.replies import cannot_compose, failure, why_no_connection
+from outboxd_worker.providers.replies import cannot_compose, cannot_connect, failure
 from outboxd_worker.providers.resend.classify import classify, read_body
 from outboxd_worker.providers.resend.payload import payload
 
@@ -77,14 +78,11 @@ class ResendConnection:
             ):
                 body = await read_start(response)
         except (aiohttp.ClientError, OSError, UnicodeError) as error:
-            return failure(Result.UNAVAILABLE, why_no_connection(error), secrets=self._secrets)
+            return cannot_connect(error, self._secrets)
         # A key that may only send is refused here by name, which proves it good.
         if response.status == 200 or (response.status == 401 and read_body(body).name == "restricted_api_key"):
             return None
-        outcome = self._classify(response, body)
-        return RecipientOutcome(
-            Result.UNAVAILABLE, outcome.reply, outcome.cause, outcome.hint, retry_after=outcome.retry_after
-        )
+        return structs.replace(self._classify(response, body), result=Result.UNAVAILABLE)
 
     async def close(self) -> None:
         """The provider's pool owns the connections."""
@@ -118,7 +116,7 @@ class ResendConnection:
 
     def _classify_no_answer(self, upload: Upload, error: Exception) -> RecipientOutcome:
         if not upload.begun:
-            return failure(Result.UNAVAILABLE, why_no_connection(error), secrets=self._secrets)
+            return cannot_connect(error, self._secrets)
         how = "Resend did not answer in time" if isinstance(error, TimeoutError) else "The connection was lost"
         if upload.complete:
             return failure(Result.UNKNOWN, f"After the request was sent: {how}")

@@ -7,11 +7,12 @@ import msgspec
 
 from outboxd.mail.addresses import format_mailbox
 from outboxd.mail.content import Attachment, Mailbox
+from outboxd.mail.headers import identity_headers, merge_headers
 from outboxd_worker.providers.base import Mail
 
 
 def payload(mail: Mail, provider_headers: Mapping[str, str]) -> bytes | None:
-    """None if the envelope cannot be put to Resend without showing one blind recipient to another."""
+    """Return the JSON body, or None if Resend could not take this envelope without showing a Bcc recipient."""
     content = mail.content
     owed = dict.fromkeys(mail.envelope)
     to, cc, bcc = (_take(mailboxes, owed) for mailboxes in (content.to, content.cc, content.bcc))
@@ -23,6 +24,8 @@ def payload(mail: Mail, provider_headers: Mapping[str, str]) -> bytes | None:
         to, bcc = bcc, []
     elif not to:
         return None
+    headers = merge_headers(content.headers, provider_headers)
+    headers |= identity_headers(mail.notification_id, content.sender.address)
     fields = {
         "from": format_mailbox(content.sender),
         "to": to,
@@ -32,7 +35,7 @@ def payload(mail: Mail, provider_headers: Mapping[str, str]) -> bytes | None:
         "subject": content.subject,
         "text": content.text,
         "html": content.html,
-        "headers": _headers(mail, provider_headers),
+        "headers": dict(sorted(headers.items())),
         "attachments": [_attachment(file) for file in content.attachments],
         "tags": [{"name": "notification_id", "value": mail.notification_id}],
     }
@@ -46,14 +49,6 @@ def _take(mailboxes: list[Mailbox], owed: dict[str, None]) -> list[str]:
             del owed[mailbox.address]
             taken.append(format_mailbox(mailbox))
     return taken
-
-
-def _headers(mail: Mail, provider_headers: Mapping[str, str]) -> dict[str, str]:
-    domain = mail.content.sender.address.rpartition("@")[2]
-    ours = {"Message-ID": f"<{mail.notification_id}@{domain}>", "X-Notification-Id": mail.notification_id}
-    layers = {"Auto-Submitted": "auto-generated"}, mail.content.headers, provider_headers, ours
-    latest = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
-    return dict(sorted(latest.values()))  # Sorted, because a map's order may not survive storage.
 
 
 def _attachment(file: Attachment) -> dict[str, Any]:

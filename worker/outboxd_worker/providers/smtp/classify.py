@@ -1,11 +1,13 @@
-"""What a relay's reply means. Every reply that ends an attempt is judged here."""
+"""Classifies a relay's replies. Every reply that ends an attempt comes through here."""
 
 import re
 from collections.abc import Iterable
 from enum import Enum, auto
 
+from msgspec import structs
+
 from outboxd.delivery.bounces import proves_no_mailbox
-from outboxd.delivery.results import Hint, RecipientOutcome, Result
+from outboxd.delivery.results import CauseCode, Hint, RecipientOutcome, Result
 from outboxd_worker.providers.replies import failure, one_line, without_addresses
 
 
@@ -52,7 +54,7 @@ MESSAGE_ID = re.compile(
 
 
 def reply_text(reply: bytes) -> str:
-    """One reply as one line, with its codes only at the start."""
+    """Return a reply as one line, with its codes only at the start."""
     text = reply.decode(errors="replace").rstrip()
     if "\n" in text:
         text = LINE_PREFIX.sub(" ", f"{text[:3]} {text[4:]}".replace("\r", ""))
@@ -66,9 +68,13 @@ def classify_acceptance(reply: bytes, secrets: Iterable[str]) -> RecipientOutcom
 
 
 def classify_refusal(stage: Stage, text: str, secrets: Iterable[str] = ()) -> RecipientOutcome:
-    # Replies quote addresses, and whoever chooses an address must not choose the verdict.
-    result, hint = _result_of(stage, without_addresses(one_line(text)))
-    return failure(result, text, hint, secrets=secrets)
+    # Strip addresses first, so that a crafted address cannot match these patterns.
+    words = without_addresses(one_line(text))
+    result, hint = _result_of(stage, words)
+    outcome = failure(result, text, hint, secrets=secrets)
+    if stage is Stage.RCPT and result is Result.REFUSED and not hint and proves_no_mailbox(words):
+        return structs.replace(outcome, cause_code=CauseCode.NO_SUCH_MAILBOX)
+    return outcome
 
 
 def _result_of(stage: Stage, text: str) -> tuple[Result, Hint | None]:
@@ -83,6 +89,4 @@ def _result_of(stage: Stage, text: str) -> tuple[Result, Hint | None]:
         return Result.REFUSED, None if TOO_BIG.search(text) else Hint.NOT_ABOUT_RECIPIENT
     if TOO_MANY_RECIPIENTS.search(text):  # RFC 5321, 4.5.3.1.10: the rest go in a later transaction.
         return Result.DEFERRED, None
-    if ABOUT_US.search(text):
-        return Result.REFUSED, Hint.NOT_ABOUT_RECIPIENT
-    return Result.REFUSED, Hint.NO_SUCH_MAILBOX if proves_no_mailbox(text) else None
+    return Result.REFUSED, Hint.NOT_ABOUT_RECIPIENT if ABOUT_US.search(text) else None

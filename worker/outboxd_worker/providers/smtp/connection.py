@@ -1,4 +1,4 @@
-"""The SMTP provider. A link keeps one session, and replaces it when it is stale or due for renewal."""
+"""The SMTP provider. A connection keeps one session, and replaces it when it is stale or due for renewal."""
 
 from outboxd.config.providers import SmtpSettings
 from outboxd.delivery.results import RecipientOutcome
@@ -17,7 +17,7 @@ class SmtpProvider:
         return SmtpConnection(self._settings, self._handshake)
 
     async def close(self) -> None:
-        """Links own the connections, so nothing is left to close."""
+        """Do nothing: each connection closes its own session."""
 
 
 class SmtpConnection:
@@ -54,7 +54,7 @@ class SmtpConnection:
         return transaction
 
     async def _session_for(self, transaction: SmtpTransaction) -> Session | None:
-        """A session that can send. If there is none to be had, this ends the letter."""
+        """Return a session that can send. If none can be opened, report that for the mail and return None."""
         if self._session and self._session.can_send():
             return self._session
         try:

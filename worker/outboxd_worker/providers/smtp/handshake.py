@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, cast
 
 from aiosmtplib import SMTP, SMTPException, SMTPHeloError, SMTPResponseException
 from aiosmtplib.auth import auth_plain_encode, auth_xoauth2_encode
+from msgspec import structs
 
 from outboxd.config.providers import SmtpSettings
-from outboxd.delivery.results import RecipientOutcome, Result
+from outboxd.delivery.results import Hint, RecipientOutcome, Result
+from outboxd_worker.net.errors import CannotConnect
 from outboxd_worker.net.tls import tls_context
-from outboxd_worker.providers.replies import CannotConnect, failure, why_no_connection
+from outboxd_worker.providers.replies import cannot_connect, failure
 from outboxd_worker.providers.smtp.classify import Stage, classify_refusal
 from outboxd_worker.providers.smtp.session import Session
 from outboxd_worker.providers.smtp.transaction import EhloExtensions
@@ -52,19 +54,19 @@ class Handshake:
                 if settings.username:
                     await self._log_in(client, settings.username, token, secrets)
             if not client.is_connected:
-                raise CannotConnect("The relay hung up after the greeting")
+                raise CannotConnect("The relay hung up after the greeting", Hint.UNREACHABLE)
             session = Session(cast(asyncio.Transport, client.transport), self._extensions(client), settings, secrets)
             return session
         except SMTPResponseException as error:
             words = f"{error.code} {error.message}" if error.code > 0 else f"This is not SMTP: {error.message}"
-            return classify_refusal(Stage.SESSION, words, secrets)
-        except CannotConnect as error:
-            return failure(Result.UNAVAILABLE, str(error), secrets=secrets)
-        except (SMTPException, OSError, ValueError) as error:
-            words = why_no_connection(error)
+            outcome = classify_refusal(Stage.SESSION, words, secrets)
+            # There are secrets once the login has begun.
+            return structs.replace(outcome, hint=outcome.hint or Hint.LOGIN_FAILED) if secrets else outcome
+        except (CannotConnect, SMTPException, OSError, ValueError) as error:
             if settings.tls != "implicit" and isinstance(error, TimeoutError):
-                words += '. If this port expects TLS at once, set tls = "implicit"'
-            return failure(Result.UNAVAILABLE, words, secrets=secrets)
+                words = 'Timed out while connecting. If this port expects TLS at once, set tls = "implicit"'
+                return failure(Result.UNAVAILABLE, words, Hint.TLS_FAILED)
+            return cannot_connect(error, secrets)
         finally:
             if session is None and client.transport:
                 cast(asyncio.Transport, client.transport).abort()
@@ -78,17 +80,18 @@ class Handshake:
             await client.helo()
         if self._settings.tls == "starttls":
             if not client.supports_extension("starttls"):
-                raise CannotConnect('The relay does not offer STARTTLS. Check the port, and the setting "tls"')
+                text = 'The relay does not offer STARTTLS. Check the port, and the setting "tls"'
+                raise CannotConnect(text, Hint.TLS_FAILED)
             await client.starttls()
             await client.ehlo()
 
     async def _log_in(self, client: SMTP, username: str, token: str | None, secrets: list[str]) -> None:
-        """Not `client.login`: it tries every method, so a wrong password would count as several failed logins."""
+        """Log in with one method. `client.login` tries them all, so a wrong password would be several failures."""
         offered = client.server_auth_methods
         if self._tokens and token:
             secrets += auth_xoauth2_encode(username, token).decode(), token
             if "xoauth2" not in offered:
-                raise CannotConnect("The relay does not offer AUTH XOAUTH2")
+                raise CannotConnect("The relay does not offer AUTH XOAUTH2", Hint.LOGIN_FAILED)
             try:
                 await client.auth_xoauth2(username, token)
             except SMTPResponseException as error:
@@ -103,7 +106,9 @@ class Handshake:
             elif "login" in offered:
                 await client.auth_login(username, password)
             else:
-                raise CannotConnect('The relay offers neither AUTH PLAIN nor LOGIN. Check the setting "tls"')
+                raise CannotConnect(
+                    'The relay offers neither AUTH PLAIN nor LOGIN. Check the setting "tls"', Hint.TLS_FAILED
+                )
 
     def _extensions(self, client: SMTP) -> EhloExtensions:
         size = client.esmtp_extensions.get("size")
@@ -116,7 +121,7 @@ class Handshake:
 
 
 def _own_name(client: SMTP) -> str:
-    """Strict relays refuse a name with no dot. RFC 5321, 4.1.4, has such a client give its address instead."""
+    """Return our name for EHLO. Strict relays refuse a name with no dot, so give our address then (RFC 5321, 4.1.4)."""
     name = socket.gethostname()
     if "." in name and name.isascii():
         return name

@@ -7,8 +7,10 @@ import aiohttp
 import msgspec
 
 from outboxd.config.providers import SmtpSettings
+from outboxd.delivery.results import Hint
+from outboxd_worker.net.errors import CannotConnect, why_no_connection
 from outboxd_worker.net.http import open_client, read_start
-from outboxd_worker.providers.replies import CannotConnect, one_line, why_no_connection
+from outboxd_worker.providers.replies import one_line
 
 USABLE_SHARE_OF_LIFETIME = 0.9
 
@@ -47,7 +49,7 @@ class AccessTokens:
                     self._good_until = monotonic() + response.expires_in * USABLE_SHARE_OF_LIFETIME
                 return self._token
         except (aiohttp.ClientError, OSError) as error:
-            raise CannotConnect(f"No OAuth token. {why_no_connection(error)}") from None
+            raise CannotConnect(f"No OAuth token. {why_no_connection(error)}", Hint.LOGIN_FAILED) from None
 
     def forget(self, token: str) -> None:
         if token == self._token:
@@ -59,8 +61,9 @@ class AccessTokens:
         try:
             response = msgspec.json.decode(body, type=TokenResponse, strict=False)
         except (ValueError, RecursionError):
-            raise CannotConnect(f"No OAuth token. The answer (HTTP {reply.status}) cannot be read") from None
+            words = f"No OAuth token. The answer (HTTP {reply.status}) cannot be read"
+            raise CannotConnect(words, Hint.LOGIN_FAILED) from None
         if reply.status != 200 or not response.access_token:
             words = f"No OAuth token. HTTP {reply.status} {response.error}: {response.error_description}"
-            raise CannotConnect(one_line(words, [self._secret]))
+            raise CannotConnect(one_line(words, [self._secret]), Hint.LOGIN_FAILED)
         return response

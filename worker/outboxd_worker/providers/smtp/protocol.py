@@ -1,4 +1,4 @@
-"""The bytes under an SMTP session: whole replies in, back-pressure out, and one timer for every kind of silence."""
+"""The transport under an SMTP session: it reads whole replies, respects back-pressure and keeps one timer."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -24,18 +24,18 @@ class ReplyProtocol(asyncio.Protocol, ABC):
 
     @abstractmethod
     def _timeout(self) -> float:
-        """How long the present wait may last."""
+        """Return how long the present wait may last."""
 
     @abstractmethod
     def _timed_out(self) -> None: ...
 
     @abstractmethod
     def _broken(self, how: str) -> None:
-        """The session cannot go on. Must call `_abort`."""
+        """Handle a session that cannot go on. It must call `_abort`."""
 
     @abstractmethod
     def _crashed(self, error: Exception) -> None:
-        """A callback raised. The event loop would only log it, and then flush the connection."""
+        """Handle an exception in a callback. The event loop would only log it, and then flush the connection."""
 
     @abstractmethod
     def _unexpected(self, reply: bytes) -> None: ...
@@ -103,7 +103,7 @@ class ReplyProtocol(asyncio.Protocol, ABC):
             self._crashed(error)
 
     def _abort(self) -> None:
-        """Never `close`: that would flush the send buffer, and a dot in it would send the mail."""
+        """Drop the connection. `close` would flush the send buffer, and a dot in it would send the mail."""
         self._on_reply = lambda reply: None
         self._when_writable = None
         self._timer.cancel()

@@ -41,7 +41,7 @@ class Session(ReplyProtocol):
         self._pipelining = extensions.pipelining
         self._mails_left = settings.renew_after_mails
         self._renew_at = monotonic() + settings.renew_after_seconds
-        self._reused = False  # Once it has ended a mail, a failure before the dot may be mere staleness.
+        self._reused = False  # After one mail, a failure before the dot may only mean that the connection is stale.
         self._quitting = False
         self._done: asyncio.Future[None] | None = None
         self._open: SmtpTransaction | None = None
@@ -50,7 +50,9 @@ class Session(ReplyProtocol):
         self._answered = 0  # How many of `_commands`.
         self._mail_refusal: RecipientOutcome | None = None
         self._last_acceptance = b"", RecipientOutcome(Result.SENT)
-        self.unsent: SmtpTransaction | None = None  # Was failed by this connection alone, and is owed a fresh one.
+        self.unsent: SmtpTransaction | None = (
+            None  # The connection failed before this mail's dot, so try it on a new one.
+        )
 
     def can_send(self) -> bool:
         return not (self._quitting or self.closed.is_set() or (self._reused and monotonic() >= self._renew_at))
@@ -101,7 +103,7 @@ class Session(ReplyProtocol):
         self._finish()
 
     def _envelope_reply(self, reply: bytes) -> None:
-        """The reply to MAIL or to a RCPT."""
+        """Handle the reply to MAIL or to a RCPT."""
         if reply[:4] not in ACCEPTED and not self._survives_refusal(reply):
             return
         self._answered = answered = self._answered + 1
@@ -111,6 +113,7 @@ class Session(ReplyProtocol):
             self._write(self._commands[answered].encode())
 
     def _survives_refusal(self, reply: bytes) -> bool:
+        """Record a refusal of MAIL or RCPT, and return whether the transaction goes on."""
         transaction = self._open
         assert transaction
         if self._mail_refusal and reply[:4] in REJECTED:
@@ -176,7 +179,7 @@ class Session(ReplyProtocol):
         transaction = self._open
         assert transaction
         transaction.body = b""  # So that two large bodies are never held at once.
-        # Composing the next mail takes time, so it comes first: nothing slow stands between asking and the dot.
+        # Composing the next mail takes time, so do it first. Nothing slow may come between `may_send` and the dot.
         try:
             self._open = None
             opening = self._next_opening() if self._pipelining else b""
@@ -217,7 +220,7 @@ class Session(ReplyProtocol):
     # Endings.
 
     def _classify(self, stage: Stage, reply: bytes) -> RecipientOutcome | None:
-        """The verdict on a refusal before the dot, or None if the reply has ended the whole session."""
+        """Classify a refusal that came before the dot. Return None if it has ended the whole session."""
         transaction = self._open
         assert transaction
         if reply[:4] not in REJECTED:
@@ -230,7 +233,7 @@ class Session(ReplyProtocol):
         if not outcome.hint and (unavailable or hung_up) and self._reused:
             self._broken(outcome.reply)
         elif not outcome.hint and hung_up and transaction.outcomes:
-            # It tired of this mail's bad recipients. The relay itself is well.
+            # The relay hung up over this mail's bad recipients, and is otherwise healthy.
             self._end_open(RecipientOutcome(Result.DEFERRED, outcome.reply, outcome.cause))
             self._stop()
         elif unavailable or hung_up:

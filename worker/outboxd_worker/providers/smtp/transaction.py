@@ -1,4 +1,4 @@
-"""One mail on its way to a relay: its bytes, its commands, and what each recipient has been told so far."""
+"""One mail's SMTP transaction: its bytes, its commands, and each recipient's outcome so far."""
 
 import re
 
@@ -34,7 +34,7 @@ class SmtpTransaction:
         self.outcomes: dict[int, RecipientOutcome] = {}  # Recipients that were turned down singly, by index.
 
     def commands(self, extensions: EhloExtensions) -> list[str] | None:
-        """MAIL, each RCPT, and DATA. If this relay cannot take the mail at all, report that and return None."""
+        """Return MAIL, each RCPT, and DATA. If this relay cannot take the mail at all, report that and return None."""
         sender, recipients, size = self.mail.content.sender.address, self.mail.envelope, len(self.body)
         if extensions.size and size > extensions.size:
             self.end(
@@ -68,7 +68,7 @@ class SmtpTransaction:
         return [envelope[index] for index in self.asked]
 
     def stuffed(self, start: int, end: int) -> bytes:
-        """A slice of the body, with a dot added to each line that begins with one."""
+        """Return a slice of the body, with a dot added to each line that begins with one."""
         piece = self.body[start:end].replace(b"\n.", b"\n..")
         if piece[:1] == b"." and (start == 0 or self.body[start - 1 : start] == b"\n"):
             return b"." + piece
@@ -99,7 +99,7 @@ def _address_error(address: str, extensions: EhloExtensions) -> RecipientOutcome
 
 
 class SmtpTransactions:
-    """A feed's mails, composed with one provider's headers."""
+    """Composes each mail from a source, with one provider's headers."""
 
     def __init__(self, source: MailSource, settings: SmtpSettings) -> None:
         self._source = source

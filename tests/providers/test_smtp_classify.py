@@ -66,7 +66,7 @@ MEANINGS = {
 def test_what_a_refusal_means(case, meaning):
     stage, reply = case.split(" ", 1)
     outcome = classify_refusal(Stage[stage], reply)
-    assert (outcome.result, outcome.hint) == meaning
+    assert (outcome.result, outcome.hint if outcome.cause_code == "provider" else outcome.cause_code) == meaning
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from outboxd.store.queue import claims, maintenance
+from outboxd.services import maintenance
+from outboxd.services.claim import release_unacknowledged
+from outboxd.store.queue import claims
 from outboxd.store.reports import messages
 from tests.support.outbox import POLICY, ending
 
@@ -64,7 +66,7 @@ def test_a_late_sent_for_some_survives_the_new_holders_failure(outbox):
     lapse_all(outbox)
     [current] = outbox.claim()
     late = ending(stale, "sent")
-    late.report.outcomes[1] = ending(stale, "deferred").report.outcomes[1]
+    late.attempt.outcomes[1] = ending(stale, "deferred").attempt.outcomes[1]
 
     outbox.settle(late)
     assert outbox.database.run(claims.renew, [ending(current, "sent").claim()], 15) == set()
@@ -89,7 +91,7 @@ def test_only_lapsed_leases_are_reclaimed_and_not_just_after_the_server_started(
 def test_a_claim_whose_reply_was_lost_is_released_at_no_cost(outbox):
     [message_id] = outbox.accept(if_unsure="hold")
     [unseen] = outbox.claim()
-    outbox.database.run(claims.release_unacknowledged, unseen.delivery.lease.token)
+    outbox.database.run(release_unacknowledged, unseen.delivery.lease.token)
     assert history(outbox, message_id) == ("queued", [])
 
 

@@ -7,10 +7,11 @@ import pytest
 
 from outboxd.delivery import actions, transitions
 from outboxd.delivery.actions import Risk
+from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.model import IN_OUTBOX, Delivery, Lease, Priority, Recipient, RecipientState
 from outboxd.delivery.results import SPLIT_ENVELOPE, Hint, RecipientOutcome, Result
-from outboxd.delivery.transitions import AttemptResult, RetryPolicy
+from outboxd.delivery.transitions import RetryPolicy
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 POLICY = RetryPolicy(Backoff(5, 3600), give_up_seconds=86_400)

@@ -1,0 +1,96 @@
+"""One attempt to send: the claim that begins it, its result, and its entry in the history."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Self
+
+from msgspec import Struct, structs
+
+from outboxd.delivery.model import Delivery, Envelope, Lease
+from outboxd.delivery.results import CauseCode, RecipientOutcome, Result
+
+_WORST_FIRST = (Result.UNKNOWN, Result.DEFERRED, Result.UNAVAILABLE, Result.REFUSED, Result.SENT)
+
+
+class Claimed(Struct, gc=False):
+    """A leased delivery, with everything that a worker needs to send it."""
+
+    delivery: Delivery
+    content: str | None
+    suppressed: dict[str, str]  # The cause, by address.
+    sender_pause: int | None  # In force for this sender at this provider.
+
+    def must_park(self) -> bool:
+        """Return whether a sender pause stops this mail. The one mail that the pause released as a probe may go."""
+        return self.sender_pause is not None and self.sender_pause != self.delivery.parked_by
+
+    def rate_cost(self) -> int:
+        """Return how many recipients it counts for under a rate limit."""
+        return 0 if self.must_park() else len(self.delivery.envelope().addresses)
+
+
+class RecipientResult(Struct, omit_defaults=True, gc=False):
+    address: str
+    result: Result
+    reply: str = ""  # Only where it differs from the attempt's.
+
+
+class AttemptRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """One entry of a message's history."""
+
+    message_id: str
+    claim_token: str
+    lease_expired: bool
+    claimed_at: datetime
+    duration_ms: int | None = None
+    provider: str
+    result: Result
+    reply: str
+    provider_message_id: str | None = None
+    recipients: list[RecipientResult]
+
+
+class AttemptResult(Struct, frozen=True, gc=False):
+    """How an attempt ended: an outcome for each address of its envelope."""
+
+    lease: Lease
+    envelope: Envelope
+    outcomes: Sequence[RecipientOutcome]
+    duration_ms: int | None = None
+
+    def by_address(self) -> dict[str, RecipientOutcome]:
+        return dict(zip(self.envelope.addresses, self.outcomes, strict=True))
+
+    def worst(self) -> RecipientOutcome:
+        if len(self.outcomes) == 1:
+            return self.outcomes[0]
+        return min(self.outcomes, key=lambda outcome: _WORST_FIRST.index(outcome.result))
+
+    def anyone_sent(self) -> bool:
+        return any(outcome.result is Result.SENT for outcome in self.outcomes)
+
+    def reclassify(self, result: Result, where: Callable[[RecipientOutcome], bool]) -> Self:
+        """Return a copy in which the matching outcomes have this result."""
+        outcomes = [structs.replace(one, result=result) if where(one) else one for one in self.outcomes]
+        return structs.replace(self, outcomes=outcomes)
+
+    def to_record(self, message_id: str) -> AttemptRecord:
+        worst = self.worst()
+        provider_message_id = None
+        recipients = []
+        for address, outcome in zip(self.envelope.addresses, self.outcomes, strict=True):
+            provider_message_id = provider_message_id or outcome.provider_message_id
+            own_reply = "" if outcome.reply == worst.reply else outcome.reply
+            recipients.append(RecipientResult(address, outcome.result, own_reply))
+        return AttemptRecord(
+            message_id=message_id,
+            claim_token=self.lease.token,
+            lease_expired=worst.cause_code is CauseCode.LEASE_EXPIRED,
+            claimed_at=self.lease.claimed_at,
+            duration_ms=self.duration_ms,
+            provider=self.lease.provider,
+            result=worst.result,
+            reply=worst.reply,
+            provider_message_id=provider_message_id,
+            recipients=recipients,
+        )

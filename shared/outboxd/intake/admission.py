@@ -1,0 +1,102 @@
+"""Decides what a submission becomes: a new message, a replay of an earlier receipt, or an error."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from outboxd.auth.principal import Principal
+from outboxd.delivery.model import Priority
+from outboxd.errors import Forbidden, IdempotencyConflict, IdempotencyExpired, Unavailable, invalid
+from outboxd.intake import idempotency
+from outboxd.intake.model import NewMessage, Receipt, StoredReceipt, Submission
+from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.content import Content, envelope
+from outboxd.mail.request import MessageRequest
+from outboxd.mail.validation import validate
+
+TOKEN_FIELDS = frozenset({"text", "subject"})
+
+_PRIORITIES = {priority.name.lower(): priority for priority in Priority}
+_encode = msgspec.json.Encoder().encode
+
+
+def parse_submission(principal: Principal, key: str, document: Any, request_id: str, size: int) -> Submission:
+    """Validate a posted JSON document. These checks give the same answer on every retry."""
+    request = validate(MessageRequest, document)
+    if principal.user and any(value is not None and name not in TOKEN_FIELDS for name, value in document.items()):
+        raise Forbidden("A browser token can only send `text` and `subject`.")
+    return Submission(principal, key, idempotency.fingerprint(document), request, request_id, size)
+
+
+def admit(submission: Submission) -> tuple[NewMessage, bytes]:
+    """Fill in the account's defaults, and return the message's row and its content.
+
+    The errors here depend on the time and the account's settings, so they apply only to a key with no receipt.
+    """
+    request, principal, now = submission.request, submission.principal, submission.principal.now()
+    if request.sender and not principal.may_send_as(request.sender.address):
+        raise Forbidden("from: this account may not send as that address. An operator can allow it or its domain.")
+    content = request.content(
+        sender=principal.default_sender, default_to=principal.default_recipients, date=int(now.timestamp())
+    )
+    if principal.user:
+        content = _from_user(content, principal)
+    if not (addresses := envelope(content)):
+        raise invalid("to", "name a recipient: this account has no notify addresses")
+    document = _encode(content)
+    message = NewMessage(
+        credential_version=principal.credential_version,
+        scope_id=principal.scope_id,
+        key=submission.key,
+        fingerprint=submission.fingerprint.hex(),
+        id=submission.message_id,
+        notification_id=idempotency.notification_id(principal, submission.key),
+        account_id=principal.account_id,
+        actor=principal.actor,
+        request_id=submission.request_id,
+        size=len(document),
+        priority=_PRIORITIES[request.priority],
+        sensitive=request.sensitive,
+        sender=content.sender.address,
+        addresses=addresses,
+        if_unsure=request.if_unsure,
+        send_at=request.send_at,
+        expires_at=_expiry(request, now),
+        metadata=request.metadata or None,
+    )
+    return message, document
+
+
+def receipt_of(stored: StoredReceipt, principal: Principal) -> Receipt:
+    """Return a stored receipt as its client sees it, or raise IdempotencyExpired."""
+    if stored.expired:
+        raise IdempotencyExpired(stored.message_id)
+    return Receipt.of(stored.message_id, idempotency.notification_id(principal, stored.key), stored.accepted_at)
+
+
+def replay(stored: StoredReceipt, submission: Submission) -> Receipt:
+    """Return the receipt for a retry. Raise an error if the key was used for a different body."""
+    receipt = receipt_of(stored, submission.principal)
+    if stored.fingerprint == submission.fingerprint:
+        return receipt
+    if stored.fingerprint and not stored.fingerprint.startswith(idempotency.FINGERPRINT_VERSION):
+        raise Unavailable("This key was accepted by a newer release, whose fingerprint this one cannot compare.")
+    raise IdempotencyConflict("This key was used for a different message. A new message needs a new key.")
+
+
+def _expiry(request: MessageRequest, now: datetime) -> datetime | None:
+    field = "expires_in" if request.expires_in else "expires_at"
+    expires_at = now + timedelta(seconds=request.expires_in) if request.expires_in else request.expires_at
+    if expires_at and expires_at <= now:
+        raise invalid(field, "is in the past")
+    if expires_at and request.send_at and expires_at <= request.send_at:
+        raise invalid(field, "ends before send_at")
+    return expires_at
+
+
+def _from_user(content: Content, principal: Principal) -> Content:
+    """Put the user's ID before their text, so that the text cannot forge it."""
+    reply_to = [parse_mailbox(principal.reply_to)] if principal.reply_to else []
+    return structs.replace(content, text=f"From user {principal.user}:\n\n{content.text}", reply_to=reply_to)

@@ -1,0 +1,83 @@
+"""Creates and changes accounts."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+from sqlalchemy import Connection
+
+from outboxd.delivery.model import IfUnsure
+from outboxd.errors import WrongState, checked_field, invalid
+from outboxd.mail.addresses import format_mailbox, parse_mailbox
+from outboxd.mail.request import MAX_RECIPIENTS
+from outboxd.store import audit
+from outboxd.store.identity import accounts
+from outboxd.store.identity.accounts import Account
+
+
+class AccountSettings(TypedDict, total=False):
+    sender: str
+    notify: list[str]
+    allowed_senders: list[str]
+    cors_origins: list[str]
+    if_unsure: IfUnsure | None
+    daily_quota: int | None
+
+
+def create(connection: Connection, actor: str, name: str, settings: AccountSettings) -> Account:
+    name, values = checked_field("name", parse_name, name), _normalize(settings)
+    if not accounts.insert(connection, name, values["sender"]):
+        raise WrongState(f"An account named {name} exists. Change it with `outboxd accounts update`.")
+    audit.record(connection, actor, "account.create", detail={"account": name} | values)
+    return accounts.update(connection, name, values)
+
+
+def update(connection: Connection, actor: str, name: str, settings: AccountSettings) -> Account:
+    """Replace the settings that are given, and leave the others."""
+    values = _normalize(settings)
+    audit.record(connection, actor, "account.update", detail={"account": name} | values)
+    return accounts.update(connection, name, values)
+
+
+def parse_name(given: str) -> str:
+    """Check the name of an account, a client or an operator."""
+    if not re.fullmatch(r"\w[\w.@+-]{0,63}", given.strip()):
+        raise ValueError("use up to 64 letters, digits and . _ - + @")
+    return given.strip()
+
+
+def normalize_mailbox(given: str) -> str:
+    return format_mailbox(parse_mailbox(given))
+
+
+def parse_address_or_domain(given: str) -> str:
+    domain = given.strip().removeprefix("*").removeprefix("@")
+    if "@" in domain:
+        return parse_mailbox(given).address.lower()
+    return parse_mailbox(f"anyone@{domain}").address.partition("@")[2]
+
+
+def parse_origin(given: str) -> str:
+    """Return a site's origin as a browser sends it."""
+    origin = given.strip().lower().removesuffix("/")
+    if not re.fullmatch(r"https?://([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d+)?", origin):
+        raise ValueError("must be a scheme and a host with no path, such as https://app.example.com")
+    return origin.removesuffix(":443" if origin.startswith("https") else ":80")
+
+
+LIST_PARSERS: dict[str, Callable[[str], str]] = {
+    "notify": normalize_mailbox,
+    "allowed_senders": parse_address_or_domain,
+    "cors_origins": parse_origin,
+}
+
+
+def _normalize(settings: AccountSettings) -> dict[str, Any]:
+    values: dict[str, Any] = dict(settings)
+    if "sender" in values:
+        values["sender"] = checked_field("sender", normalize_mailbox, values["sender"])
+    for field in LIST_PARSERS.keys() & values.keys():
+        values[field] = [checked_field(field, LIST_PARSERS[field], one) for one in values[field]]
+    if len(values.get("notify", ())) > MAX_RECIPIENTS:
+        raise invalid("notify", f"a message may have at most {MAX_RECIPIENTS} recipients")
+    return values

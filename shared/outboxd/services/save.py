@@ -1,0 +1,23 @@
+"""The last step of every use case that changes a message's state."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from outboxd.delivery.model import Delivery
+from outboxd.delivery.transitions import must_erase
+from outboxd.delivery.webhook_events import webhooks_for
+from outboxd.store.queue import deliveries
+from outboxd.store.webhooks import webhook_queue
+
+
+def save_deliveries(connection: Connection, changed: Sequence[Delivery]) -> None:
+    """Write locked deliveries, queue the webhooks that their changes cause, and erase finished sensitive mail."""
+    if subscribed := {delivery.message_id: delivery for delivery in changed if delivery.has_webhooks}:
+        before = deliveries.stored_outcomes(connection, list(subscribed))
+        webhook_queue.add(
+            connection,
+            [hook for key, delivery in subscribed.items() for hook in webhooks_for(delivery, before.get(key))],
+        )
+    deliveries.update(connection, changed)
+    deliveries.erase(connection, [delivery.message_id for delivery in changed if must_erase(delivery)])

@@ -1,0 +1,67 @@
+"""Manages accounts' webhook endpoints, and replays their webhooks."""
+
+from collections.abc import Collection
+from typing import Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from outboxd.auth import signatures
+from outboxd.config.urls import parse_url
+from outboxd.delivery.webhook_events import WebhookType
+from outboxd.errors import NotFound, checked_field
+from outboxd.store import audit
+from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.identity import accounts
+from outboxd.store.webhooks import webhook_endpoints, webhook_queue
+from outboxd.store.webhooks.webhook_queue import WebhookFilter
+
+_CHANGES = {
+    "enable": webhook_endpoints.enable,
+    "disable": webhook_endpoints.disable,
+    "remove": webhook_endpoints.remove,
+}
+
+
+class EndpointSecret(Struct):
+    id: int
+    secret: str
+
+
+def add(connection: Connection, actor: str, account: str, url: str, types: Collection[WebhookType]) -> EndpointSecret:
+    """Register an endpoint for these types of webhook, or for all if none is given."""
+    url, secret = checked_field("url", parse_url, url), signatures.new_secret()
+    names = [one.value for one in WebhookType if one in types or not types]
+    endpoint_id = webhook_endpoints.insert(connection, accounts.get_by_name(connection, account).id, url, names, secret)
+    detail = {"endpoint_id": endpoint_id, "account": account, "host": urlsplit(url).hostname, "types": names}
+    audit.record(connection, actor, "webhook.add", detail=detail)
+    return EndpointSecret(endpoint_id, secret)
+
+
+def rotate(connection: Connection, actor: str, endpoint_id: int, overlap_seconds: float) -> EndpointSecret:
+    """Make a new signing secret. The old one signs as well for `overlap_seconds`."""
+    secret = signatures.new_secret()
+    webhook_endpoints.rotate(connection, endpoint_id, secret, overlap_seconds)
+    audit.record(connection, actor, "webhook.rotate", detail={"endpoint_id": endpoint_id})
+    return EndpointSecret(endpoint_id, secret)
+
+
+def change(
+    connection: Connection,
+    actor: str,
+    endpoint_id: int,
+    verb: Literal["enable", "disable", "remove"],
+    reason: str | None = None,
+) -> None:
+    _CHANGES[verb](connection, endpoint_id)
+    audit.record(connection, actor, f"webhook.{verb}", reason, {"endpoint_id": endpoint_id})
+
+
+@transaction(SEARCH)
+def replay(connection: Connection, actor: str, filters: WebhookFilter, reason: str | None) -> int:
+    """Send webhooks again under their old IDs, and return how many."""
+    if not (count := webhook_queue.replay(connection, filters)):
+        raise NotFound("No event of an enabled endpoint matches. See `outboxd webhooks list` and `events`.")
+    audit.record(connection, actor, "webhook.replay", reason, filters._asdict() | {"count": count})
+    return count
