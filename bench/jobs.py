@@ -20,7 +20,7 @@ from outboxd.config.settings import Settings
 from outboxd.delivery.webhook_events import WebhookType
 from outboxd.services.retention import Sweep
 from outboxd.services.webhooks import add as add_endpoint
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database
 from outboxd_cli.local.ports import HOST, free_port
 
 SIZES = (20_000, 200_000)

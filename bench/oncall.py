@@ -20,7 +20,7 @@ from bench.measurements import median_seconds
 from bench.report import Row
 from bench.sides import Outboxd
 from outboxd.services import operators
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database
 from outboxd.store.identity.operators import Role
 from outboxd_api.admin.access import COOKIE
 from outboxd_cli.local.ports import HOST

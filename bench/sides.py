@@ -15,7 +15,7 @@ import psycopg
 
 from bench import load
 from bench.lab import HERE, STALL_SECONDS, InvalidRun, Lab, Relay
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database
 from outboxd_cli.local.child import Child
 from outboxd_cli.local.deployment import Deployment
 from outboxd_cli.local.keys import new_key

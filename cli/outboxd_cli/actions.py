@@ -3,9 +3,8 @@
 import contextlib
 import sys
 import time
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from msgspec import structs
@@ -31,11 +30,6 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the preview, and change nothing.")]
 
 PAST = {"replay": "Replayed", "cancel": "Cancelled", "resolve": "Resolved"}
-
-
-class Resolution(StrEnum):
-    SENT = "sent"
-    FAILED = "failed"
 
 
 @with_filters
@@ -67,14 +61,14 @@ def cancel(
 @with_filters
 def resolve(
     filters: MessageFilter,
-    finding: Annotated[Resolution, typer.Option("--as", help="What the provider's log shows.")],
+    finding: Annotated[Literal["sent", "failed"], typer.Option("--as", help="What the provider's log shows.")],
     reason: Reason = None,
     yes: Yes = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Mark held mail as sent or failed, once you know which. Nothing is sent."""
-    _act(filters, {"action": "resolve", "finding": finding.value}, reason, yes, dry_run, as_json)
+    _act(filters, {"action": "resolve", "finding": finding}, reason, yes, dry_run, as_json)
 
 
 def _act(

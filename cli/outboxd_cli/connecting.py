@@ -4,18 +4,20 @@ import contextlib
 import getpass
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from sqlalchemy import Connection
 
 from outboxd.config.settings import load_settings
 from outboxd.oncall.context import AdminContext
 from outboxd.store.db import schema
-from outboxd.store.db.engine import Database
+from outboxd.store.db.engine import Arguments, Database, Returned
 
 
-@contextlib.contextmanager
-def open_database() -> Iterator[Database]:
+def run(work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
+    """Connect, call `work` in one transaction, and disconnect."""
     with admin_context() as context:
-        yield context.database
+        return context.database.run(work, *arguments)
 
 
 @contextlib.contextmanager

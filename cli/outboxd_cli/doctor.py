@@ -10,7 +10,7 @@ from outboxd.delivery.results import Hint
 from outboxd.errors import BadSettings, OutboxdError
 from outboxd.oncall import doctor
 from outboxd.oncall.doctor import Finding
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database
 from outboxd_cli.terminal import AsJson, badge, print_json, say, styled
 from outboxd_worker.providers.registry import open_provider
 

@@ -1,14 +1,14 @@
 """`outboxd audit` and `outboxd runs`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from outboxd.oncall import search
 from outboxd.oncall.formatting import pairs
 from outboxd.store.bulk import runs
-from outboxd_cli.connecting import admin_context, open_database
-from outboxd_cli.terminal import AsJson, badge, print_json, print_table
+from outboxd_cli.connecting import admin_context, run
+from outboxd_cli.terminal import AsJson, badge, print_json, print_table, show_table
 
 Limit = Annotated[int, typer.Option(min=1, max=100_000)]
 
@@ -32,21 +32,8 @@ def audit(
 
 def list_runs(limit: Limit = 20, as_json: AsJson = False) -> None:
     """List the latest replays, cancels and resolves."""
-    with open_database() as database:
-        found = database.run(runs.latest, limit)
-    if as_json:
-        return print_json(found)
-    rows = [
-        [
-            r.id,
-            r.action,
-            badge(r.state),
-            f"{r.changed_count:,} of {r.planned:,}",
-            r.started_at,
-            r.last_due_at,
-            r.actor,
-            r.reason,
-        ]
-        for r in found
-    ]
-    return print_table(["Run", "Action", "State", "Changed", "Started", "Last slot", "Who", "Why"], rows)
+    columns: Any = {"Run": "id", "Action": "action", "State": lambda one: badge(one.state)}
+    columns |= {"Changed": lambda one: f"{one.changed_count:,} of {one.planned:,}", "Started": "started_at"}
+    show_table(
+        run(runs.latest, limit), as_json, columns | {"Last slot": "last_due_at", "Who": "actor", "Why": "reason"}
+    )

@@ -7,9 +7,9 @@ import typer
 
 from outboxd.services import keys
 from outboxd.store.identity import credentials
-from outboxd_cli.connecting import actor, open_database
+from outboxd_cli.connecting import actor, run
 from outboxd_cli.options import plain_name
-from outboxd_cli.terminal import AsJson, print_json, print_table
+from outboxd_cli.terminal import AsJson, show, show_table
 
 app = typer.Typer(no_args_is_help=True, help="API keys. They are stored hashed, and shown once.")
 
@@ -23,29 +23,19 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a key. To rotate, create a second for the same client, deploy it, and revoke the first."""
-    with open_database() as database:
-        key = database.run(keys.create, actor(), account, client)
-    if as_json:
-        print_json(key)
-    else:
-        print(f"ID:  {key.id}\nKey: {key.key}\nSave the key now. It cannot be shown again.")
+    key = run(keys.create, actor(), account, client)
+    show(key, as_json, f"ID:  {key.id}\nKey: {key.key}\nSave the key now. It cannot be shown again.")
 
 
 @app.command("list")
 def list_keys(account: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
     """List the keys, of one account or of all."""
-    with open_database() as database:
-        found = database.run(credentials.list_keys, account)
-    if as_json:
-        print_json(found)
-    else:
-        rows = [[key.id, key.account, key.client, key.created_at, key.revoked_at] for key in found]
-        print_table(["ID", "Account", "Client", "Created", "Revoked"], rows)
+    columns = {"ID": "id", "Account": "account", "Client": "client", "Created": "created_at", "Revoked": "revoked_at"}
+    show_table(run(credentials.list_keys, account), as_json, columns)
 
 
 @app.command()
 def revoke(key_id: Annotated[UUID, typer.Argument(metavar="ID")]) -> None:
     """Revoke a key and the browser tokens minted from it. Once this returns, nothing more commits under them."""
-    with open_database() as database:
-        database.run(keys.revoke, actor(), str(key_id))
+    run(keys.revoke, actor(), str(key_id))
     print(f"Key {key_id} is revoked.")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -25,6 +25,7 @@ def checked(parse: Callable[[str], Parsed]) -> Callable[[str], Parsed]:
 
 
 plain_name = checked(parse_name)
+Name = Annotated[str, typer.Argument(metavar="NAME", parser=plain_name)]
 
 
 def span(given: str) -> float:

@@ -7,7 +7,7 @@ import typer
 from outboxd.config.settings import Settings, load_settings
 from outboxd.runtime.logs import configure_logs
 from outboxd.store.db import schema
-from outboxd_cli.connecting import open_database
+from outboxd_cli.connecting import admin_context, run
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535)]
@@ -20,8 +20,7 @@ def migrate() -> None:
     from outboxd_migrations.migrate import migrate
 
     migrate(load_settings().database_url)
-    with open_database() as database:
-        print(f"The schema is at revision {database.run(schema.current_revision)}.")
+    print(f"The schema is at revision {run(schema.current_revision)}.")
 
 
 def api(
@@ -57,5 +56,5 @@ def jobs(host: MetricsHost = "127.0.0.1", metrics_port: MetricsPort = None) -> N
 def _start_up() -> Settings:
     settings = load_settings()
     configure_logs(settings.log_level)
-    with open_database():
+    with admin_context():  # It checks the schema.
         return settings

@@ -2,17 +2,17 @@
 
 from outboxd.config.settings import load_settings
 from outboxd.services.retention import Sweep
-from outboxd_cli.connecting import actor, open_database
+from outboxd_cli.connecting import actor, admin_context
 from outboxd_cli.terminal import AsJson, print_json, print_table
 
 
 def prune(as_json: AsJson = False) -> None:
     """Remove what has outlived its window, as workers do by themselves. Unfinished and held mail is never touched."""
     sweep = Sweep(load_settings())
-    with open_database() as database:
+    with admin_context() as context:
         while not sweep.done:
-            database.run(sweep.next_batch)
-        database.run(sweep.record, actor())
+            context.database.run(sweep.next_batch)
+        context.database.run(sweep.record, actor())
     if as_json:
         print_json(sweep.removed)
     else:

@@ -75,9 +75,8 @@ def _print_unreachable(found: _DatabaseUnreachable) -> None:
 def _watch(context: AdminContext, max_age: float, as_json: bool) -> None:
     with contextlib.suppress(KeyboardInterrupt):
         while True:
-            found: Status | _DatabaseUnreachable
             try:
-                found = oncall.read(context, max_age)
+                found: Status | _DatabaseUnreachable = oncall.read(context, max_age)
             except DatabaseError as error:
                 found = _unreachable(error)
             if as_json:

@@ -9,9 +9,9 @@ from outboxd.mail.headers import check_one_line
 from outboxd.services import suppressions
 from outboxd.store.identity import accounts
 from outboxd.store.suppressions import search
-from outboxd_cli.connecting import actor, open_database
+from outboxd_cli.connecting import actor, run
 from outboxd_cli.options import checked
-from outboxd_cli.terminal import AsJson, print_json, print_table
+from outboxd_cli.terminal import AsJson, show_table
 
 app = typer.Typer(no_args_is_help=True, help="Addresses that an account no longer mails.")
 
@@ -26,13 +26,8 @@ def list_suppressions(
     as_json: AsJson = False,
 ) -> None:
     """List an account's suppressed addresses, or look one up."""
-    with open_database() as database:
-        found = database.run(search, database.run(accounts.get_by_name, account).id, address)
-    if as_json:
-        print_json(found)
-    else:
-        rows = [[one.address, one.created_at, one.message_id, one.cause] for one in found]
-        print_table(["Address", "Since", "Message", "Cause"], rows)
+    columns = {"Address": "address", "Since": "created_at", "Message": "message_id", "Cause": "cause"}
+    show_table(run(search, run(accounts.get_by_name, account).id, address), as_json, columns)
 
 
 @app.command()
@@ -44,16 +39,12 @@ def add(
     ] = "added by an operator",
 ) -> None:
     """Stop an account's mail to some addresses, including mail that is queued."""
-    with open_database() as database:
-        account_id = database.run(accounts.get_by_name, account).id
-        added = database.run(suppressions.add, actor(), account_id, addresses, reason)
+    added = run(suppressions.add, actor(), run(accounts.get_by_name, account).id, addresses, reason)
     print(f"Added: {added}. Already suppressed: {len(addresses) - added}.")
 
 
 @app.command()
 def remove(account: str, addresses: Addresses) -> None:
     """Let mail go to some addresses again. Mail that was stopped stays so until it is replayed."""
-    with open_database() as database:
-        account_id = database.run(accounts.get_by_name, account).id
-        removed = sum(database.run(suppressions.remove, actor(), account_id, address) for address in addresses)
+    removed = run(suppressions.remove, actor(), run(accounts.get_by_name, account).id, addresses)
     print(f"Removed: {removed}. Not suppressed: {len(addresses) - removed}.")

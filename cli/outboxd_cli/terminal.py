@@ -2,9 +2,10 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Annotated
+from operator import attrgetter
+from typing import Annotated, Any
 
 import msgspec
 import typer
@@ -27,6 +28,20 @@ console = Console(markup=False, emoji=False, highlight=False, width=None if sys.
 
 def print_json(value: object) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def show(value: object, as_json: bool, text: str) -> None:
+    """Print `value` as JSON, or else `text`."""
+    print_json(value) if as_json else print(text)
+
+
+def show_table(found: Any, as_json: bool, columns: Mapping[str, str | Callable[[Any], object]]) -> None:
+    """Print records as JSON or as a table. `columns` maps each heading to a field's name or to a function."""
+    if as_json:
+        return print_json(found)
+    cells = [attrgetter(column) if isinstance(column, str) else column for column in columns.values()]
+    records = found if isinstance(found, list) else [found]
+    return print_table(list(columns), ([cell(record) for cell in cells] for record in records))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

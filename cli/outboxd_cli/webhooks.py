@@ -13,9 +13,9 @@ from outboxd.store import audit
 from outboxd.store.identity import accounts
 from outboxd.store.webhooks import webhook_endpoints, webhook_queue
 from outboxd.store.webhooks.webhook_queue import WebhookFilter
-from outboxd_cli.connecting import actor, open_database
+from outboxd_cli.connecting import actor, run
 from outboxd_cli.options import checked
-from outboxd_cli.terminal import AsJson, print_json, print_table
+from outboxd_cli.terminal import AsJson, show, show_table
 
 app = typer.Typer(no_args_is_help=True, help="The endpoints at which accounts hear of their mail, and their events.")
 
@@ -36,30 +36,19 @@ def _types(given: list[str]) -> list[WebhookType]:
 def add(
     account: str,
     url: Annotated[str, typer.Argument(metavar="URL", parser=checked(parse_url))],
-    event: Annotated[
-        list[str] | None,
-        typer.Option(metavar="TYPE", help=f"Repeat it for several. Default: {', '.join(WebhookType)}."),
-    ] = None,
+    event: Annotated[list[str] | None, typer.Option(metavar="TYPE", help=f"Default: {', '.join(WebhookType)}.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Register an endpoint, and show its signing secret once."""
-    types = _types(event or [])
-    with open_database() as database:
-        _show_secret(database.run(webhooks.add, actor(), account, url, types), as_json)
+    _show_secret(run(webhooks.add, actor(), account, url, _types(event or [])), as_json)
 
 
 @app.command("list")
 def list_endpoints(account: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
     """List the endpoints, of one account or of all, with their backlogs."""
-    with open_database() as database:
-        if account:
-            database.run(accounts.get_by_name, account)
-        endpoints = database.run(webhook_endpoints.list_all, account)
-    if as_json:
-        print_json(endpoints)
-    else:
-        rows = [[one.id, one.account, one.state, one.pending, one.last_reply, one.url, one.types] for one in endpoints]
-        print_table(["ID", "Account", "State", "Pending", "Last reply", "URL", "Events"], rows)
+    found = run(webhook_endpoints.list_all, account and run(accounts.get_by_name, account).name)
+    columns = {"ID": "id", "Account": "account", "State": "state", "Pending": "pending", "Last reply": "last_reply"}
+    show_table(found, as_json, columns | {"URL": "url", "Events": "types"})
 
 
 @app.command()
@@ -69,8 +58,7 @@ def rotate(
     as_json: AsJson = False,
 ) -> None:
     """Make a new signing secret."""
-    with open_database() as database:
-        _show_secret(database.run(webhooks.rotate, actor(), endpoint_id, overlap_hours * 3600), as_json)
+    _show_secret(run(webhooks.rotate, actor(), endpoint_id, overlap_hours * 3600), as_json)
 
 
 @app.command()
@@ -101,16 +89,9 @@ def events(
 ) -> None:
     """List events, newest first."""
     selection = WebhookFilter(None, endpoint_id, str(message) if message else None, state)
-    with open_database() as database:
-        found = database.run(webhook_queue.search, selection, limit)
-    if as_json:
-        print_json(found)
-    else:
-        rows = [
-            [e.id, e.endpoint_id, e.type, e.message_id, e.state, e.attempts, e.next_attempt_at, e.last_reply]
-            for e in found
-        ]
-        print_table(["ID", "Endpoint", "Type", "Message", "State", "Attempts", "Next attempt", "Last reply"], rows)
+    what = {"ID": "id", "Endpoint": "endpoint_id", "Type": "type", "Message": "message_id", "State": "state"}
+    progress = {"Attempts": "attempts", "Next attempt": "next_attempt_at", "Last reply": "last_reply"}
+    show_table(run(webhook_queue.search, selection, limit), as_json, what | progress)
 
 
 @app.command()
@@ -128,35 +109,26 @@ def replay(
         raise typer.BadParameter("name some events, or an endpoint with --endpoint")
     named = [str(event_id) for event_id in ids] if ids else None
     selection = WebhookFilter(named, endpoint_id, None, state or (None if ids else "failed"))
-    with open_database() as database:
-        count = database.run(webhooks.replay, actor(), selection, reason)
-    if as_json:
-        print_json({"replayed": count})
-    else:
-        print(f"Events due again: {count}.")
+    count = run(webhooks.replay, actor(), selection, reason)
+    show({"replayed": count}, as_json, f"Events due again: {count}.")
 
 
 @app.command()
 def confirmations(as_json: AsJson = False) -> None:
     """Show the links that Amazon SNS has sent to confirm a subscription. Open one to start its events."""
-    with open_database() as database:
-        found = database.run(audit.sns_confirmations)
-    if as_json:
-        print_json(found)
-    else:  # A table would fold the link.
-        print(
-            "\n".join(f"{one.provider}  {one.at:%Y-%m-%d %H:%M}Z  {one.link}" for one in found) or "None in two days."
-        )
+    found = run(audit.sns_confirmations)
+    lines = [f"{one.provider}  {one.at:%Y-%m-%d %H:%M}Z  {one.link}" for one in found]
+    show(found, as_json, "\n".join(lines) or "None in two days.")
 
 
 def _change(verb: Literal["enable", "disable", "remove"], endpoint_id: int) -> None:
-    with open_database() as database:
-        database.run(webhooks.change, actor(), endpoint_id, verb)
+    run(webhooks.change, actor(), endpoint_id, verb)
     print(f"Endpoint {endpoint_id} is {verb}d.")
 
 
 def _show_secret(endpoint: EndpointSecret, as_json: bool) -> None:
-    if as_json:
-        print_json(endpoint)
-    else:
-        print(f"ID:     {endpoint.id}\nSecret: {endpoint.secret}\nSave the secret now. It is not shown again.")
+    show(
+        endpoint,
+        as_json,
+        f"ID:     {endpoint.id}\nSecret: {endpoint.secret}\nSave the secret now. It is not shown again.",
+    )

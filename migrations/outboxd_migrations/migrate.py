@@ -6,9 +6,7 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import Connection
 
-from outboxd.store.db import schema
-from outboxd.store.db.engine import Database
-from outboxd.store.db.modes import MIGRATION, transaction
+from outboxd.store.db import MIGRATION, Database, schema, transaction
 
 
 def migrate(database_url: str, revision: str = schema.REVISION) -> None:

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import text
 
-from outboxd.store.db import schema
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database, schema
 from outboxd_migrations.migrate import migrate
 from tests.support.pgbouncer import PgBouncer
 

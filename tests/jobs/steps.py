@@ -11,8 +11,7 @@ from outboxd.services.retention import Sweep
 from outboxd.services.save import save_deliveries
 from outboxd.services.webhooks import add as add_endpoint
 from outboxd.store import jobs
-from outboxd.store.db import clock
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase, db_now
 from outboxd.store.queue import deliveries
 from outboxd_worker.jobs import webhooks
 from outboxd_worker.jobs.lease import JobLease
@@ -37,7 +36,7 @@ def finish(outbox, result="sent", count=1, **fields):
 
 def replay(connection, message_ids):
     """Returns why it was refused, if it was."""
-    [delivery], now = deliveries.lock(connection, message_ids), clock.now(connection)
+    [delivery], now = deliveries.lock(connection, message_ids), db_now(connection)
     if not (refusal := actions.why_not_replay(delivery, now)):
         actions.replay(delivery, now, now)
         save_deliveries(connection, [delivery])

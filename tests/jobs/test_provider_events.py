@@ -12,7 +12,7 @@ from outboxd.delivery.model import RecipientState
 from outboxd.delivery.provider_events import ProviderEvent, RecipientUpdate
 from outboxd.delivery.results import CauseCode, RecipientOutcome, Result
 from outboxd.services import ingest_event, suppressions
-from outboxd.store.db import clock
+from outboxd.store.db import db_now
 from outboxd.store.queue import deliveries
 from outboxd.store.reports import messages
 from tests.jobs.steps import finish, queued_events, subscribe
@@ -49,7 +49,7 @@ def end_with(outbox, *results):
 @pytest.mark.parametrize("result", ["sent", "unknown"])
 def test_every_order_and_repetition_of_events_ends_the_same(outbox, result):
     [start] = outbox.database.run(deliveries.load, finish(outbox, result, to=[A, B], if_unsure="hold"))
-    now = outbox.database.run(clock.now)
+    now = outbox.database.run(db_now)
     events = [event("sent"), event("delivered"), event("bounced", A, "bounced: Transient"), event("bounced", A, DEAD)]
     events += [event("delivered", B), event("complained", B, "complained of spam")]
 
@@ -127,7 +127,7 @@ def test_complaints_and_dead_mailboxes_suppress_and_a_repeat_does_not_undo_a_rem
     report(outbox, state, A, cause)
     assert outbox.count("suppressions WHERE address = %s AND cause = %s", A.lower(), cause) == suppressed
 
-    outbox.database.run(suppressions.remove, "someone", 1, A)
+    outbox.database.run(suppressions.remove, "someone", 1, [A])
     report(outbox, state, A, cause)
 
     assert outbox.count("suppressions") == 0

@@ -7,13 +7,13 @@ import pytest
 from sqlalchemy import event
 
 from outboxd.auth.secrets import hash_secret
+from outboxd.config.settings import Settings
 from outboxd.errors import IdempotencyExpired
 from outboxd.intake import idempotency
 from outboxd.intake.model import Submission
 from outboxd.mail.request import MessageRequest
 from outboxd.mail.validation import validate
 from outboxd.services import accept, keys
-from outboxd.services.accept import AcceptSettings
 from outboxd.services.retention import Sweep
 from outboxd.store import audit, jobs, retention
 from outboxd.store.intake import receipts
@@ -35,7 +35,7 @@ def retry(connection, outbox):
     key = outbox.sql("SELECT key FROM receipts")[0]["key"]
     request, fingerprint = validate(MessageRequest, MESSAGE), idempotency.fingerprint(MESSAGE)
     submission = Submission(outbox.principal(), key, fingerprint, request, "request", 1)
-    return accept.accept(connection, [submission], AcceptSettings(3600, 10))[0]
+    return accept.accept(connection, [submission], Settings(database_url="postgres://", receipt_seconds=3600))[0]
 
 
 def test_content_goes_after_30_days_and_history_after_90(outbox):

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from outboxd.oncall.context import AdminContext
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database
 from outboxd.store.reports import samples
 from outboxd_api.admin import sampler
 from outboxd_api.admin.console import charts

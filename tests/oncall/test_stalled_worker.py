@@ -4,7 +4,7 @@ import httpx
 
 from outboxd.config.settings import Settings
 from outboxd.runtime.monitoring import serve_monitoring
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd_cli.local.ports import HOST, free_port
 from outboxd_worker import maintenance
 from outboxd_worker.worker import Worker

@@ -3,6 +3,7 @@
 import pytest
 
 from outboxd.auth.secrets import hash_secret
+from outboxd.config.settings import Settings
 from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.results import RecipientOutcome, Result
@@ -13,7 +14,6 @@ from outboxd.mail.request import MessageRequest
 from outboxd.mail.validation import validate
 from outboxd.runtime.ids import new_id
 from outboxd.services import accept, complete
-from outboxd.services.accept import AcceptSettings
 from outboxd.services.authenticate import authenticate
 from outboxd.services.complete import Completion
 from outboxd.store.queue import claims, providers
@@ -49,7 +49,12 @@ class Outbox(Site):
                 Submission(caller, new_key(), fingerprint, request, "request", 1)
                 for _ in range(min(500, count - first))
             ]
-            message_ids += [receipt.id for receipt in self.database.run(accept.accept, batch, AcceptSettings(3600, 10))]
+            message_ids += [
+                receipt.id
+                for receipt in self.database.run(
+                    accept.accept, batch, Settings(database_url="postgres://", receipt_seconds=3600)
+                )
+            ]
         return message_ids
 
     def claim(self, max_rows=10, **fields):

@@ -15,7 +15,7 @@ import pytest
 from psycopg.rows import dict_row
 
 from outboxd.auth.secrets import hash_secret, new_secret
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database
 from outboxd.store.identity import accounts, credentials
 from outboxd_cli.local.ports import HOST, free_port
 from tests.support.proxy import Proxy

@@ -11,7 +11,7 @@ from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services.claim import RESERVE_AHEAD_SECONDS, claim_at_rate, release_unacknowledged
 from outboxd.services.complete import Completion
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd.store.queue import claims, providers
 from outboxd.store.queue.claims import ClaimRequest, ClaimResult, Partition
 from outboxd.store.queue.polling import PollResult

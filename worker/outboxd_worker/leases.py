@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from outboxd.errors import DatabaseError
 from outboxd.runtime.logs import describe_error, log
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd.store.queue import claims
 from outboxd_worker.mail import ClaimedMail
 

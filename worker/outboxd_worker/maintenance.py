@@ -11,7 +11,7 @@ from outboxd.delivery.transitions import RetryPolicy
 from outboxd.errors import DatabaseError
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services import maintenance
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd.store.queue import polling, workers
 from outboxd.store.queue.workers import HEARTBEAT_SECONDS, Heartbeat
 from outboxd_worker.claimer import Claimer

@@ -14,7 +14,7 @@ from outboxd.errors import BadSettings, OutboxdError
 from outboxd.runtime.gc import tune_gc
 from outboxd.runtime.logs import describe_error, log
 from outboxd.runtime.monitoring import serve_monitoring
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd_worker.jobs.background_thread import run_in_background_thread
 from outboxd_worker.jobs.dispatcher import Dispatcher
 from outboxd_worker.worker import Worker

@@ -9,7 +9,7 @@ from outboxd.errors import DatabaseUnavailable
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services import complete
 from outboxd.services.complete import Completion
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd_worker.leases import Leases
 
 MAX_BATCH_SIZE = 1000

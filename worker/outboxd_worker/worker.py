@@ -16,7 +16,7 @@ from outboxd.errors import DatabaseError
 from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import log
 from outboxd.runtime.wakeups import Wakeups
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd.store.queue import providers, workers
 from outboxd.store.queue.workers import Heartbeat
 from outboxd_worker.claimer import Claimer

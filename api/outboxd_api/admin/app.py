@@ -12,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 
 from outboxd.config.settings import load_settings
 from outboxd.oncall.context import AdminContext
-from outboxd.store.db.engine import AsyncDatabase, Database
+from outboxd.store.db import AsyncDatabase, Database
 from outboxd_api.admin import json_api
 from outboxd_api.admin.console import forms, pages, sessions
 from outboxd_api.admin.sampler import sample_forever

@@ -9,8 +9,7 @@ from outboxd.errors import DatabaseError
 from outboxd.oncall.status import backlog_of
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store.bulk import runs
-from outboxd.store.db.engine import AsyncDatabase
-from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db import SEARCH, AsyncDatabase, transaction
 from outboxd.store.reports import overview, samples
 
 SAMPLE_SECONDS = 15

@@ -2,8 +2,7 @@
 
 from fastapi import APIRouter
 
-from outboxd.store.db import schema
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase, schema
 
 
 def router(database: AsyncDatabase) -> APIRouter:

@@ -15,9 +15,8 @@ from starlette.types import ASGIApp
 from outboxd.config.settings import load_settings
 from outboxd.runtime.logs import configure_logs
 from outboxd.runtime.wakeups import Wakeups
-from outboxd.services.accept import AcceptSettings
 from outboxd.services.batch_writer import BatchWriter
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd_api.http import health
 from outboxd_api.http.access_log import AccessLogMiddleware
 from outboxd_api.http.fast_route import FastRoute
@@ -43,8 +42,7 @@ def create_app() -> ASGIApp:
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         wakeups = Wakeups(settings.redis_url)
-        limits = AcceptSettings(settings.receipt_seconds, settings.token_messages_per_minute)
-        batch_writer = BatchWriter(database, limits, on_commit=wakeups.announce)
+        batch_writer = BatchWriter(database, settings, on_commit=wakeups.announce)
         async with in_background(wakeups.publish_forever(), *batch_writer.writers()):
             yield {"services": Services(database, AuthCache(database), batch_writer)}
         await database.close()

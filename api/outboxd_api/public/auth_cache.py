@@ -10,7 +10,7 @@ from outboxd.auth.principal import Principal
 from outboxd.auth.secrets import hash_secret
 from outboxd.errors import Forbidden
 from outboxd.services.authenticate import authenticate
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd_api.http.bearer import bearer_secret
 
 CACHE_SECONDS = 2

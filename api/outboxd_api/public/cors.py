@@ -7,7 +7,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from outboxd.errors import DatabaseError
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd.store.identity import accounts
 
 CACHE_SECONDS = 2

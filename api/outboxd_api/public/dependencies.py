@@ -6,7 +6,7 @@ from fastapi import Depends, Request
 
 from outboxd.auth.principal import Principal
 from outboxd.services.batch_writer import BatchWriter
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd_api.public.auth_cache import AuthCache
 
 

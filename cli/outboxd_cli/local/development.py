@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 
 from outboxd.config.settings import DAY, Settings, load_settings
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database
 from outboxd_cli.local import keys
 from outboxd_cli.local.deployment import Deployment, call_api
 from outboxd_cli.local.errors import LocalStackError

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from outboxd.config.providers import ProviderSettings
 from outboxd.services import pauses
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database
 from outboxd.store.pauses import PauseTarget
 
 

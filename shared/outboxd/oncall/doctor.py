@@ -9,8 +9,7 @@ from outboxd.config.providers import ProviderSettings
 from outboxd.config.settings import Settings
 from outboxd.errors import DatabaseError
 from outboxd.oncall.formatting import counted, duration
-from outboxd.store.db import schema
-from outboxd.store.db.engine import Database
+from outboxd.store.db import Database, schema
 from outboxd.store.queue import workers
 from outboxd.store.reports import pg_health
 from outboxd.store.reports.pg_health import PgHealth

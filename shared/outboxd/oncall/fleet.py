@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from outboxd.oncall.context import AdminContext
-from outboxd.store.db import clock
+from outboxd.store.db import db_now
 from outboxd.store.identity import accounts
 from outboxd.store.queue import providers, workers
 from outboxd.store.queue.providers import PausedSender
@@ -60,7 +60,7 @@ class Fleet(Struct):
 
 
 def read(connection: Connection, context: AdminContext) -> Fleet:
-    now, everyone = clock.now(connection), workers.list_all(connection)
+    now, everyone = db_now(connection), workers.list_all(connection)
     live = [worker for worker in everyone if worker.live]
     shared = {name: providers.ProviderRow(name) for name in context.providers}
     shared |= {provider.name: provider for provider in providers.list_all(connection)}

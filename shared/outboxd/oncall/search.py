@@ -10,8 +10,7 @@ from outboxd.mail.content import Content
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.filters import normalize, parse_time
 from outboxd.store import audit
-from outboxd.store.db import clock
-from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db import SEARCH, db_now, transaction
 from outboxd.store.reports import messages, references
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.messages import MessagePage
@@ -24,7 +23,7 @@ def search(context: AdminContext, filters: MessageFilter, limit: int, cursor: st
 
     @transaction(SEARCH)
     def read(connection: Connection) -> MessagePage:
-        exact = normalize(connection, context, filters, clock.now(connection))
+        exact = normalize(connection, context, filters, db_now(connection))
         if filters.ids is not None:
             found = references.find(connection, filters.ids).values()
             exact = structs.replace(exact, ids=[message_id for matches in found for message_id in matches])
@@ -61,7 +60,7 @@ def audit_trail(
             message_id=one_message(connection, message) if message else None,
             actor=require_text("actor", actor) if actor else None,
             action=require_text("action", action) if action else None,
-            since=parse_time("since", since, clock.now(connection)) if since else None,
+            since=parse_time("since", since, db_now(connection)) if since else None,
             before_id=before_id,
         )
 

@@ -13,7 +13,7 @@ from outboxd.oncall.advice import Advice
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.formatting import counted, duration
-from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db import SEARCH, transaction
 from outboxd.store.reports import overview
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.overview import FailureGroup, Flow

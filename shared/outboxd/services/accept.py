@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec import structs
 from sqlalchemy import Connection
 
+from outboxd.config.settings import Settings
 from outboxd.errors import IdempotencyInProgress, OutboxdError
 from outboxd.intake.admission import admit, replay
 from outboxd.intake.model import NewMessage, Receipt, Submission
 from outboxd.intake.quotas import QuotaLedger, quotas_of
 from outboxd.services.authenticate import require_valid
-from outboxd.store.db.modes import ONE_STATEMENT, transaction
+from outboxd.store.db import ONE_STATEMENT, transaction
 from outboxd.store.identity import credentials
 from outboxd.store.intake import new_messages, quota_counters, receipts
 
@@ -22,15 +22,8 @@ MAX_OPTIMISTIC_BYTES = 1024 * 1024
 AcceptResult = Receipt | OutboxdError
 
 
-class AcceptSettings(NamedTuple):
-    receipt_seconds: float
-    token_messages_per_minute: int
-
-
 @transaction(ONE_STATEMENT)
-def accept_new(
-    connection: Connection, submissions: Sequence[Submission], settings: AcceptSettings
-) -> dict[int, Receipt]:
+def accept_new(connection: Connection, submissions: Sequence[Submission], settings: Settings) -> dict[int, Receipt]:
     """Try the usual case in one statement: a new key, no quota and nothing wrong. Return those receipts by index.
 
     Pass every other submission to `accept`.
@@ -45,7 +38,7 @@ def accept_new(
     return _insert(connection, submissions, admitted, settings)
 
 
-def accept(connection: Connection, submissions: Sequence[Submission], settings: AcceptSettings) -> list[AcceptResult]:
+def accept(connection: Connection, submissions: Sequence[Submission], settings: Settings) -> list[AcceptResult]:
     """Return a result for each submission. It never waits for a lock: a contested key gets IdempotencyInProgress."""
     principals = credentials.lock(connection, {submission.principal.secret_hash for submission in submissions})
     keys = {submission.scoped_key for submission in submissions}
@@ -85,7 +78,7 @@ def _insert(
     connection: Connection,
     submissions: Sequence[Submission],
     admitted: dict[int, tuple[NewMessage, bytes]],
-    settings: AcceptSettings,
+    settings: Settings,
 ) -> dict[int, Receipt]:
     """Insert the admitted messages, and return a receipt, by index, for each that was written."""
     if not admitted:

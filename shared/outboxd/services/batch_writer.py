@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from outboxd.config.settings import Settings
 from outboxd.errors import DatabaseBusy, DatabaseUnavailable, IdempotencyInProgress, Internal, Unavailable
 from outboxd.intake.model import Receipt, Submission
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services import accept
-from outboxd.services.accept import AcceptResult, AcceptSettings
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.services.accept import AcceptResult
+from outboxd.store.db import AsyncDatabase
 
 MAX_ROWS_PER_BATCH = 500
 MAX_BYTES_PER_BATCH = 2 * 1024 * 1024
@@ -63,7 +64,7 @@ class _Queue:
 
 
 class BatchWriter:
-    def __init__(self, database: AsyncDatabase, settings: AcceptSettings, on_commit: Callable[[], None]) -> None:
+    def __init__(self, database: AsyncDatabase, settings: Settings, on_commit: Callable[[], None]) -> None:
         self._database, self._settings, self._on_commit = database, settings, on_commit
         self._ordinary, self._large = _Queue(), _Queue()
 

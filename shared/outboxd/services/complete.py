@@ -12,7 +12,7 @@ from outboxd.delivery.results import CauseCode
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.services.save import save_deliveries
 from outboxd.store import suppressions
-from outboxd.store.db import clock
+from outboxd.store.db import db_now
 from outboxd.store.queue import attempts, claims, deliveries, sender_pauses
 from outboxd.store.suppressions import NewSuppression
 
@@ -56,7 +56,7 @@ def complete_modified(connection: Connection, completions: Sequence[Completion],
 
 
 def _apply(connection: Connection, pairs: Sequence[tuple[Completion, Delivery]], policy: RetryPolicy) -> None:
-    now = clock.now(connection)
+    now = db_now(connection)
     changed, records, dead_addresses = {}, [], list[NewSuppression]()
     for completion, delivery in pairs:
         attempt = completion.attempt

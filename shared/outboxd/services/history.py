@@ -6,7 +6,7 @@ from outboxd.errors import ReceiptNotFound
 from outboxd.intake.admission import receipt_of
 from outboxd.intake.model import Receipt, ScopedKey
 from outboxd.services.authenticate import authenticate
-from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db import SEARCH, transaction
 from outboxd.store.intake import receipts
 from outboxd.store.reports import messages
 from outboxd.store.reports.message_filter import MessageFilter

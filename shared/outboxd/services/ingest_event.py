@@ -6,7 +6,7 @@ from outboxd.delivery import provider_events
 from outboxd.delivery.provider_events import ProviderEvent
 from outboxd.services.save import save_deliveries
 from outboxd.store import audit, suppressions
-from outboxd.store.db import clock
+from outboxd.store.db import db_now
 from outboxd.store.queue import deliveries
 from outboxd.store.reports import references
 from outboxd.store.suppressions import NewSuppression
@@ -18,7 +18,7 @@ def receive(connection: Connection, provider: str, event: ProviderEvent) -> str 
     if not (message_id and (locked := deliveries.lock(connection, [message_id]))):
         return None
     [delivery] = locked
-    if changed := provider_events.apply(delivery, provider, event, clock.now(connection)):
+    if changed := provider_events.apply(delivery, provider, event, db_now(connection)):
         save_deliveries(connection, [delivery])
         blocked = [
             NewSuppression(delivery.account_id, one.address, str(one.cause), one.cause_code, message_id)

@@ -7,7 +7,7 @@ from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.model import Delivery
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.services.save import save_deliveries
-from outboxd.store.db import clock
+from outboxd.store.db import db_now
 from outboxd.store.queue import attempts, deliveries, polling, sender_pauses
 
 SENDER_PROBING = Backoff(base_seconds=1, cap_seconds=60)
@@ -19,7 +19,7 @@ def expire_leases(connection: Connection, lease_seconds: float, policy: RetryPol
     locked = deliveries.lock(connection, message_ids)
     # The worker may have renewed or completed while we waited for the locks.
     still_expired = polling.still_expired(connection, message_ids)
-    expired, now = [one for one in locked if one.message_id in still_expired], clock.now(connection)
+    expired, now = [one for one in locked if one.message_id in still_expired], db_now(connection)
     records = [transitions.expire_lease(one, policy, now).to_record(one.message_id) for one in expired]
     save_deliveries(connection, expired)
     attempts.record(connection, records)
@@ -28,7 +28,7 @@ def expire_leases(connection: Connection, lease_seconds: float, policy: RetryPol
 
 def apply_deadlines(connection: Connection) -> list[Delivery]:
     """Expire mail, and end pins whose dedupe window has passed. Return the deliveries that changed."""
-    locked, now = deliveries.lock(connection, polling.find_past_deadline(connection)), clock.now(connection)
+    locked, now = deliveries.lock(connection, polling.find_past_deadline(connection)), db_now(connection)
     changed = [one for one in locked if one.due_at and not one.lease and transitions.apply_deadlines(one, {}, now)]
     save_deliveries(connection, changed)
     return changed

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from outboxd.config.settings import Settings
 from outboxd.store import audit, retention
-from outboxd.store.db import clock
+from outboxd.store.db import db_now
 
 # A request that began before a token or a quota window ended may still be using it.
 GRACE_SECONDS = 3600
@@ -37,7 +37,7 @@ class Sweep:
 
     def next_batch(self, connection: Connection) -> None:
         # Windows are measured from the sweep's start, so that it ends however fast new rows come due.
-        self._began = self._began or clock.now(connection)
+        self._began = self._began or db_now(connection)
         name = self._left[0]
         step, window_seconds = self._steps[name]
         after, before = self._reached or datetime.min.replace(tzinfo=UTC), self._began - timedelta(0, window_seconds)

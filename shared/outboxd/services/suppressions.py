@@ -20,11 +20,12 @@ def add(connection: Connection, actor: str, account_id: int, addresses: Sequence
     return added
 
 
-def remove(connection: Connection, actor: str, account_id: int, address: str) -> bool:
-    """Lift a suppression, and return whether there was one. Mail that it stopped stays so until it is replayed."""
-    if removed := suppressions.remove(connection, account_id, address):
+def remove(connection: Connection, actor: str, account_id: int, addresses: Sequence[str]) -> int:
+    """Lift suppressions, and return how many there were. Mail that they stopped stays so until it is replayed."""
+    removed = [address for address in addresses if suppressions.remove(connection, account_id, address)]
+    for address in removed:
         audit.record(connection, actor, "suppression.remove", detail={"account_id": account_id, "address": address})
-    return removed
+    return len(removed)
 
 
 def list_own(
@@ -44,4 +45,4 @@ def add_own(connection: Connection, secret_hash: bytes, address: str, cause: str
 
 def remove_own(connection: Connection, secret_hash: bytes, address: str) -> None:
     principal = authorize(connection, secret_hash)
-    remove(connection, principal.actor, principal.account_id, address)
+    remove(connection, principal.actor, principal.account_id, [address])

@@ -12,7 +12,7 @@ from outboxd.config.urls import parse_url
 from outboxd.delivery.webhook_events import WebhookType
 from outboxd.errors import NotFound, checked_field
 from outboxd.store import audit
-from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db import SEARCH, transaction
 from outboxd.store.identity import accounts
 from outboxd.store.webhooks import webhook_endpoints, webhook_queue
 from outboxd.store.webhooks.webhook_queue import WebhookFilter

@@ -7,8 +7,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.store.db.modes import SEARCH, transaction
-from outboxd.store.db.sql import rows_as, to_json
+from outboxd.store.db import SEARCH, rows_as, to_json, transaction
 
 
 class Entry(Struct):

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from sqlalchemy import Connection, text
 
 from outboxd.runtime.ids import new_id
-from outboxd.store.db.sql import row_as, rows_as
+from outboxd.store.db import row_as, rows_as
 
 MAX_JOBS_PER_STEP = 100
 

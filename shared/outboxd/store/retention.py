@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import UNFINISHED
-from outboxd.store.db.sql import literals
+from outboxd.store.db import literals
 from outboxd.store.intake import receipts
 from outboxd.store.queue import deliveries
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.results import CauseCode
-from outboxd.store.db.sql import rows_as, to_json
+from outboxd.store.db import rows_as, to_json
 
 
 class NewSuppression(Struct):

@@ -14,7 +14,7 @@ from outboxd.delivery.backoff import Backoff
 from outboxd.errors import DatabaseError
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store import jobs
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd.store.jobs import JobMessage, JobResult
 from outboxd_worker.jobs.actors import THREADS, Actors
 from outboxd_worker.jobs.lease import JobLease

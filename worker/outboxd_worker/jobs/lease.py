@@ -6,7 +6,7 @@ import time
 
 from outboxd.errors import DatabaseError
 from outboxd.store import jobs
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd.store.jobs import Job
 from outboxd_worker.leases import safe_until
 

@@ -5,7 +5,7 @@ from prometheus_client import Counter
 from outboxd.config.settings import Settings
 from outboxd.runtime.logs import log
 from outboxd.services.retention import Sweep
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd.store.jobs import JobResult
 from outboxd_worker.jobs.lease import JobLease
 

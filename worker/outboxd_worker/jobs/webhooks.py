@@ -13,7 +13,7 @@ from outboxd.delivery.backoff import Backoff
 from outboxd.runtime.logs import log
 from outboxd.services import webhooks
 from outboxd.store import jobs
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd.store.jobs import JobResult
 from outboxd.store.webhooks import webhook_endpoints, webhook_queue
 from outboxd.store.webhooks.webhook_endpoints import EndpointTarget

@@ -9,7 +9,7 @@ from outboxd.delivery.model import State
 from outboxd.errors import InvalidFields, NotFound
 from outboxd.oncall import explain, fleet, search, status
 from outboxd.store.bulk import runs
-from outboxd.store.db import clock
+from outboxd.store.db import db_now
 from outboxd.store.identity import accounts
 from outboxd.store.reports import samples
 from outboxd.store.reports.message_filter import MessageFilter
@@ -69,22 +69,14 @@ def message(request: Request, access: SignedIn, reference: str) -> Response:
 @router.get("/failures")
 def failures(request: Request, access: SignedIn) -> Response:
     return render(
-        request,
-        "failures",
-        groups=status.failure_groups(access.context),
-        now=access.context.database.run(clock.now),
+        request, "failures", groups=status.failure_groups(access.context), now=access.context.database.run(db_now)
     )
 
 
 @router.get("/providers")
 def providers(request: Request, access: SignedIn) -> Response:
-    context = access.context
-    return render(
-        request,
-        "providers",
-        fleet=context.database.run(fleet.read, context),
-        accounts=context.database.run(accounts.list_all),
-    )
+    read = access.context.database.run
+    return render(request, "providers", fleet=read(fleet.read, access.context), accounts=read(accounts.list_all))
 
 
 @router.get("/workers")
@@ -95,20 +87,13 @@ def workers(request: Request, access: SignedIn) -> Response:
 @router.get("/runs")
 def latest_runs(request: Request, access: SignedIn) -> Response:
     database = access.context.database
-    return render(request, "runs", runs=database.run(runs.latest, PAGE), now=database.run(clock.now))
+    return render(request, "runs", runs=database.run(runs.latest, PAGE), now=database.run(db_now))
 
 
 @router.get("/runs/{run_id}")
 def run(request: Request, access: SignedIn, run_id: int) -> Response:
-    database = access.context.database
-    found = database.run(runs.get, run_id)
-    return render(
-        request,
-        "run",
-        run=found,
-        left=database.run(runs.count_waiting, run_id),
-        now=database.run(clock.now),
-    )
+    read = access.context.database.run
+    return render(request, "run", run=read(runs.get, run_id), left=read(runs.count_waiting, run_id), now=read(db_now))
 
 
 @router.get("/audit")

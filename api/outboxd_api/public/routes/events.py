@@ -12,7 +12,7 @@ from outboxd.delivery.provider_events import ProviderEvent
 from outboxd.errors import Unauthorized
 from outboxd.runtime.logs import log
 from outboxd.services import ingest_event
-from outboxd.store.db.engine import AsyncDatabase
+from outboxd.store.db import AsyncDatabase
 from outboxd_api.http.bodies import MEGABYTE, Body
 from outboxd_api.public import openapi
 

@@ -22,7 +22,7 @@ from outboxd.services.save import save_deliveries
 from outboxd.store import audit
 from outboxd.store.bulk import candidates, runs
 from outboxd.store.bulk.runs import Run
-from outboxd.store.db import clock
+from outboxd.store.db import db_now
 from outboxd.store.queue import deliveries
 from outboxd.store.reports.message_filter import MessageFilter
 
@@ -86,7 +86,7 @@ def execute(context: AdminContext, started: Started, on_progress: Callable[[int]
 
 def _record(connection: Connection, actor: str, bulk: BulkAction, plan: Plan) -> Started:
     count, selection = len(plan.message_ids), as_arguments(bulk)
-    first_slot = runs.first_free_slot(connection, bulk.reason) if bulk.rate else clock.now(connection)
+    first_slot = runs.first_free_slot(connection, bulk.reason) if bulk.rate else db_now(connection)
     run_id = runs.start(connection, bulk.action, actor, bulk.reason, selection, count)
     options = {
         name: value for name in ("finding", "allow_duplicates", "rate", "again") if (value := getattr(bulk, name))
@@ -99,7 +99,7 @@ def _record(connection: Connection, actor: str, bulk: BulkAction, plan: Plan) ->
 def _do_chunk(connection: Connection, actor: str, started: Started, first: int) -> int:
     bulk, message_ids = started.bulk, started.plan.message_ids[first : first + CHUNK]
     locked = {delivery.message_id: delivery for delivery in deliveries.lock(connection, message_ids)}
-    now, overlap = clock.now(connection), runs.ReplayOverlap(started.plan.asked_at, bulk.again)
+    now, overlap = db_now(connection), runs.ReplayOverlap(started.plan.asked_at, bulk.again)
     found = candidates.load(connection, MessageFilter(ids=message_ids), overlap)
     by_id = {message_id: candidate for candidate in found for message_id in candidate.message_ids}
 

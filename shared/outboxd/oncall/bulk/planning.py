@@ -17,9 +17,7 @@ from outboxd.oncall.filters import normalize
 from outboxd.oncall.formatting import counted
 from outboxd.store.bulk import candidates, previews, runs
 from outboxd.store.bulk.candidates import Candidate
-from outboxd.store.db import clock
-from outboxd.store.db.modes import SEARCH, transaction
-from outboxd.store.db.sql import to_json
+from outboxd.store.db import SEARCH, db_now, to_json, transaction
 from outboxd.store.reports import overview, references
 from outboxd.store.reports.message_filter import MessageFilter
 
@@ -79,7 +77,7 @@ def stored_plan(connection: Connection, bulk: BulkAction, as_of: datetime) -> Pl
 
 @transaction(SEARCH)
 def _preview(connection: Connection, context: AdminContext, bulk: BulkAction, asked_seconds_ago: float) -> Preview:
-    now = clock.now(connection)
+    now = db_now(connection)
     preview = Preview(action=bulk.action, as_of=now, risks=dict.fromkeys(Risk, 0))
     plan = Plan(preview, now - timedelta(seconds=asked_seconds_ago), [], [])
     filters = normalize(connection, context, bulk, now)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import MessageState
 from outboxd.store.bulk import runs
-from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db import SEARCH, transaction
 from outboxd.store.queue.deliveries import LEASE
 from outboxd.store.reports.message_filter import STORED_STATE, TABLES, MessageFilter, where
 

@@ -10,8 +10,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import Delivery
 from outboxd.errors import NotFound
-from outboxd.store.db.modes import SEARCH, transaction
-from outboxd.store.db.sql import row_as, rows_as, to_json
+from outboxd.store.db import SEARCH, row_as, rows_as, to_json, transaction
 
 Action = Literal["replay", "cancel", "resolve"]
 
@@ -151,9 +150,8 @@ def finish(connection: Connection, run_id: int) -> None:
 
 def stop(connection: Connection, run_id: int) -> None:
     """Cancel a run. Once this commits, the run changes nothing more."""
-    connection.execute(
-        text("UPDATE runs SET cancelled_at = coalesce(cancelled_at, now()) WHERE id = :id"), {"id": run_id}
-    )
+    statement = text("UPDATE runs SET cancelled_at = coalesce(cancelled_at, now()) WHERE id = :id")
+    connection.execute(statement, {"id": run_id})
 
 
 def get(connection: Connection, run_id: int) -> Run:

@@ -1,14 +1,16 @@
 """Helpers for writing statements and reading their rows."""
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import Result
+from sqlalchemy import Connection, Result, text
 
 Record = TypeVar("Record")
 
 _encode = msgspec.json.Encoder().encode
+_NOW = text("SELECT now()")
 
 
 def rows_as(kind: Callable[..., Record], result: Result[Any]) -> list[Record]:
@@ -42,3 +44,9 @@ def lateral_join(alias: str, table: str, condition: str) -> str:
     each row, and a prepared statement keeps that plan while the table grows.
     """
     return f"LEFT JOIN LATERAL (SELECT * FROM {table} WHERE {condition} LIMIT 1) {alias} ON true"
+
+
+def db_now(connection: Connection) -> datetime:
+    """Return the database's time. Decisions use no other clock, so a skewed machine changes nothing."""
+    moment: datetime = connection.execute(_NOW).scalar_one()
+    return moment

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import IfUnsure
 from outboxd.errors import NotFound
-from outboxd.store.db.sql import row_as, rows_as
+from outboxd.store.db import row_as, rows_as
 
 
 class Account(Struct):

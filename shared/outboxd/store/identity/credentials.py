@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.auth.principal import Principal
-from outboxd.store.db.sql import lateral_join, row_as, rows_as
+from outboxd.store.db import lateral_join, row_as, rows_as
 
 
 class ApiKey(Struct):

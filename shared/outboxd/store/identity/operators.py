@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.store.db.sql import row_as, rows_as
+from outboxd.store.db import row_as, rows_as
 
 
 class Role(StrEnum):

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import Connection, text
 
 from outboxd.intake.model import NewMessage
-from outboxd.store.db.sql import to_json
+from outboxd.store.db import to_json
 from outboxd.store.identity import credentials
 from outboxd.store.intake import receipts
 

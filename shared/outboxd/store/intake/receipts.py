@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, text
 
 from outboxd.intake.model import ScopedKey, StoredReceipt
-from outboxd.store.db.sql import rows_as, to_json
+from outboxd.store.db import rows_as, to_json
 
 # Every writer of a receipt takes this first, so nobody ever waits on a receipt's row.
 TRY_LOCK_KEY = "pg_try_advisory_xact_lock(hashtextextended(key, scope_id))"

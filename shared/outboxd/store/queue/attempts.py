@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.attempts import AttemptRecord
-from outboxd.store.db.sql import to_json
+from outboxd.store.db import to_json
 
 _RECORD = text("""
     INSERT INTO attempts (

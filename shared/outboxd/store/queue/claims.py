@@ -7,8 +7,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery.attempts import Claimed
 from outboxd.delivery.model import Lease
-from outboxd.store.db.modes import ONE_STATEMENT, transaction
-from outboxd.store.db.sql import lateral_join, to_array
+from outboxd.store.db import ONE_STATEMENT, lateral_join, to_array, transaction
 from outboxd.store.queue import deliveries, providers
 
 

@@ -6,7 +6,7 @@ import msgspec
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import IN_OUTBOX, Delivery, StoredOutcome
-from outboxd.store.db.sql import lateral_join, literals, to_json
+from outboxd.store.db import lateral_join, literals, to_json
 from outboxd.store.reports.message_filter import STORED_STATE
 
 # The fragments below expect these aliases: messages m, accounts a, outbox o, outcomes oc.

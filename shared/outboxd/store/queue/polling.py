@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.store.db.modes import ONE_STATEMENT, transaction
+from outboxd.store.db import ONE_STATEMENT, transaction
 from outboxd.store.queue import providers
 from outboxd.store.queue.claims import Partition
 

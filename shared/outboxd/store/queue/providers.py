@@ -8,7 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.errors import NotFound
-from outboxd.store.db.sql import rows_as
+from outboxd.store.db import rows_as
 
 
 class ProviderRow(NamedTuple):

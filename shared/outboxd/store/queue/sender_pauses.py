@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.store.db.sql import rows_as
+from outboxd.store.db import rows_as
 
 
 class SenderPause(NamedTuple):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, structs
 from sqlalchemy import Connection, text
 
-from outboxd.store.db.sql import to_json
+from outboxd.store.db import to_json
 
 HEARTBEAT_SECONDS = 5
 SILENT_SECONDS = 4 * HEARTBEAT_SECONDS

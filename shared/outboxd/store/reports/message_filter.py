@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from outboxd.delivery.model import IN_OUTBOX, State
-from outboxd.store.db.sql import literals, to_array, to_json
+from outboxd.store.db import literals, to_array, to_json
 
 
 class MessageFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

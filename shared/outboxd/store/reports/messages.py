@@ -12,7 +12,7 @@ from outboxd.delivery.model import Priority, RecipientState, State
 from outboxd.delivery.results import Result
 from outboxd.errors import NotFound
 from outboxd.mail.content import Content
-from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db import SEARCH, transaction
 from outboxd.store.queue import deliveries
 from outboxd.store.reports.message_filter import PUBLIC_STATE, TABLES, MessageFilter, where
 

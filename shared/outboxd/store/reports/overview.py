@@ -9,8 +9,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import State
 from outboxd.delivery.results import Result
-from outboxd.store.db.modes import SEARCH, transaction
-from outboxd.store.db.sql import rows_as
+from outboxd.store.db import SEARCH, rows_as, transaction
 
 
 class Queue(NamedTuple):

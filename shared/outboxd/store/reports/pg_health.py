@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.store.db.modes import SEARCH, transaction
+from outboxd.store.db import SEARCH, transaction
 
 
 class PgHealth(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, text
 
-from outboxd.store.db.sql import to_array, to_json
+from outboxd.store.db import to_array, to_json
 
 # A UUID alone, or at the start of a Message-ID or of a dedupe key.
 _OURS = re.compile(r"([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})(?:\.\w{16}|@.+)?", re.I)

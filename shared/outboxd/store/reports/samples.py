@@ -5,8 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.results import Result
-from outboxd.store.db.modes import SEARCH, transaction
-from outboxd.store.db.sql import rows_as
+from outboxd.store.db import SEARCH, rows_as, transaction
 from outboxd.store.reports.overview import COUNTS_BY_RESULT, Flow
 
 KEPT_DAYS = 7

@@ -8,8 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.errors import NotFound
-from outboxd.store.db.modes import SEARCH, transaction
-from outboxd.store.db.sql import row_as, rows_as
+from outboxd.store.db import SEARCH, row_as, rows_as, transaction
 
 
 class Endpoint(Struct):
@@ -81,9 +80,8 @@ def disable(connection: Connection, endpoint_id: int) -> None:
 
 def enable(connection: Connection, endpoint_id: int) -> None:
     """Make the endpoint active, and end its backoff."""
-    connection.execute(
-        text("UPDATE jobs SET due_at = now(), failures = 0 WHERE endpoint_id = :id"), {"id": endpoint_id}
-    )
+    statement = text("UPDATE jobs SET due_at = now(), failures = 0 WHERE endpoint_id = :id")
+    connection.execute(statement, {"id": endpoint_id})
     _change(connection, endpoint_id, "state = 'active'")
 
 

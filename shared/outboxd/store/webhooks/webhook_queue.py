@@ -8,8 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.webhook_events import Webhook
-from outboxd.store.db.modes import SEARCH, transaction
-from outboxd.store.db.sql import rows_as, to_json
+from outboxd.store.db import SEARCH, rows_as, to_json, transaction
 
 WebhookState = Literal["pending", "delivered", "failed"]
 

@@ -32,10 +32,7 @@ THROTTLING = _any_of(
     r"^421 .*(too many (concurrent |smtp )*connections|rate limit|limit exceeded)",
     r"^4.*too many requests",
 )
-OUR_SESSION = _any_of(
-    r"^(421|530|534|535|538)\b",
-    r"^454 .*temporary (authentication|service) failure",
-)
+OUR_SESSION = _any_of(r"^(421|530|534|535|538)\b", r"^454 .*temporary (authentication|service) failure")
 # A relay that checks addresses downstream quotes the other server, whose troubles are not the relay's.
 ABOUT_THE_MAILBOX = _any_of(r"recipient address rejected", r"^\d{3} [45]\.2\.[12]\b")
 ABOUT_US = _any_of(
