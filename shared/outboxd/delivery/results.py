@@ -17,6 +17,7 @@ class CauseCode(StrEnum):
     """Stored beside each cause. The cause's text is for people, and rules read only this code."""
 
     PROVIDER = "provider"  # The text is what the provider, or the connection to it, said.
+    RECIPIENT_DEFERRED = "recipient_deferred"  # The same, for a 4xx to RCPT.
     NO_SUCH_MAILBOX = "no_such_mailbox"
     BOUNCED = "bounced"
     COMPLAINT = "complaint"
@@ -27,14 +28,24 @@ class CauseCode(StrEnum):
     GAVE_UP = "gave_up"
     EXPIRED = "expired"
     SUPPRESSED = "suppressed"
+    UNREADABLE = "unreadable"
     MANUAL = "manual"  # A sender or an operator cancelled it, resolved it or suppressed the address.
 
 
-class Hint(StrEnum):
-    """What a failure suggests about the provider, beyond this one attempt. It is not stored."""
+class Blame(StrEnum):
+    """Whose fault a failure is, as far as the reply itself proves. It is not stored."""
 
-    NOT_ABOUT_RECIPIENT = "not_about_recipient"  # Several in a row point to a wrong setting.
-    THROTTLED = "throttled"  # Every worker must slow down, not only this one.
+    MAIL = "mail"  # Too large, a malformed address or a missing mailbox. Only such a refusal fails a mail at once.
+    RECIPIENT = "recipient"  # A 4xx to RCPT, such as greylisting or a full mailbox.
+    SENDER = "sender"  # A limit, or a wrong setting of ours. It is never held against the mail.
+    CONNECTION = "connection"  # We could not connect or log in.
+    UNPROVEN = "unproven"  # What happens to other mail must show whose fault it is.
+
+
+class Hint(StrEnum):
+    """What a failure suggests beyond this one attempt. It is not stored."""
+
+    THROTTLED = "throttled"  # Every worker must slow down, for every account.
     MANUAL_REVIEW = "manual_review"  # The result is unknown, and no retry can tell.
     UNREACHABLE = "unreachable"
     BAD_CERTIFICATE = "bad_certificate"
@@ -52,6 +63,7 @@ class RecipientOutcome(Struct, frozen=True, gc=False):
     provider_message_id: str | None = None
     retry_after: float | None = None
     cause_code: CauseCode = CauseCode.PROVIDER
+    blame: Blame = Blame.MAIL
 
 
 # A deduping relay accepted some recipients and rejected others. We send nothing, and retry the accepted ones under

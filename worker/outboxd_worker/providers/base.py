@@ -16,6 +16,9 @@ class Mail(Protocol):
     def may_send(self) -> bool:
         """Return whether the mail may leave. Ask just before the step that cannot be undone; if not, give it back."""
 
+    def note_progress(self) -> None:
+        """Say that a piece of a large body has gone, so that a slow upload is not taken for a stall."""
+
     def report(self, outcomes: Sequence[RecipientOutcome]) -> None:
         """End the attempt, with an outcome for each address of the envelope, in order."""
 
@@ -30,6 +33,13 @@ class MailSource(Protocol):
 
 class ProviderConnection(Protocol):
     """One connection. It opens when it has mail, stays open between calls, and renews itself."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it holds a connection that has logged in and is not known to be closed."""
+
+    async def open(self) -> RecipientOutcome | None:
+        """Make sure that the provider can be reached, and keep the connection. Return what went wrong, if anything."""
 
     async def deliver(self, source: MailSource) -> None:
         """Send until the source is empty. Faults of the provider or of one mail become outcomes, never exceptions.
