@@ -56,11 +56,11 @@ BEGIN
             'SELECT, INSERT, UPDATE, DELETE'),
         ('outcomes', 'SELECT, INSERT, UPDATE', 'SELECT, INSERT, UPDATE, DELETE', 'SELECT, INSERT, UPDATE'),
         ('attempts', 'SELECT', 'SELECT, INSERT, DELETE', 'SELECT'),
-        ('suppressions', 'SELECT, INSERT, DELETE', 'SELECT, INSERT', 'SELECT, INSERT, DELETE'),
+        ('suppressions', 'SELECT, INSERT, DELETE', 'SELECT, INSERT, DELETE', 'SELECT, INSERT, DELETE'),
         ('providers', NULL,
-            'SELECT, INSERT, UPDATE (next_slot, throttled_until, throttle_cause)',
-            'SELECT, INSERT (name), UPDATE (paused_at, pause_reason)'),
-        ('sender_pauses', NULL, 'SELECT, INSERT, UPDATE, DELETE', 'SELECT'),
+            'SELECT, INSERT, UPDATE (next_slot)',
+            'SELECT, INSERT (name), UPDATE (paused_at, pause_reason, resumed_at)'),
+        ('breakers', NULL, 'SELECT, INSERT, UPDATE, DELETE', 'SELECT, UPDATE'),
         ('workers', NULL, 'SELECT, INSERT, UPDATE, DELETE', 'SELECT'),
 
         -- On-call

@@ -77,19 +77,18 @@ def test_four_workers_send_five_thousand_messages_once_each(site, relay):
     assert all(worker.events("attempt") for worker in workers)
 
 
-def test_a_killed_worker_loses_nothing_and_its_rows_move_again_after_the_default_lease(site, relay):
+def test_a_killed_worker_loses_nothing_and_its_rows_move_again_long_before_their_lease_ends(site, relay):
     relay.answer("dot", hold := Hold(), times=10)
     receipts = site.send_many(100)
-    victim = site.start_worker()
+    victim = site.start_worker(lease_seconds=600)
     wait_until(lambda: hold.count == 10)
-    site.start_worker()
+    site.start_worker(lease_seconds=1)
 
     victim.kill()
 
     site.wait_until_drained()
     assert relay.copies_by_id() == {receipt["notification_id"]: 1 for receipt in receipts}
-    assert site.count("attempts WHERE lapsed AND result = 'unknown'") >= 10
-    assert site.count("attempts WHERE lapsed AND finished_at < claimed_at + interval '15 s'") == 0
+    assert 10 <= site.count("attempts WHERE result = 'unknown'") <= 30
 
 
 def test_logs_are_json_with_ids_and_hold_no_content_address_or_secret(site, relay):

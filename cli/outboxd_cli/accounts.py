@@ -6,7 +6,13 @@ from typing import Annotated, Any, Literal, cast
 import typer
 
 from outboxd.services import accounts
-from outboxd.services.accounts import AccountSettings, normalize_mailbox, parse_address_or_domain, parse_origin
+from outboxd.services.accounts import (
+    AccountSettings,
+    normalize_mailbox,
+    parse_address_or_domain,
+    parse_origin,
+    parse_provider_name,
+)
 from outboxd.store.identity.accounts import Account, list_all
 from outboxd_cli.connecting import actor, run
 from outboxd_cli.options import Name, checked
@@ -24,6 +30,7 @@ _SENDER = typer.Option("--from", metavar="ADDRESS", parser=checked(normalize_mai
 _NOTIFY = _repeatable("--notify", "ADDRESS", normalize_mailbox, "Gets mail that names no recipient.")
 _ALLOWED = _repeatable("--allow-from", "ADDRESS_OR_DOMAIN", parse_address_or_domain, "Another sender for messages.")
 _ORIGINS = _repeatable("--cors-origin", "URL", parse_origin, "A site whose pages may post.")
+_ROUTE = _repeatable("--provider", "NAME", parse_provider_name, "Only these send its mail, in this order.")
 _IF_UNSURE = typer.Option(help="What to do when a provider may or may not have a mail.")
 _QUOTA = typer.Option(min=0, max=2**31 - 1, help="New messages a day (UTC); 0 for no limit.")
 
@@ -37,11 +44,12 @@ def create_or_update(
     notify: Annotated[list[str] | None, _NOTIFY] = None,
     allow_from: Annotated[list[str] | None, _ALLOWED] = None,
     cors_origin: Annotated[list[str] | None, _ORIGINS] = None,
+    provider: Annotated[list[str] | None, _ROUTE] = None,
     if_unsure: Annotated[Literal["resend", "hold", "default"] | None, _IF_UNSURE] = None,
     daily_quota: Annotated[int | None, _QUOTA] = None,
     as_json: AsJson = False,
 ) -> None:
-    lists = {"notify": notify, "allowed_senders": allow_from, "cors_origins": cors_origin}
+    lists = {"notify": notify, "allowed_senders": allow_from, "cors_origins": cors_origin, "route": provider}
     settings = cast(AccountSettings, {field: list(filter(None, given)) for field, given in lists.items() if given})
     if sender:
         settings["sender"] = sender
@@ -62,5 +70,5 @@ def list_accounts(as_json: AsJson = False) -> None:
 
 def _show(found: Account | list[Account], as_json: bool) -> None:
     senders = {"Name": "name", "From": "sender", "Also from": "allowed_senders", "Notify": "notify"}
-    rules = {"Origins": "cors_origins", "If unsure": "if_unsure", "Daily quota": "daily_quota"}
+    rules = {"Origins": "cors_origins", "If unsure": "if_unsure", "Daily quota": "daily_quota", "Route": "route"}
     show_table(found, as_json, senders | rules | {"Paused": "pause_reason"})

@@ -43,10 +43,14 @@ def replay(
     ] = False,
     rate: Annotated[float | None, typer.Option(metavar="N", help="Make N messages due each second.")] = None,
     again: Annotated[bool, typer.Option("--again", help="Also take mail that an earlier run has replayed.")] = False,
+    via: Annotated[
+        str | None,
+        typer.Option(metavar="PROVIDER", help="Send it only through this provider, whatever its route or pin."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Queue mail again for the recipients still owed it, behind new mail. It shows the risk of a second copy first."""
-    terms = {"action": "replay", "allow_duplicates": allow_duplicates, "rate": rate, "again": again}
+    terms = {"action": "replay", "allow_duplicates": allow_duplicates, "rate": rate, "again": again, "via": via}
     _act(filters, terms, reason, yes, dry_run, as_json)
 
 

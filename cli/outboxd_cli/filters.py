@@ -27,6 +27,7 @@ def _filters(
     account: Annotated[str | None, _option("NAME", "The account that posted it.")] = None,
     recipient: Annotated[str | None, _option("ADDRESS", "One of its recipients.")] = None,
     provider: Annotated[str | None, _option("NAME", "The provider of its last attempt.")] = None,
+    waits_for: Annotated[str | None, _option("NAME", "The provider that it is pinned to, or replayed via.")] = None,
     cause: Annotated[str | None, _option("TEXT", "A part of its cause.")] = None,
     exact_cause: Annotated[str | None, _option("TEXT", "Its whole cause: one group of `status`.")] = None,
     metadata: Annotated[list[str] | None, _option("NAME=VALUE", "Repeat it to require several.")] = None,

@@ -28,7 +28,7 @@ def resume(
     reason: Annotated[str | None, _REASON] = None,
     as_json: AsJson = False,
 ) -> None:
-    """End a pause."""
+    """End a pause. For a provider, also close its circuit breakers and end any throttle."""
     with admin_context() as context:
         _report(context.set_paused(*_target(provider, account), False, reason), as_json)
 
@@ -46,7 +46,7 @@ def _report(change: PauseChange, as_json: bool) -> None:
         return print_json(change)
     if change.paused:
         outcome = (
-            "is paused. Mail that workers have already claimed still goes" if change.changed else "was paused already"
+            "is paused. Mail that is being sent at this moment still goes" if change.changed else "was paused already"
         )
     else:
         outcome = "is resumed" if change.changed else "was not paused"

@@ -1,56 +1,12 @@
 """The rules that move a delivery, with no database."""
 
-import random
-from datetime import UTC, datetime, timedelta
-
 import pytest
 
 from outboxd.delivery import actions, transitions
 from outboxd.delivery.actions import Risk
-from outboxd.delivery.attempts import AttemptResult
-from outboxd.delivery.backoff import Backoff
-from outboxd.delivery.model import IN_OUTBOX, Delivery, Lease, Priority, Recipient, RecipientState
-from outboxd.delivery.results import SPLIT_ENVELOPE, Hint, RecipientOutcome, Result
-from outboxd.delivery.transitions import RetryPolicy
-
-START = datetime(2030, 1, 1, tzinfo=UTC)
-POLICY = RetryPolicy(Backoff(5, 3600), give_up_seconds=86_400)
-WINDOW = 1000  # Less its margin, 900 seconds.
-
-
-def at(seconds):
-    return START + timedelta(seconds=seconds)
-
-
-def new_delivery(addresses="a", **fields):
-    recipients = [Recipient(address, RecipientState.PENDING) for address in addresses]
-    fixed = {"message_id": "m", "notification_id": "n", "account_id": 1, "sender": "s", "size": 1}
-    return Delivery(**fixed, priority=Priority.NORMAL, state="queued", recipients=recipients, due_at=START, **fields)
-
-
-def claim(delivery, when=0, provider="main", dedupe=None):
-    delivery.lease = Lease("token", provider, at(when), dedupe)
-    return delivery.lease
-
-
-def attempt(delivery, *results, when=0, hint=None, **lease):
-    """Claims and settles. One result stands for the whole envelope. Returns the envelope."""
-    envelope = delivery.envelope()
-    results = results * len(envelope.addresses) if len(results) == 1 else results
-    outcomes = [one if one is SPLIT_ENVELOPE else RecipientOutcome(Result(one), one, one, hint) for one in results]
-    transitions.complete_attempt(
-        delivery, AttemptResult(claim(delivery, when, **lease), envelope, outcomes), POLICY, at(when)
-    )
-    return envelope
-
-
-def expire_lease(delivery, when=0, **lease):
-    claim(delivery, when, **lease)
-    transitions.expire_lease(delivery, POLICY, at(when))
-
-
-def states(delivery):
-    return [delivery.state, *(recipient.state for recipient in delivery.recipients)]
+from outboxd.delivery.model import RecipientState
+from outboxd.delivery.results import SPLIT_ENVELOPE, Blame, Hint
+from tests.domain.deliveries import POLICY, START, WINDOW, at, attempt, expire_lease, new_delivery, states
 
 
 def test_a_partial_refusal_retries_only_who_is_owed_under_a_key_of_its_own():
@@ -67,7 +23,7 @@ def test_a_partial_refusal_retries_only_who_is_owed_under_a_key_of_its_own():
 
 def test_giving_up_counts_from_the_first_deferral_and_waiting_for_a_provider_is_free():
     delivery, day = new_delivery(), 86_400
-    attempt(delivery, "unavailable", when=10 * day)
+    attempt(delivery, "unavailable", when=10 * day, blame=Blame.CONNECTION)
     assert (delivery.deferrals, delivery.due_at) == (0, START)
     attempt(delivery, "deferred", when=20 * day)
     attempt(delivery, "deferred", when=21 * day - 1)
@@ -117,8 +73,8 @@ def test_inside_the_window_retries_stay_with_that_provider_and_a_success_ends_th
 @pytest.mark.parametrize(("if_unsure", "state"), [(None, "held"), ("hold", "held"), ("resend", "retrying")])
 def test_when_the_window_passes_if_unsure_decides(if_unsure, state):
     attempt(waiting := new_delivery(if_unsure=if_unsure), "unknown", dedupe=WINDOW)
-    assert not transitions.apply_deadlines(waiting, {}, at(899))
-    assert transitions.apply_deadlines(waiting, {}, at(900))
+    assert not transitions.apply_deadlines(waiting, {}, POLICY, at(899))
+    assert transitions.apply_deadlines(waiting, {}, POLICY, at(900))
 
     attempt(late := new_delivery(if_unsure=if_unsure), "deferred", dedupe=WINDOW)
     attempt(late, "unknown", when=900, dedupe=WINDOW)
@@ -130,7 +86,7 @@ def test_a_pinned_retry_repeats_its_envelope_and_the_others_go_afterwards():
     delivery = new_delivery("abc")
     attempt(delivery, "deferred", SPLIT_ENVELOPE, SPLIT_ENVELOPE, dedupe=WINDOW)
     in_doubt = attempt(delivery, "unknown", dedupe=WINDOW)
-    assert not transitions.apply_deadlines(delivery, {"b": "complained"}, START)
+    assert not transitions.apply_deadlines(delivery, {"b": "complained"}, POLICY, START)
 
     repeated = attempt(delivery, "sent", dedupe=WINDOW)
 
@@ -146,6 +102,13 @@ def test_an_attempt_that_can_no_longer_be_repeated_whole_is_not_covered():
 
     delivery.recipients[0].state = RecipientState.DELIVERED
     assert actions.replay_risk(delivery, START)[0] is Risk.MAY_DUPLICATE
+
+
+@pytest.mark.parametrize("successor", [{"identity": "other", "dedupe": WINDOW}, {"identity": "first"}])
+def test_only_the_service_that_deduped_clears_a_doubt(successor):
+    attempt(delivery := new_delivery(), "unknown", dedupe=WINDOW, identity="first")
+    attempt(delivery, "sent", **successor)
+    assert list(delivery.recipients[0].doubts) == ["main"]
 
 
 def test_a_provider_that_saw_another_payload_needs_a_person():
@@ -181,63 +144,6 @@ def test_only_a_lapse_while_alone_holds_a_row(dedupe):
 
 def test_expiry_closes_only_the_recipients_still_pending():
     attempt(delivery := new_delivery("ab", expires_at=at(60)), "sent", "deferred")
-    assert not transitions.apply_deadlines(delivery, {}, at(59))
-    assert transitions.apply_deadlines(delivery, {}, at(60))
+    assert not transitions.apply_deadlines(delivery, {}, POLICY, at(59))
+    assert transitions.apply_deadlines(delivery, {}, POLICY, at(60))
     assert states(delivery) == ["expired", "sent", "expired"]
-
-
-class World:
-    """Providers that do what the verdicts say, and count each recipient's copies."""
-
-    def __init__(self, addresses):
-        self.copies, self.unknowns = dict.fromkeys(addresses, 0), dict.fromkeys(addresses, 0)
-        self.keys_seen, self.log = {}, []
-
-    def send(self, delivery, when, dedupe, at_rcpt, at_dot):
-        envelope = delivery.envelope()
-        results = [at_rcpt[address] or at_dot.removesuffix(" but kept") for address in envelope.addresses]
-        taken = [address for address in envelope.addresses if not at_rcpt[address]]
-        if dedupe and taken != envelope.addresses:
-            results, taken = [at_rcpt[address] or SPLIT_ENVELOPE for address in envelope.addresses], []
-        self.log.append((when, envelope, results, at_dot))
-        repeat = dedupe and when - self.keys_seen.get(envelope.dedupe_key, -WINDOW) < WINDOW
-        if taken and at_dot in ("sent", "unknown but kept") and not repeat:
-            self.keys_seen[envelope.dedupe_key] = when
-            for address in taken:
-                self.copies[address] += 1
-        for address in taken:
-            self.unknowns[address] += at_dot.startswith("unknown")
-        attempt(delivery, *results, when=when, dedupe=dedupe)
-
-
-def live_through_a_history(chance, dedupe, if_unsure, replay_at_most):
-    delivery, world, when = new_delivery("abc", if_unsure=if_unsure), World("abc"), 0
-    for _ in range(8):
-        when += chance.choice([1, 1, 1, 460, 950])
-        if delivery.state in IN_OUTBOX:
-            transitions.apply_deadlines(delivery, {}, at(when))
-        if delivery.state not in {*IN_OUTBOX, "sent"}:
-            risk, _ = actions.replay_risk(delivery, at(when))
-            if risk is not Risk.MAY_DUPLICATE or replay_at_most is Risk.MAY_DUPLICATE:
-                actions.replay(delivery, at(when), at(when))
-        if delivery.state in IN_OUTBOX:
-            at_rcpt = {address: chance.choice([None] * 4 + ["deferred", "refused"]) for address in "abc"}
-            at_dot = chance.choice(["sent", "unknown", "unknown but kept", "deferred", "refused", "unavailable"])
-            world.send(delivery, when, dedupe, at_rcpt, at_dot)
-        yield delivery, world
-
-
-@pytest.mark.parametrize("replay_at_most", [Risk.COVERED, Risk.MAY_DUPLICATE])
-@pytest.mark.parametrize("if_unsure", [None, "hold", "resend"])
-@pytest.mark.parametrize("dedupe", [None, WINDOW])
-def test_the_promise_holds_at_every_step_of_any_history(dedupe, if_unsure, replay_at_most):
-    never_twice = replay_at_most is Risk.COVERED and (if_unsure == "hold" or (dedupe and if_unsure is None))
-    for seed in range(1500):
-        for delivery, world in live_through_a_history(random.Random(seed), dedupe, if_unsure, replay_at_most):
-            for recipient in delivery.recipients:
-                copies = world.copies[recipient.address]
-                assert copies <= (1 if never_twice else 1 + world.unknowns[recipient.address]), world.log
-                if recipient.state == "sent":
-                    assert copies >= 1, world.log
-                elif not recipient.doubts:
-                    assert copies == 0, world.log

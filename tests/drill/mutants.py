@@ -73,9 +73,9 @@ MUTANTS = [
             Edit(
                 "outboxd_worker/mail.py",
                 "self.notification_id = delivery.notification_id",
-                "self.notification_id = lease.token",
+                "self.notification_id = self.lease.token",
             ),
-            Edit("outboxd_worker/mail.py", "self._envelope.dedupe_key", "lease.token + delivery.message_id"),
+            Edit("outboxd_worker/mail.py", "self.addressed.dedupe_key", "self.lease.token + delivery.message_id"),
         ],
         _briefly("deduping", "keep_mail_and_lose_replies"),
         breaks="copies_are_bounded",

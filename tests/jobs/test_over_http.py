@@ -99,7 +99,7 @@ def test_a_dead_mailbox_is_suppressed_for_its_account_until_removed_and_a_policy
     relay.answer("rcpt", "550 5.1.1 User unknown", to="Gone@example.org", times=1)
     relay.answer("rcpt", "550 5.7.1 Refused by policy", to="strict@example.org", times=1)
     site.start_worker("--no-jobs")
-    site.wait_for_state(site.send(to=["Gone@example.org", "strict@example.org"]), "failed")
+    site.wait_for_state(site.send(to=["Gone@example.org", "strict@example.org"]), "partial")
 
     later = site.wait_for_state(site.send(to=["gone@EXAMPLE.org", "strict@example.org"]), "partial")
 

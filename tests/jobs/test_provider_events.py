@@ -111,7 +111,7 @@ def test_a_recipient_whom_the_provider_does_not_list_stays_held(outbox):
 @pytest.mark.parametrize("result", ["sent", "unknown"])
 def test_an_event_that_overtakes_the_reply_stands(outbox, result):
     outbox.accept(to=[A, B], if_unsure="hold")
-    [claimed] = outbox.claim()
+    [claimed] = outbox.claim(dedupe_seconds=3600)
     report(outbox, "delivered")
     outbox.settle(ending(claimed, result))
     assert report(outbox, "sent") == ("sent", [("delivered", False), ("sent", False)])

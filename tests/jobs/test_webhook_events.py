@@ -62,7 +62,7 @@ def test_mail_that_expires_says_so(outbox):
     subscribe(outbox)
     outbox.accept(expires_in=3600)
     outbox.sql("UPDATE messages SET expires_at = now(); UPDATE outbox SET review_at = now()")
-    outbox.database.run(maintenance.apply_deadlines)
+    outbox.database.run(maintenance.apply_deadlines, POLICY)
     assert kinds(outbox) == [("email.expired", "ada@example.org")]
 
 
@@ -88,7 +88,7 @@ def test_failing_again_after_a_replay_is_a_new_event(outbox):
 
 def test_a_change_that_is_rolled_back_leaves_no_event(outbox):
     def settle_and_fail(connection):
-        complete.complete_unchanged(connection, [ending(claimed, "sent")], POLICY)
+        complete.complete_and_start(connection, [ending(claimed, "sent")], [], POLICY)
         raise RuntimeError
 
     subscribe(outbox)
@@ -116,7 +116,7 @@ def test_an_account_with_no_endpoint_pays_no_statement(outbox):
     def statements_to_settle(bearer):
         def settle(connection):
             event.listen(connection, "before_cursor_execute", lambda *call: statements.append(call[2]))
-            complete.complete_unchanged(connection, endings, POLICY)
+            complete.complete_and_start(connection, endings, [], POLICY)
 
         outbox.accept(5, bearer=bearer)
         statements, endings = [], [ending(one, "sent") for one in outbox.claim()]

@@ -10,15 +10,16 @@ from unittest import mock
 from msgspec import structs
 
 from outboxd.delivery.attempts import AttemptResult
+from outboxd.delivery.breaker import Failure, Trouble
 from outboxd.delivery.results import RecipientOutcome, Result
 from outboxd.oncall.bulk import execution, planning
 from outboxd.oncall.bulk.action import BulkAction
 from outboxd.oncall.context import AdminContext
 from outboxd.runtime.ids import new_id
-from outboxd.services import operators
+from outboxd.services import health, operators
 from outboxd.services.complete import Completion
 from outboxd.store.identity.operators import Role
-from outboxd.store.queue import workers
+from outboxd.store.queue import breakers, workers
 from outboxd.store.queue.workers import Heartbeat, ProviderHealth
 from outboxd.store.reports import messages
 from outboxd_cli import actions, main
@@ -33,16 +34,14 @@ class Night(Outbox):
     def context(self):
         return AdminContext(self.database, {}, "ada")
 
-    def attempt(self, result, cause=REJECTED, provider_id=None, most=10_000, park=False, **claim):
+    def attempt(self, result, cause=REJECTED, provider_id=None, most=10_000, **claim):
         """One attempt at everything that is due. `result` may be a list, with one for each recipient."""
         endings = []
         for claimed in self.claim(most, **claim):
             delivery, envelope = claimed.delivery, claimed.delivery.envelope()
             results = result if isinstance(result, list) else [result] * len(envelope.addresses)
             outcomes = [RecipientOutcome(Result(one), cause, cause, provider_message_id=provider_id) for one in results]
-            endings.append(
-                Completion(delivery, delivery.lease, AttemptResult(delivery.lease, envelope, outcomes, 5), park=park)
-            )
+            endings.append(Completion(delivery, delivery.lease, AttemptResult(delivery.lease, envelope, outcomes, 5)))
         self.settle(*endings)
 
     def mail(self, result, count=1, cause=REJECTED, dedupe_seconds=None, **fields):
@@ -67,14 +66,28 @@ class Night(Outbox):
         self.postpone(message_ids)
         return message_ids
 
+    def open_breaker(self, key, cause, trouble=Trouble.REJECTING, retry_after=None):
+        """Returns its ID."""
+
+        def trip(connection):
+            [row], now = breakers.lock_or_add(connection, [key]), time.time()
+            row.state.trip(Failure(trouble, cause, "", now, now, retry_after=retry_after), 10)
+            health.save(connection, [row], 10)
+            return row.id
+
+        return self.database.run(trip)
+
+    def park(self, breaker_id):
+        self.settle(*(Completion(one.delivery, one.delivery.lease, park_under=breaker_id) for one in self.claim()))
+
     def postpone(self, message_ids):
         """Backoff is random, and could be next to nothing."""
         statement = "UPDATE outbox SET status = 'waiting', due_at = now() + '30 min' WHERE message_id = ANY(%s)"
         self.sql(statement, message_ids)
 
     def heartbeat(self, trouble=None, name="box:1"):
-        health = {"main": ProviderHealth(trouble, trouble and 90, 10, None)}
-        self.database.run(workers.beat, Heartbeat(new_id(), name, "1.2.3", False, 7, health))
+        views = {"main": ProviderHealth(trouble, trouble and 90, 10, 86_400)}
+        self.database.run(workers.register, Heartbeat(new_id(), name, "1.2.3", False, 7, views))
 
     def view(self, message_id):
         return self.database.run(messages.view, message_id)

@@ -68,7 +68,7 @@ def test_covered_mail_goes_back_to_the_same_provider_under_the_same_key(night):
     night.act("cancel", ids=[covered])
     assert night.act(ids=[covered]).changed == {"covered": 1}
     assert night.claim(provider="backup") == []
-    [claimed] = night.claim(partition=Partition("main"))
+    [claimed] = night.claim(partition=Partition("main"), dedupe_seconds=86_400)
     assert claimed.delivery.envelope().dedupe_key == claimed.delivery.notification_id
 
 

@@ -1,8 +1,9 @@
 import shlex
+from datetime import datetime
 
 import pytest
 
-from outboxd.store.queue import providers
+from outboxd.delivery.breaker import BreakerKey, Trouble
 from outboxd_cli.local.ports import HOST, free_port
 from tests.oncall.night import REJECTED
 
@@ -40,7 +41,7 @@ def test_a_lapsed_lease_counts_as_due(night):
 def test_parked_and_paused_mail_is_backlog_and_is_explained(night):
     night.heartbeat()
     [parked, _] = night.accept(2)
-    night.attempt("unavailable", "550 5.7.1 Sender not verified", park=True)
+    night.park(night.open_breaker(BreakerKey("main", 1, "desk@example.com"), "550 5.7.1 Sender not verified"))
     [paused] = night.accept(bearer=night.add_account("shop")[1])
     night.command("pause", "--account", "shop", "--reason", "abuse report")
 
@@ -54,11 +55,19 @@ def test_parked_and_paused_mail_is_backlog_and_is_explained(night):
     assert night.json("explain", paused)["next_steps"][0]["command"] == "outboxd resume --account shop"
 
 
-def test_throttling_shows_as_backing_off(night):
+def test_a_throttle_says_until_when_and_resume_lifts_it(night):
     night.heartbeat()
-    night.database.run(providers.throttle, "main", 60, "429 Too many requests")
-    main = night.json("status", code=1)["providers"][1]
+    night.open_breaker(BreakerKey("main"), "429 Too many requests", Trouble.THROTTLING, retry_after=86_400)
+    status = night.json("status", code=1)
+    main = status["providers"][1]
     assert (main["state"], main["why"]) == ("backing_off", "429 Too many requests")
+    until, now = datetime.fromisoformat(main["throttled_until"]), datetime.fromisoformat(status["at"])
+    assert 86_300 < (until - now).total_seconds() <= 86_400
+    assert f"until {until:%Y-%m-%d %H:%M}" in status["problems"][0]["text"]
+
+    assert night.json(*shlex.split(status["next_command"])[1:])["changed"]
+
+    assert night.json("status")["level"] == "ok"
 
 
 @pytest.mark.parametrize("cause", [REJECTED, '550 it\'s $(no) `way` "out"'])

@@ -36,7 +36,7 @@ def test_a_wrong_smtp_password_is_named_and_its_mail_goes_without_a_replay(site)
 
 
 def test_500_mails_that_a_relay_rejected_for_an_hour_are_replayed_with_one_command(site, relay):
-    relay.script = lambda step: step.stage == "rcpt" and f"554 5.7.1 <{step.recipient}>: Rejected by filter 7f3a"
+    relay.script = lambda step: step.stage == "rcpt" and f"552 5.3.4 <{step.recipient}>: Too large for filter 7f3a"
     receipts = site.send_many(500)
     site.start_worker()
     wait_until(lambda: site.states().get("failed") == 500, timeout=60)

@@ -35,6 +35,9 @@ class Mail:
     def may_send(self):
         return self.allowed
 
+    def note_progress(self):
+        pass
+
     def report(self, outcomes):
         assert len(outcomes) == len(self.envelope)
         self.endings.append(list(outcomes))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from outboxd.delivery.results import Hint
+from outboxd.delivery.results import Blame, Hint
 from tests.providers.mails import Mail, MailSource, attachment, send
 from tests.support.relay import Relay
 from tests.support.resend import Resend, error
@@ -137,7 +137,7 @@ async def test_throttling_is_unavailable_to_all(kind, server, link):
 async def test_an_unverified_sender_is_refused_and_does_not_stop_other_mail(kind, server, link):
     server.answer(kind.last_stage, kind.unverified_sender, times=1)
     assert await send(link, mail := Mail(), Mail()) == ["refused", "sent"]
-    assert mail.outcome.hint is Hint.NOT_ABOUT_RECIPIENT
+    assert mail.outcome.blame is not Blame.MAIL
 
 
 async def test_a_mail_that_cannot_be_composed_disturbs_no_other(server, link):

@@ -86,34 +86,35 @@ async def test_several_blind_recipients_and_no_visible_one_are_refused(resend, l
 
 
 @pytest.mark.parametrize(
-    ("answer", "result", "hint"),
+    ("answer", "result", "blame"),
     [
-        (error(400, "validation_error", "API key is invalid"), "unavailable", None),
-        (error(401, "missing_api_key"), "unavailable", Hint.LOGIN_FAILED),
-        (error(403, "suspended_api_key"), "unavailable", Hint.LOGIN_FAILED),
-        (Answer(404, "<html>Not here</html>"), "unavailable", None),
-        (Answer(307, headers={"Location": "/emails"}), "unavailable", None),
-        (error(429, "daily_quota_exceeded"), "unavailable", Hint.THROTTLED),
-        (error(403, "validation_error", "Please verify a domain first."), "refused", Hint.NOT_ABOUT_RECIPIENT),
-        (error(422, "invalid_from_address"), "refused", Hint.NOT_ABOUT_RECIPIENT),
-        (error(422, "validation_error", "Invalid `to` field: api_key@example.org"), "refused", None),
-        (error(422, "invalid_attachment"), "refused", None),
-        (error(200, "validation_error"), "refused", None),
-        (Answer(413, "Too large"), "refused", None),
-        (error(500, "application_error"), "unknown", None),
-        (Answer(502), "unknown", None),
-        (Answer(200, "<html>Welcome</html>"), "unknown", None),
-        (Answer(200, '{"id": 7}'), "unknown", None),
-        (Answer(200, b'{"id": "\xff"}'), "unknown", None),
-        (Answer(200, '{"a":' + "[" * 10**6), "unknown", None),
-        (DROP, "unknown", None),
+        (error(400, "validation_error", "API key is invalid"), "unavailable", "connection"),
+        (error(401, "missing_api_key"), "unavailable", "connection"),
+        (error(403, "suspended_api_key"), "unavailable", "connection"),
+        (Answer(404, "<html>Not here</html>"), "unavailable", "unproven"),
+        (Answer(307, headers={"Location": "/emails"}), "unavailable", "unproven"),
+        (error(429, "daily_quota_exceeded"), "unavailable", "sender"),
+        (error(403, "validation_error", "Please verify a domain first."), "refused", "sender"),
+        (error(422, "invalid_from_address"), "refused", "sender"),
+        (error(422, "validation_error", "Invalid `to` field: api_key@example.org"), "refused", "mail"),
+        (error(422, "invalid_attachment"), "refused", "mail"),
+        (error(422, "something_new"), "refused", "unproven"),
+        (error(200, "validation_error"), "refused", "unproven"),
+        (Answer(413, "Too large"), "refused", "mail"),
+        (error(500, "application_error"), "unknown", "unproven"),
+        (Answer(502), "unknown", "unproven"),
+        (Answer(200, "<html>Welcome</html>"), "unknown", "unproven"),
+        (Answer(200, '{"id": 7}'), "unknown", "unproven"),
+        (Answer(200, b'{"id": "\xff"}'), "unknown", "unproven"),
+        (Answer(200, '{"a":' + "[" * 10**6), "unknown", "unproven"),
+        (DROP, "unknown", "unproven"),
     ],
 )
-async def test_what_an_answer_means_and_that_nothing_is_repeated(resend, link, answer, result, hint):
+async def test_what_an_answer_means_and_that_nothing_is_repeated(resend, link, answer, result, blame):
     await send(link, Mail())  # A kept connection is where HTTP libraries like to retry.
     resend.answer("request", answer)
     await send(link, mail := Mail())
-    assert (mail.summary, mail.outcome.hint, len(resend.requests)) == (result, hint, 2)
+    assert (mail.summary, mail.outcome.blame, len(resend.requests)) == (result, blame, 2)
 
 
 async def test_a_key_in_flight_is_unknown_and_a_changed_payload_needs_a_person(resend, connect, link):

@@ -11,20 +11,32 @@ MEANINGS = {
         "RCPT 550 5.1.1 <sender@example.org>: no mailbox here",
         "RCPT 556 5.1.10 Domain accepts no mail",
         "RCPT 550 No such user here",
+        "RCPT 552 1 Requested mail action aborted, mailbox not found",
+        "RCPT 554 delivery error: dd This user doesn't have a yahoo.com account (a@yahoo.com) [0]",
+        "RCPT 550 Invalid recipient <a@example.org> (#5.1.1)",
+        "RCPT 550 5.0.0 <a@example.org>... User unknown",
     ],
-    ("refused", None): [
+    ("refused", "mail"): [
+        "MAIL 552 5.3.4 Message size exceeds fixed limit",
+        "DATA 552 Message is too long.",
+        "RCPT 550 restricted characters in address",
+    ],
+    ("refused", "unproven"): [
         "RCPT 550 5.7.1 User unknown",
         "RCPT 550 5.1.1 Blocked by policy",
+        "RCPT 550 5.1.1 Refused due to recipient preferences",
+        "RCPT 552 5.1.1 <a@example.org> recipient rejected - extended quota violation",
+        "RCPT 552 5.1.1 Postfach voll",
         "RCPT 550 Requested action not taken: mailbox unavailable",
         "RCPT 550 5.4.1 Recipient address rejected: Access denied",
         "RCPT 552 5.2.2 Mailbox full",
         "RCPT 550 5.7.1 <SubmissionQuotaExceeded@example.org>: no",
         'RCPT 550 <"user unknown"@example.org>: no',
-        "MAIL 552 5.3.4 Message size exceeds fixed limit",
-        "DATA 552 Message is too long.",
-    ],
-    ("refused", "not_about_recipient"): [
         "MAIL 550 5.1.1 User unknown",
+        "DATA 552 Kontingent erschöpft",
+        "DATA 554 Message rejected: Email address is not verified.",
+    ],
+    ("refused", "sender"): [
         "RCPT 550 5.1.0 <shop@example.com>: Sender address rejected: User unknown",
         "RCPT 553 5.1.8 Domain not found",
         "RCPT 554 5.7.1 <a@example.org>: Relay access denied",
@@ -32,19 +44,21 @@ MEANINGS = {
         "RCPT 554 5.7.1 <a@example.org>: Recipient address rejected: Access denied",
         "RCPT 550 relay not permitted",
         "RCPT 550 Sender verify failed",
-        "DATA 554 Message rejected: Email address is not verified.",
+        "DATA 550 You have reached your daily email sending quota.",
     ],
-    ("deferred", None): [
+    ("deferred", "recipient"): [
         "RCPT 450 4.2.0 Greylisted",
         "RCPT 450 4.2.1 The user is receiving too many requests",
         "RCPT 452 4.2.2 Over quota",
         "RCPT 454 4.7.1 <a@example.org>: Relay access denied",
         "RCPT 552 Too many recipients",
+        "RCPT 550 5.1.1 <a@example.org> - 203.0.113.222 has sent to too many recipients this hour.",
         "RCPT 450 4.1.1 Recipient address rejected: unverified address: host said: too much mail from you",
-        "MAIL 450 4.7.1 Rate limit for this sender",
-        "DATA 451 4.3.0 Queue file write error",
     ],
+    ("deferred", "unproven"): ["MAIL 450 4.7.1 Rate limit for this sender", "DATA 451 4.3.0 Queue file write error"],
+    ("unavailable", "connection"): ["SESSION 554 No service"],
     ("unavailable", "throttled"): [
+        "DATA 550 Too many requests. You can only make 10 requests per second.",
         "DATA 454 Throttling failure: Maximum sending rate exceeded.",
         "DATA 454 Throttling failure: Daily message quota exceeded.",
         "DATA 432 4.3.2 Concurrent connections limit exceeded.",
@@ -52,12 +66,11 @@ MEANINGS = {
         "DATA 550 5.4.5 Daily user sending limit exceeded.",
         "MAIL 550 5.4.5 Daily SMTP relay limit exceeded for user.",
     ],
-    ("unavailable", None): [
+    ("unavailable", "unproven"): [
         "MAIL 530 5.7.0 Authentication required",
         "RCPT 535 5.7.8 Credentials expired",
         "DATA 421 4.3.2 Shutting down",
         "DATA 454 Temporary service failure",
-        "SESSION 554 No service",
     ],
 }
 
@@ -66,7 +79,8 @@ MEANINGS = {
 def test_what_a_refusal_means(case, meaning):
     stage, reply = case.split(" ", 1)
     outcome = classify_refusal(Stage[stage], reply)
-    assert (outcome.result, outcome.hint if outcome.cause_code == "provider" else outcome.cause_code) == meaning
+    missing = outcome.cause_code == "no_such_mailbox"
+    assert (outcome.result, outcome.cause_code if missing else outcome.hint or outcome.blame) == meaning
 
 
 @pytest.mark.parametrize(

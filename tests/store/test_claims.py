@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 from sqlalchemy import text
 
+from outboxd.delivery.model import ProviderInfo
 from outboxd.services import complete
-from outboxd.services.claim import claim_at_rate
+from outboxd.services.start import StartRequest
 from outboxd.store.queue import claims, deliveries, polling
 from tests.support.outbox import POLICY, claim_request, ending
 
@@ -64,7 +65,8 @@ def test_nothing_is_claimed_before_its_time_or_under_a_pause(outbox):
     [scheduled] = outbox.accept(send_at=FAR_OFF)
     assert outbox.claim() == []
     outbox.sql("UPDATE outbox SET due_at = now()")
-    assert outbox.database.run(polling.poll, ["main"], 15).partitions == [claims.Partition()]
+    assert outbox.database.run(polling.poll, 15).promoted == 1
+    assert outbox.database.run(polling.ready_partitions) == [claims.Partition()]
 
     for table in ("accounts", "providers"):
         outbox.sql(f"UPDATE {table} SET paused_at = now(), pause_reason = 'test'")
@@ -73,13 +75,45 @@ def test_nothing_is_claimed_before_its_time_or_under_a_pause(outbox):
     assert ids(outbox.claim()) == [scheduled]
 
 
+def test_new_mail_goes_before_older_retries(outbox):
+    [retry] = outbox.accept()
+    outbox.settle(ending(outbox.claim()[0], "deferred"))
+    outbox.sql("UPDATE outbox SET status = 'ready', due_at = now() - interval '1 day'")
+    [new] = outbox.accept()
+    assert ids(outbox.claim(1)) + ids(outbox.claim(1)) == [new, retry]
+
+
+def test_mail_with_a_route_is_claimed_only_for_that_route(outbox):
+    outbox.update_account(route=["b", "a"])
+    routed, plain = outbox.accept(), outbox.accept(bearer=outbox.add_account("other")[1])
+    assert ids(outbox.claim()) == plain
+    assert ids(outbox.claim(partition=claims.Partition(route=("b", "a")))) == routed
+
+
+@pytest.mark.parametrize(
+    ("pinned_with", "identity", "dedupe_seconds", "claimed"),
+    [("x", "x", 60, 1), ("x", "y", 60, 0), ("x", "x", None, 0), (None, "y", 60, 1), (None, "y", None, 0)],
+)
+def test_pinned_mail_is_claimed_only_for_the_same_deduping_service(
+    outbox, pinned_with, identity, dedupe_seconds, claimed
+):
+    outbox.accept()
+    outbox.settle(ending(outbox.claim(identity=pinned_with, dedupe_seconds=60)[0], "unknown"))
+    outbox.sql("UPDATE outbox SET status = 'ready'")
+    found = outbox.claim(partition=claims.Partition("main"), identity=identity, dedupe_seconds=dedupe_seconds)
+    assert len(found) == claimed
+
+
 def test_a_rate_limit_is_reserved_by_recipient_across_claims(outbox):
     outbox.accept(10, to=[f"user{n}@example.org" for n in range(30)])
 
-    first, second = (outbox.database.run(claim_at_rate, claim_request(), 1) for _ in range(2))
+    wanted = [ending(one, "sent").claim() for one in outbox.reserve()]
+    requests = [StartRequest(ProviderInfo("main"), half, 1, [30] * 5) for half in (wanted[:5], wanted[5:])]
 
-    assert (len(first.claimed), len(second.claimed)) == (1, 0)
-    assert 15 < second.wait <= 30
+    [first], [second] = (outbox.database.run(complete.complete_and_start, [], [one], POLICY).starts for one in requests)
+
+    assert (len(first.delays), len(second.delays), outbox.count("outbox WHERE started")) == (1, 0, 1)
+    assert 15 < second.next_turn_in <= 30
 
 
 def blocks_touched(outbox, work):
@@ -103,9 +137,9 @@ def test_the_cost_of_a_claim_and_its_settling_follows_the_batch_whatever_the_pla
         endings = [ending(claimed, "sent") for claimed in claim.claimed]
         _, locking = blocks_touched(outbox, lambda connection: deliveries.lock(connection, ids(claim.claimed)))
         _, settling = blocks_touched(
-            outbox, lambda connection: complete.complete_unchanged(connection, endings, POLICY)
+            outbox, lambda connection: complete.complete_and_start(connection, endings, [], POLICY)
         )
-        _, surveying = blocks_touched(outbox, lambda connection: polling.poll(connection, ["main"], 15))
+        _, surveying = blocks_touched(outbox, lambda connection: polling.poll(connection, 15))
         return len(claim.claimed), max(claiming, locking, settling, surveying)
 
     for table in ("outbox", "messages", "contents", "outcomes"):

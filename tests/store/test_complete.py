@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from outboxd.services import maintenance
-from outboxd.services.claim import release_unacknowledged
+from outboxd.delivery.model import ProviderInfo
+from outboxd.services import complete, maintenance
+from outboxd.services.start import StartRequest, release_unacknowledged
 from outboxd.store.queue import claims
 from outboxd.store.reports import messages
 from tests.support.outbox import POLICY, ending
@@ -120,3 +121,23 @@ def test_the_schema_refuses_impossible_rows(outbox):
     for change in changes:
         with pytest.raises(psycopg.IntegrityError):
             outbox.sql(f"UPDATE {change}")
+
+
+@pytest.mark.parametrize("if_unsure", ["resend", "hold"])
+def test_an_expired_lease_that_was_only_reserved_costs_nothing(outbox, if_unsure):
+    started, reserved = outbox.accept(2, if_unsure=if_unsure)
+    outbox.claim(1), outbox.reserve(1)
+    lapse_all(outbox)
+    assert (history(outbox, started)[1], history(outbox, reserved)) == (["unknown"], ("queued", []))
+
+
+def test_a_claim_that_was_lost_cannot_be_started(outbox):
+    outbox.accept()
+    [stale] = outbox.reserve()
+    lapse_all(outbox)
+    outbox.reserve()
+    request = StartRequest(ProviderInfo("main"), [ending(stale, "sent").claim()])
+
+    [result] = outbox.database.run(complete.complete_and_start, [], [request], POLICY).starts
+
+    assert (result.delays, result.lost, outbox.count("outbox WHERE started")) == ({}, set(request.claims), 0)

@@ -6,6 +6,7 @@ from outboxd.auth.secrets import hash_secret
 from outboxd.config.settings import Settings
 from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.backoff import Backoff
+from outboxd.delivery.model import ProviderInfo
 from outboxd.delivery.results import RecipientOutcome, Result
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.intake import idempotency
@@ -23,8 +24,10 @@ from tests.support.site import MESSAGE, Site, new_key
 POLICY = RetryPolicy(Backoff(3600, 3600), 86_400)
 
 
-def claim_request(max_rows=10, **fields):
-    usual = ClaimRequest(new_id(), "main", None, 15, Partition(), max_rows, 2**26, 0, [])
+def claim_request(max_rows=10, provider="main", dedupe_seconds=None, identity=None, **fields):
+    """Unless `max_started` says otherwise, the claim starts every row that has not failed before."""
+    info = ProviderInfo(provider, identity, dedupe_seconds)
+    usual = ClaimRequest(new_id(), new_id(), info, 15, Partition(), max_rows, 2**26, max_rows, 0, [], [])
     return usual._replace(**fields)
 
 
@@ -58,10 +61,17 @@ class Outbox(Site):
         return message_ids
 
     def claim(self, max_rows=10, **fields):
-        return self.database.run(claims.claim, claim_request(max_rows, **fields)).claimed
+        """Claims rows and starts them all."""
+        claimed = self.reserve(max_rows, **fields)
+        ids = [one.delivery.message_id for one in claimed]
+        self.database.run(claims.mark_started, ids, claim_request(**fields).provider)
+        return claimed
+
+    def reserve(self, max_rows=10, **fields):
+        return self.database.run(claims.claim, claim_request(max_rows, max_started=0, **fields)).claimed
 
     def settle(self, *endings):
-        if modified := self.database.run(complete.complete_unchanged, endings, POLICY):
+        if modified := self.database.run(complete.complete_and_start, endings, [], POLICY).modified:
             self.database.run(complete.complete_modified, modified, POLICY)
 
 

@@ -5,19 +5,15 @@ from tests.support.resend import Resend, error
 from tests.support.waiting import wait_until
 
 
-def probes(worker):
-    return [line for line in worker.events("attempt") if line["result"] == "unavailable"]
-
-
 def test_a_wrong_password_outlasts_every_retry_budget_and_mail_resumes_by_itself(site, relay):
     relay.password = "right"
     providers = {"main": relay.settings()}
     relay.password = "changed"
     site.send_many(200)
-    worker = site.start_worker(providers=providers, give_up_seconds=0.1)
+    site.start_worker(providers=providers, give_up_seconds=0.1, failover_seconds=2)
 
-    wait_until(lambda: len(probes(worker)) >= 12)
-    assert relay.logins <= 14
+    wait_until(lambda: relay.logins >= 13)
+    assert site.count("attempts") <= 10
     assert site.count("outbox WHERE deferrals = 0 AND unknowns = 0") == 200
     assert "535" in site.sql("SELECT providers FROM workers")[0]["providers"]["main"]["trouble"]
     relay.password = "right"
@@ -44,29 +40,31 @@ def test_mail_fails_over_in_order_and_returns_when_the_first_is_back(site, relay
         assert len(second.copies) == sent_by_second
 
 
-def test_throttling_stops_every_worker_until_retry_after(site):
+def test_throttling_stops_every_worker_until_retry_after_or_resume(site):
     with Resend() as resend:
         resend.answer("request", error(429, "rate_limit_exceeded", retry_after="3600"), times=1)
         for _ in range(2):
             site.start_worker(providers={"main": resend.settings()})
         site.send()
-        wait_until(lambda: site.count("providers WHERE throttled_until > now() + interval '59 minutes'"))
+        wait_until(lambda: site.count("breakers WHERE active"))
 
         site.send_many(20)
         site.wait_for_state(site.send(expires_in=1.5), "expired")
         assert resend.copies == []
 
-        site.sql("UPDATE providers SET throttled_until = now()")
+        site.cli("resume", "main")
         site.wait_until_drained()
         assert len(resend.copies) == 21
 
 
 def test_a_relay_that_allows_few_connections_is_used_through_those(site, relay):
-    relay.script = lambda step: "421 4.7.0 Too many" if step.stage == "connect" and relay.connections > 2 else None
+    relay.script = lambda step: step.stage == "connect" and relay.connections > 2 and "421 Too many connections"
     site.send_many(500)
     site.start_worker()
     site.wait_until_drained()
-    assert (site.states(), len(relay.copies)) == ({"sent": 500}, 500)
+    for _ in range(3):
+        site.wait_for_state(site.send(), "sent")
+    assert (site.states(), site.count("attempts")) == ({"sent": 503}, 503)
 
 
 def test_one_mail_that_makes_the_relay_hang_up_stops_no_other(site, relay):
@@ -75,39 +73,7 @@ def test_one_mail_that_makes_the_relay_hang_up_stops_no_other(site, relay):
     site.send_many(50)
     site.start_worker(providers={"main": relay.settings(connections=1)})
     wait_until(lambda: len(relay.copies) == 50, timeout=40)
-    assert site.count("attempts WHERE result = 'deferred'") >= 1
-
-
-def test_a_refused_sender_is_paused_fails_none_of_its_backlog_and_stops_nobody_else(site, relay):
-    _, broken = site.add_account("broken", sender="new@example.net")
-    relay.script = lambda step: (
-        "554 5.7.1 Not verified" if (step.stage, step.sender) == ("dot", "new@example.net") else None
-    )
-    site.send_many(2000, bearer=broken)
-    site.start_worker()
-
-    wait_until(
-        lambda: site.count("sender_pauses WHERE probes >= 1") and site.count("outbox WHERE status = 'parked'") == 2000
-    )
-    site.wait_for_state(site.send(), "sent")
-    assert site.count("outcomes WHERE state = 'queued'") > 0  # Parked without ever being tried.
-    relay.script = None
-
-    site.wait_until_drained()
-    assert (site.states(), len(relay.copies)) == ({"sent": 2001}, 2001)
-
-
-def test_bad_mail_that_looked_like_a_wrong_setting_fails_once_good_mail_gets_through(site, relay):
-    relay.script = lambda step: "554 5.7.1 Spam" if step.stage == "dot" and b"pills" in step.raw else None
-    site.start_worker()
-    site.wait_for_state(site.send(text="pills"), "failed")
-    site.send_many(30, text="pills")
-    wait_until(lambda: site.count("outbox WHERE status = 'parked'") == 30)
-
-    site.send()
-
-    site.wait_until_drained()
-    assert site.states() == {"failed": 31, "sent": 1}
+    assert site.count("attempts WHERE result <> 'sent'") >= 1
 
 
 def test_workers_without_redis_never_send_faster_than_the_rate_between_them(site, relay):

@@ -12,7 +12,7 @@ def results(message):
 
 
 def test_a_partial_refusal_retries_only_who_is_still_owed_with_the_same_bytes(site, relay):
-    relay.answer("rcpt", "550 5.7.1 Not today", to="b@example.org")
+    relay.answer("rcpt", "550 5.1.1 No such user", to="b@example.org")
     relay.answer("rcpt", "452 4.2.2 Mailbox full", to="c@example.org", times=1)
     site.start_worker()
 
@@ -21,7 +21,7 @@ def test_a_partial_refusal_retries_only_who_is_still_owed_with_the_same_bytes(si
     assert [copy.recipients for copy in relay.copies] == [["a@example.org"], ["c@example.org"]]
     assert relay.copies[0].raw == relay.copies[1].raw
     assert [recipient["state"] for recipient in message["recipients"]] == ["sent", "failed", "sent"]
-    assert "550 5.7.1" in message["recipients"][1]["cause"]
+    assert "550 5.1.1" in message["recipients"][1]["cause"]
     assert [[one["result"] for one in attempt["recipients"]] for attempt in message["attempts"]] == [
         ["sent", "refused", "deferred"],
         ["sent"],

@@ -170,7 +170,7 @@ def test_a_result_that_cannot_be_written_is_never_sent_again_and_holds_up_no_oth
 
 def test_a_loop_that_dies_takes_the_process_with_it(site):
     worker = site.start_worker()
-    site.sql("DROP TABLE sender_pauses")
+    site.sql("DROP TABLE breakers")
     assert worker.popen.wait(20) == 1
     assert worker.events("loop.died")[0]["error"] == "UndefinedTable"
 

@@ -1,66 +1,74 @@
-"""Decides what to claim next and for which provider. Failover happens here."""
+"""Claims mail for as long as providers have room for it, and hands it to the router."""
 
 import asyncio
-import random
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from outboxd.config.providers import ProviderSettings
+from outboxd.delivery import transitions
 from outboxd.errors import DatabaseError
 from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import describe_error, log
-from outboxd.services.claim import RESERVE_AHEAD_SECONDS, claim_at_rate, release_unacknowledged
-from outboxd.services.complete import Completion
+from outboxd.services.maintenance import hold_unreadable
+from outboxd.services.start import release_unacknowledged
 from outboxd.store.db import AsyncDatabase
-from outboxd.store.queue import claims, providers
+from outboxd.store.queue import claims, polling
 from outboxd.store.queue.claims import ClaimRequest, ClaimResult, Partition
-from outboxd.store.queue.polling import PollResult
-from outboxd_worker.leases import Leases
-from outboxd_worker.result_writer import ResultWriter
+from outboxd_worker.leases import Leases, safe_until
+from outboxd_worker.mail import ClaimedMail
+from outboxd_worker.routing.health import Health
 from outboxd_worker.routing.pool import ProviderPool
+from outboxd_worker.routing.router import Router
 
-ANY_PROVIDER = Partition()
+DEFAULT = Partition()
 RETRY_SECONDS = 0.5
-PROBE_CANDIDATES = 10
-ISOLATION_SECONDS = 0.5
-WAIT_FOR_QUIET_SECONDS = 5
+MIN_DISCOVERY_GAP_SECONDS = 0.02
+
+
+class _Plan(NamedTuple):
+    expected: ProviderPool
+    max_rows: int
+    max_started: int = 0
+    skipped_accounts: list[int] = []
 
 
 class Claimer:
     def __init__(
-        self, database: AsyncDatabase, leases: Leases, writer: ResultWriter, providers: Mapping[str, ProviderSettings]
+        self,
+        database: AsyncDatabase,
+        worker_id: str,
+        leases: Leases,
+        router: Router,
+        health: Health,
+        wanted: asyncio.Event,
     ) -> None:
-        self._database, self._leases, self._writer = database, leases, writer
-        in_order = sorted(providers.items(), key=lambda named: named[1].order)
-        self.pools = [ProviderPool(name, settings, leases, writer, self.wake) for name, settings in in_order]
-        self._ready_partitions: set[Partition] = set()  # Lanes that may have ready rows.
-        self._wanted = asyncio.Event()
+        self._database, self._worker_id, self._leases = database, worker_id, leases
+        self._router, self._health, self._wanted = router, health, wanted
+        self.has_routes = False  # Then a wake-up may be about any route, and we must ask which.
+        self.may_claim = True
+        self._ready: set[Partition] = set()  # Those that may have ready rows.
+        self._last_used: dict[Partition, set[ProviderPool]] = {}
+        self._must_discover, self._discovered_at = False, 0.0
         self._stopping = False
         self._last_account = 0
         self._unacknowledged_token: str | None = None
-        self._limited_until: dict[str, float] = {}
 
-    def mark_ready(self, partitions: Iterable[Partition] = (ANY_PROVIDER,)) -> None:
-        self._ready_partitions.update(partitions)
-        self.wake()
-
-    def wake(self) -> None:
+    def mark_ready(self, partitions: Iterable[Partition]) -> None:
+        self._ready.update(partitions)
         self._wanted.set()
 
-    def note_completed(self, completions: Iterable[Completion]) -> None:
-        """What was not sent may be ready again, for the next provider."""
-        all_sent = all(one.attempt and one.attempt.anyone_sent() for one in completions)
-        self.mark_ready([] if all_sent else [ANY_PROVIDER])
+    def note_new_mail(self) -> None:
+        self._must_discover |= self.has_routes
+        self.mark_ready([DEFAULT])
 
-    def note_poll(self, poll: PollResult) -> None:
-        for pool in self.pools:
-            pool.breaker.paused_or_throttled = pool.name in poll.stopped_providers
-            pool.send_queue.wake_one()
-        self.mark_ready(poll.partitions)
+    def note_released_mail(self) -> None:
+        """Look for ready mail in every partition."""
+        self._must_discover = True
+        self.mark_ready([DEFAULT])
 
     def stop(self) -> None:
         self._stopping = True
-        self.wake()
+        self._wanted.set()
 
     async def claim_until_stopped(self) -> None:
         while not self._stopping:
@@ -73,101 +81,105 @@ class Claimer:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def step(self) -> None:
+        """Claim once from each partition that has ready mail and a provider with room."""
         if self._unacknowledged_token:
             await self._database.run(release_unacknowledged, self._unacknowledged_token)
             self._unacknowledged_token = None
-        for pool in self.pools:
-            if throttle := pool.breaker.throttle_to_share:
-                pool.breaker.throttle_to_share = None
-                await self._database.run(providers.throttle, pool.name, *throttle)
-            for partition in self._partitions_of(pool):
-                if partition in self._ready_partitions and self._may_claim(pool):
-                    await (self._claim_isolated if partition.isolated else self._claim)(pool, partition)
+        for partition in list(self._ready):
+            if self._stopping or not self.may_claim or time.monotonic() >= self._leases.trust.until:
+                return
+            route = self._router.route_of(partition)
+            if plan := self._plan(partition, route):
+                await self._claim(partition, route, plan)
+        if self._must_discover:
+            if (wait := self._discovered_at + MIN_DISCOVERY_GAP_SECONDS - time.monotonic()) > 0:
+                asyncio.get_running_loop().call_later(wait, self._wanted.set)
+                return
+            self._must_discover, self._discovered_at = False, time.monotonic()
+            self.mark_ready(set(await self._database.run(polling.ready_partitions)) - {DEFAULT})
 
-    def _partitions_of(self, pool: ProviderPool) -> list[Partition]:
-        """A provider always gets the mail pinned to it, and the rest only while all those before it are out."""
-        is_next = not any(other.breaker.usable for other in self.pools if other.settings.order < pool.settings.order)
-        return [
-            Partition(pinned_to, isolated) for pinned_to in [pool.name] + [""] * is_next for isolated in (True, False)
-        ]
+    def _plan(self, partition: Partition, route: Sequence[ProviderPool]) -> _Plan | None:
+        """Decide how much to claim, from the room of the providers that this partition's mail is going to."""
+        router, health = self._router, self._health
+        # A mail that may be crashing workers goes while no other suspect does. If the worker dies, it was that one.
+        if partition.isolated and self._leases.isolated:
+            return None
+        healthy = next((pool for pool in route if router.is_healthy(pool)), None)
+        probed = None
+        for pool in route[: route.index(healthy)] if healthy else route:
+            pool.check_connection(health.failover_seconds)
+            if not probed and router.probe_is_due(pool, health.blocking(pool.name), has_backup=bool(healthy)):
+                probed = pool
+        expected = healthy or next(filter(self._admits_new_mail, route), None)
+        if expected is None:
+            return _Plan(probed, 1) if probed else None
 
-    def _may_claim(self, pool: ProviderPool) -> bool:
-        breaker = pool.breaker
-        if (
-            self._stopping
-            or self._writer.behind
-            or breaker.paused_or_throttled
-            or (breaker.last_error and not breaker.probe_is_due)
-        ):
-            return False
-        return time.monotonic() >= self._limited_until.get(pool.name, 0)
+        pools = {expected, *self._last_used.get(partition, ())}
+        rooms = {pool: pool.room() for pool in pools if health.is_reachable(pool.name)}
+        max_rows = max(rooms.values()) or int(any(pool.has_room_for_other_accounts() for pool in rooms))
+        if not max_rows:
+            return None
+        full = [pool.queue for pool, room in rooms.items() if not room]
+        skipped = list({account for queue in full for account in (*queue.reserved.accounts, *queue.started.accounts)})
+        max_started = expected.startable_by_claim() if expected is healthy and not probed else 0
+        return _Plan(expected, 1 if partition.isolated else max_rows, max_started, skipped)
 
-    async def _claim(self, pool: ProviderPool, partition: Partition) -> None:
-        prefetch_size = pool.send_queue.prefetch_size()
-        skipped = [] if prefetch_size else pool.send_queue.accounts_at_connection_cap()
-        if not (prefetch_size or skipped):
-            return
-        if pool.breaker.last_error:
-            prefetch_size = PROBE_CANDIDATES
-        # Before the claim, so that a wake-up which arrives during it is not lost.
-        self._ready_partitions.discard(partition)
-        claim = await self._ask(pool, partition, prefetch_size or 1, skipped)
-        if claim.claimed and claim.more:
-            self.mark_ready([partition])
-        elif claim.more or skipped or self._leases.short_of_bytes():
-            self._ready_partitions.add(partition)  # Finding nothing does not show that the lane is empty.
+    def _admits_new_mail(self, pool: ProviderPool) -> bool:
+        blocking = self._health.blocking(pool.name)
+        return self._health.is_reachable(pool.name) and all(row.state.admits_new_mail for row in blocking)
 
-    async def _claim_isolated(self, pool: ProviderPool, partition: Partition) -> None:
-        """Each of these rows goes while nothing else does, so that if the worker dies, it is known what killed it."""
-        await self._leases.wait_until_none(WAIT_FOR_QUIET_SECONDS)
-        spell_ends = time.monotonic() + ISOLATION_SECONDS
-        while (
-            self._may_claim(pool)
-            and time.monotonic() < spell_ends
-            and (await self._ask(pool, partition, 1, [])).claimed
-        ):
-            await self._leases.wait_until_none(WAIT_FOR_QUIET_SECONDS)
-        # Ordinary mail has the worker until the next survey.
-        self._ready_partitions.discard(partition)
-
-    async def _ask(self, pool: ProviderPool, partition: Partition, max_rows: int, skipped: list[int]) -> ClaimResult:
+    async def _claim(self, partition: Partition, route: Sequence[ProviderPool], plan: _Plan) -> None:
         request = ClaimRequest(
             token=new_id(),
-            provider=pool.name,
-            dedupe_seconds=pool.settings.dedupe_seconds,
+            worker_id=self._worker_id,
+            provider=plan.expected.info,
             lease_seconds=self._leases.seconds,
             partition=partition,
-            max_rows=max_rows,
+            max_rows=plan.max_rows,
             max_bytes=self._leases.spare_bytes(),
+            max_started=plan.max_started,
             after_account=self._last_account,
-            skipped_accounts=skipped,
+            skipped_accounts=plan.skipped_accounts,
+            unstarted_accounts=self._health.accounts_in_trouble(),
         )
+        self._ready.discard(partition)  # Before the claim, so that a wake-up which arrives during it is not lost.
         asked_at, self._unacknowledged_token = time.monotonic(), request.token
-        if rate := pool.settings.rate_per_second:
-            claim = await self._database.run(claim_at_rate, request, rate)
-        else:
-            claim = await self._database.run(claims.claim, request)
+        plan.expected.queue.in_window[0] += plan.max_started
+        try:
+            result = await self._database.run(claims.claim, request)
+        finally:
+            plan.expected.queue.in_window[0] -= plan.max_started
         self._unacknowledged_token = None
 
-        if claim.claimed:
-            accounts = {claimed.delivery.account_id for claimed in claim.claimed}
-            self._last_account = max({account for account in accounts if account <= request.after_account} or accounts)
-            self._hand_over(pool, claim, asked_at)
-        elif claim.wait > RESERVE_AHEAD_SECONDS:
-            pause = claim.wait - RESERVE_AHEAD_SECONDS * random.uniform(0.5, 1)
-            self._limited_until[pool.name] = time.monotonic() + pause
-            asyncio.get_running_loop().call_later(pause + 0.002, self.wake)
-        return claim
+        if result.claimed:
+            self._hand_over(partition, route, plan.expected, result, asked_at)
+        else:
+            plan.expected.dispatch()
+        if result.unreadable:
+            await self._database.run(hold_unreadable, result.unreadable)
+        if result.more:
+            self.mark_ready([partition])
+        elif plan.skipped_accounts or self._leases.short_of_bytes():
+            self._ready.add(partition)  # Finding nothing does not show that the partition is empty.
 
-    def _hand_over(self, pool: ProviderPool, claim: ClaimResult, asked_at: float) -> None:
-        breaker, rate, wait = pool.breaker, pool.settings.rate_per_second, claim.wait
-        probe = None
-        if breaker.last_error and breaker.probe_is_due:
-            # Untried mail first, then by chance: one mail that the provider chokes on must not keep it looking dead.
-            probe = random.choice([one for one in claim.claimed if not one.delivery.cause] or claim.claimed)
-            if not probe.must_park():
-                breaker.probe_sent()
-        for claimed in claim.claimed:
-            pool.admit(claimed, asked_at, wait=wait, wanted=claimed is probe or not breaker.last_error)
-            if rate:
-                wait += claimed.rate_cost() / rate
+    def _hand_over(
+        self,
+        partition: Partition,
+        route: Sequence[ProviderPool],
+        expected: ProviderPool,
+        result: ClaimResult,
+        asked_at: float,
+    ) -> None:
+        accounts = {claimed.delivery.account_id for claimed in result.claimed}
+        self._last_account = max({account for account in accounts if account <= self._last_account} or accounts)
+        names, until = [pool.name for pool in route], safe_until(asked_at, self._leases.seconds)
+        mails = []
+        for claimed in result.claimed:
+            self._leases.hold(mail := ClaimedMail(claimed, names, asked_at, until, self._leases.trust))
+            if claimed.suppressed and transitions.newly_suppressed(claimed.delivery, claimed.suppressed):
+                expected.release(mail)
+            else:
+                mails.append(mail)
+        used = self._last_used[partition] = self._router.place(mails, route, expected)
+        for pool in {expected, *used}:
+            pool.dispatch()

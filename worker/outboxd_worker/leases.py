@@ -1,4 +1,4 @@
-"""The claims that this worker holds, from the claim until it is settled."""
+"""The claims that this worker holds, from the claim until its result is written."""
 
 import asyncio
 import time
@@ -9,7 +9,8 @@ from outboxd.errors import DatabaseError
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store.db import AsyncDatabase
 from outboxd.store.queue import claims
-from outboxd_worker.mail import ClaimedMail
+from outboxd.store.queue.claims import Claim
+from outboxd_worker.mail import ClaimedMail, Trust
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_MESSAGE_BYTES = 41 * 1024 * 1024  # The limit on a request, and the account's defaults.
@@ -23,9 +24,10 @@ def safe_until(asked_at: float, lease_seconds: float) -> float:
 
 class Leases:
     def __init__(self, database: AsyncDatabase, seconds: float) -> None:
-        self.seconds = seconds
+        self.seconds, self.trust = seconds, Trust()
+        self.isolated = 0  # How many of the held mails are suspected of crashing workers.
         self._database = database
-        self._held: dict[tuple[str, str], ClaimedMail] = {}
+        self._held: dict[Claim, ClaimedMail] = {}
         self._bytes = 0
         self._none_held = asyncio.Event()
         self._none_held.set()
@@ -37,17 +39,20 @@ class Leases:
         return max(0, MAX_BYTES - self._bytes)
 
     def short_of_bytes(self) -> bool:
-        """Whether a claim might pass over a large message for lack of memory."""
+        """Return whether a claim might pass over a large message for lack of memory."""
         return self.spare_bytes() < MAX_MESSAGE_BYTES
 
     def hold(self, mail: ClaimedMail) -> None:
-        self._held[mail.delivery.message_id, mail.lease.token] = mail
+        self._held[mail.claim] = mail
         self._bytes += mail.delivery.size
+        self.isolated += mail.delivery.isolated
         self._none_held.clear()
 
-    def forget(self, settled: Iterable[tuple[str, str]]) -> None:
-        for claim in settled:
-            self._bytes -= self._held.pop(claim).delivery.size
+    def forget(self, mails: Iterable[ClaimedMail]) -> None:
+        for mail in mails:
+            del self._held[mail.claim]
+            self._bytes -= mail.delivery.size
+            self.isolated -= mail.delivery.isolated
         if not self._held:
             self._none_held.set()
 
@@ -62,16 +67,15 @@ class Leases:
         while True:
             await asyncio.sleep(min(1, self.seconds / 6))
             try:
-                await self.renew()
+                await self.renew(older_than=self.seconds / 4)  # Most mail is finished long before.
             except DatabaseError as error:
                 log.warning("renew.failed", **describe_error(error))
 
-    async def renew(self) -> None:
-        """Renews the leases that have run for a quarter of their time. Most mail is settled long before."""
+    async def renew(self, older_than: float) -> None:
+        """Renew the leases that have run for this long. Mail whose lease turns out to be lost is never sent."""
         asked_at = time.monotonic()
-        ageing = safe_until(asked_at - self.seconds / 4, self.seconds)
-        due = {claim: mail for claim, mail in self._held.items() if mail.safe_until < ageing}
-        if due:
+        ageing = safe_until(asked_at - older_than, self.seconds)
+        if due := {claim: mail for claim, mail in self._held.items() if mail.safe_until <= ageing}:
             kept = await self._database.run(claims.renew, list(due), self.seconds)
             for claim, mail in due.items():
                 mail.safe_until = safe_until(asked_at, self.seconds) if claim in kept else 0

@@ -1,76 +1,121 @@
-"""Writes the ends of claims to the database, in batches and with no timer. It retries the write, never the send."""
+"""Writes results to the database in batches, and starts the next mails in the same transaction.
+
+There is no timer: a batch is whatever is waiting when the last write ends. A failed write is retried, never the send.
+"""
 
 import asyncio
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.errors import DatabaseUnavailable
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services import complete
 from outboxd.services.complete import Completion
+from outboxd.services.start import StartRequest, StartResult
 from outboxd.store.db import AsyncDatabase
 from outboxd_worker.leases import Leases
+from outboxd_worker.mail import ClaimedMail
+from outboxd_worker.routing.health import Health
+from outboxd_worker.routing.pool import ProviderPool
 
 MAX_BATCH_SIZE = 1000
 RETRY_SECONDS = 0.5
 
 
+class Ending(NamedTuple):
+    pool: ProviderPool
+    mail: ClaimedMail
+    completion: Completion
+
+
 class ResultWriter:
-    def __init__(self, database: AsyncDatabase, leases: Leases, policy: RetryPolicy) -> None:
-        self._database, self._leases, self._policy = database, leases, policy
-        self._waiting: list[Completion] = []
-        self._unwritten = 0
+    def __init__(self, database: AsyncDatabase, leases: Leases, health: Health, policy: RetryPolicy) -> None:
+        self._database, self._leases, self._health, self._policy = database, leases, health, policy
+        self.unwritten = 0
+        self._waiting: list[Ending] = []
+        self._starting: set[ProviderPool] = set()
         self._database_down = False
         self._wanted = asyncio.Event()
 
     @property
-    def behind(self) -> bool:
-        """While this is so, nothing more is claimed: every unsettled send is a duplicate if this process dies."""
-        return self._database_down or self._unwritten > MAX_BATCH_SIZE
+    def is_behind(self) -> bool:
+        return self._database_down or self.unwritten > MAX_BATCH_SIZE
 
-    def add(self, completion: Completion) -> None:
-        self._unwritten += 1
-        self._queue(completion)
+    def add(self, pool: ProviderPool, mail: ClaimedMail, completion: Completion) -> None:
+        self.unwritten += 1
+        self._queue(Ending(pool, mail, completion))
 
-    async def write_forever(self, on_progress: Callable[[Sequence[Completion]], None]) -> NoReturn:
+    def request_start(self, pool: ProviderPool) -> None:
+        self._starting.add(pool)
+        self._wanted.set()
+
+    async def write_forever(self, on_written: Callable[[Sequence[Ending]], None]) -> NoReturn:
         while True:
             await self._wanted.wait()
             batch, self._waiting = self._waiting[:MAX_BATCH_SIZE], self._waiting[MAX_BATCH_SIZE:]
             if not self._waiting:
                 self._wanted.clear()
-            await self._write(batch)
-            on_progress(batch)
+            if await self.step(batch):
+                on_written(batch)
 
-    def _queue(self, completion: Completion) -> None:
-        self._waiting.append(completion)
+    async def step(self, batch: list[Ending]) -> bool:
+        """Write one batch, and start as much mail as that leaves room for. Return whether there was anything to do."""
+        leaving: dict[ProviderPool, Counter[int]] = defaultdict(Counter)
+        for pool, mail, _ in batch:
+            leaving[pool][mail.delivery.account_id] += mail.counted
+        pools, self._starting = {*self._starting, *leaving}, set()
+        starts = [(pool, *pool.next_to_start(leaving[pool])) for pool in sorted(pools, key=lambda pool: pool.name)]
+        starts = [(pool, mails, request) for pool, mails, request in starts if mails]
+        if not (batch or starts):
+            return False
+        results = await self._write(batch, [request for _, _, request in starts])
+        for index, (pool, mails, request) in enumerate(starts):
+            pool.note_started(mails, results[index] if results else StartResult({}, set(request.claims)))
+        self._health.announce()
+        for pool in pools:
+            pool.dispatch()
+        return True
+
+    def _queue(self, ending: Ending) -> None:
+        self._waiting.append(ending)
         self._wanted.set()
 
-    async def _write(self, batch: list[Completion]) -> None:
+    async def _write(self, batch: list[Ending], starts: Sequence[StartRequest] = ()) -> list[StartResult] | None:
+        """Return the result of each start, or None if nothing was started."""
         try:
-            await self._write_when_reachable(batch)
+            results = await self._write_when_reachable([ending.completion for ending in batch], starts)
         except Exception as error:
             # One row that cannot be written must not hold up the rest.
             if len(batch) > 1:
                 await self._write(batch[: len(batch) // 2])
                 await self._write(batch[len(batch) // 2 :])
-            else:
-                log.error("settle.failed", message_id=batch[0].delivery.message_id, **describe_error(error))
-                asyncio.get_running_loop().call_later(RETRY_SECONDS, self._queue, batch[0])
-        else:
-            self._unwritten -= len(batch)
-            self._leases.forget(completion.claim() for completion in batch)
+                return None
+            log.error("settle.failed", message_id=batch[0].mail.claim[0] if batch else None, **describe_error(error))
+            for ending in batch:
+                asyncio.get_running_loop().call_later(RETRY_SECONDS, self._queue, ending)
+            return None
+        self.unwritten -= len(batch)
+        self._leases.forget(ending.mail for ending in batch)
+        for pool, mail, completion in batch:
+            pool.note_written(mail, completion)
+        return results
 
-    async def _write_when_reachable(self, batch: list[Completion]) -> None:
+    async def _write_when_reachable(self, batch: list[Completion], starts: Sequence[StartRequest]) -> list[StartResult]:
         while True:
             try:
-                if modified := await self._database.run(complete.complete_unchanged, batch, self._policy):
-                    await self._database.run(complete.complete_modified, modified, self._policy)
+                written = await self._database.run(complete.complete_and_start, batch, starts, self._policy)
+                self._health.update(written.breakers)
+                if written.modified:
+                    self._health.update(
+                        await self._database.run(complete.complete_modified, written.modified, self._policy)
+                    )
             except DatabaseUnavailable as error:
                 if not self._database_down:
-                    log.warning("settle.waiting", unsettled=self._unwritten, **describe_error(error))
+                    log.warning("settle.waiting", unsettled=self.unwritten, **describe_error(error))
                 self._database_down = True
                 await asyncio.sleep(RETRY_SECONDS)
             else:
                 self._database_down = False
-                return
+                return written.starts

@@ -22,6 +22,7 @@ from pydantic import (
 from outboxd.config.urls import parse_secure_url
 from outboxd.mail.headers import check_header_syntax, is_ours
 
+PROVIDER_NAME = r"^[a-z0-9_-]{1,40}$"
 DEFAULT_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 
 
@@ -66,6 +67,7 @@ class CommonSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     order: int = 1
+    dedicated: bool = False
     connections: PositiveInt = 10
     rate_per_second: PositiveFloat | None = None
     dedupe_seconds: PositiveFloat | None = None
@@ -128,6 +130,10 @@ class SmtpSettings(CommonSettings):
         self._require_together("username", "oauth_token_url" if self.oauth_token_url else "password")
         return self
 
+    def identity(self) -> str:
+        """Name the service and its way of deduping. A pinned mail is sent only where this is the same."""
+        return f"smtp {self.host.lower()}:{self.port} {(self.dedupe_header or '').lower()}".strip()
+
     def _require_together(self, *names: str) -> None:
         missing = [name for name in names if getattr(self, name) is None]
         if 0 < len(missing) < len(names):
@@ -139,6 +145,9 @@ class ResendSettings(CommonSettings):
     api_key: Annotated[Secret, _shaped(r"[!-~]+", "must be ASCII, with no spaces")]
     base_url: Url = "https://api.resend.com"
     dedupe_seconds: PositiveFloat | None = 86_400
+
+    def identity(self) -> str:
+        return f"resend {self.base_url.rstrip('/').lower()}"
 
 
 def _kind(table: Any) -> str:

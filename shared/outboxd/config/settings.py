@@ -21,7 +21,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from outboxd.config.events import ProviderEventSettings
-from outboxd.config.providers import ProviderSettings
+from outboxd.config.providers import PROVIDER_NAME, ProviderSettings
 from outboxd.errors import BadSettings
 
 DAY = 86_400
@@ -48,7 +48,7 @@ def _redis_url(url: str) -> str:
 DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
 RedisUrl = Annotated[str, AfterValidator(_redis_url)]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())]
-ProviderName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]{1,40}$")]
+ProviderName = Annotated[str, StringConstraints(pattern=PROVIDER_NAME)]
 Window = Annotated[float, Field(gt=0, le=100 * 365 * DAY)]
 
 
@@ -75,6 +75,7 @@ class Settings(BaseSettings):
     retry_base_seconds: PositiveFloat = 5
     retry_cap_seconds: PositiveFloat = 3600
     give_up_seconds: PositiveFloat = 4 * DAY
+    failover_seconds: PositiveFloat = 10
     providers: dict[ProviderName, ProviderSettings] = {}
     provider_events: dict[ProviderName, ProviderEventSettings] = {}
 

@@ -52,19 +52,22 @@ def why_not_replay(message: MessageState, now: datetime) -> str | None:
     return "its content was erased" if message.erased else None
 
 
-def replay_risk(message: MessageState, now: datetime) -> tuple[Risk, datetime | None]:
-    """Return the risk of a replay at this time and, if a provider's dedupe covers it, until when."""
+def replay_risk(message: MessageState, now: datetime, via: str | None = None) -> tuple[Risk, datetime | None]:
+    """Return the risk of a replay at this time and, if a provider's dedupe covers it, until when.
+
+    A replay `via` a chosen provider drops the pin, so no dedupe is relied on.
+    """
     unsent = message.unsent()
     if not (doubts := {entry for recipient in unsent for entry in recipient.doubts.items()}):
         return Risk.NEVER_SENT, None
     # One retry goes to one provider under one key, so it can cover only one doubt.
     provider, doubt = doubts.pop()
-    if not doubts and doubt.is_covered(now) and message.can_repeat(provider, doubt, unsent):
+    if not (doubts or via) and doubt.is_covered(now) and message.can_repeat(provider, doubt, unsent):
         return Risk.COVERED, doubt.covered_until
     return Risk.MAY_DUPLICATE, None
 
 
-def replay(delivery: Delivery, due_at: datetime, now: datetime) -> None:
+def replay(delivery: Delivery, due_at: datetime, now: datetime, via: str | None = None) -> None:
     """Queue the unsent recipients again, behind new mail and with a fresh retry budget."""
     for recipient in delivery.unsent():
         if recipient.state is not RecipientState.PENDING:
@@ -74,9 +77,12 @@ def replay(delivery: Delivery, due_at: datetime, now: datetime) -> None:
     delivery.priority, delivery.due_at, delivery.cancelled_by = Priority.LOW, due_at, None
     delivery.deferrals, delivery.first_deferred_at, delivery.unknowns = 0, None, 0
     delivery.expired_leases, delivery.isolated, delivery.parked = 0, False, False
+    delivery.failed_at, delivery.failing_since, delivery.strikes, delivery.via = None, None, 0, via or ""
     # A pin that ends before the mail goes would have it held again.
     goes_at = max(due_at, now)
-    if not (delivery.pinned_until and delivery.pinned_until > goes_at):
+    if via:
+        delivery.unpin()
+    elif not (delivery.pinned_until and delivery.pinned_until > goes_at):
         transitions.pin(delivery, goes_at)
 
 

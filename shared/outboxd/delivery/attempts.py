@@ -18,15 +18,6 @@ class Claimed(Struct, gc=False):
     delivery: Delivery
     content: str | None
     suppressed: dict[str, str]  # The cause, by address.
-    sender_pause: int | None  # In force for this sender at this provider.
-
-    def must_park(self) -> bool:
-        """Return whether a sender pause stops this mail. The one mail that the pause released as a probe may go."""
-        return self.sender_pause is not None and self.sender_pause != self.delivery.parked_by
-
-    def rate_cost(self) -> int:
-        """Return how many recipients it counts for under a rate limit."""
-        return 0 if self.must_park() else len(self.delivery.envelope().addresses)
 
 
 class RecipientResult(Struct, omit_defaults=True, gc=False):
@@ -57,6 +48,11 @@ class AttemptResult(Struct, frozen=True, gc=False):
     envelope: Envelope
     outcomes: Sequence[RecipientOutcome]
     duration_ms: int | None = None
+    began_at: float = 0  # Unix times, on the database's clock.
+    ended_at: float = 0
+    # `evidence.judge` sets these.
+    breaker_open: bool = False
+    strike: bool = False
 
     def by_address(self) -> dict[str, RecipientOutcome]:
         return dict(zip(self.envelope.addresses, self.outcomes, strict=True))
@@ -69,10 +65,13 @@ class AttemptResult(Struct, frozen=True, gc=False):
     def anyone_sent(self) -> bool:
         return any(outcome.result is Result.SENT for outcome in self.outcomes)
 
-    def reclassify(self, result: Result, where: Callable[[RecipientOutcome], bool]) -> Self:
-        """Return a copy in which the matching outcomes have this result."""
-        outcomes = [structs.replace(one, result=result) if where(one) else one for one in self.outcomes]
-        return structs.replace(self, outcomes=outcomes)
+    def repeats_failure_of(self, delivery: Delivery) -> bool:
+        """Return whether the delivery's last attempt failed at the same provider with the same cause."""
+        return delivery.provider == self.lease.provider and delivery.cause == self.worst().cause
+
+    def changed(self, where: Callable[[RecipientOutcome], bool], **fields: object) -> Self:
+        """Return a copy in which the matching outcomes have these fields."""
+        return structs.replace(self, outcomes=[structs.replace(o, **fields) if where(o) else o for o in self.outcomes])
 
     def to_record(self, message_id: str) -> AttemptRecord:
         worst = self.worst()

@@ -1,9 +1,10 @@
 """A delivery: the state of one message and of each recipient, and what is remembered between attempts."""
 
 import hashlib
+from collections.abc import Collection
 from datetime import datetime
 from enum import IntEnum, StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -50,14 +51,27 @@ ACCEPTED_BY_PROVIDER = frozenset(
 )
 
 
+class ProviderInfo(NamedTuple):
+    """What a lease records of the provider that sends under it."""
+
+    name: str
+    identity: str | None = None  # Its kind, endpoint and way of deduping. A name may be reused for another service.
+    dedupe_seconds: float | None = None
+
+
 class Doubt(Struct, frozen=True, gc=False):
     """A provider may have taken this mail. Until `covered_until`, it drops a repeat that carries the same key."""
 
     dedupe_key: str
     covered_until: datetime | None = None
+    identity: str | None = None  # The provider's. An earlier release stored none.
 
     def is_covered(self, now: datetime) -> bool:
         return self.covered_until is not None and now < self.covered_until
+
+    def is_about(self, lease: "Lease") -> bool:
+        """Return whether this lease's provider is the service that may have the mail, and dedupes as it did then."""
+        return bool(lease.dedupe_seconds and self.covered_until) and self.identity in (None, lease.identity)
 
 
 class Recipient(Struct, omit_defaults=True, gc=False):
@@ -66,6 +80,8 @@ class Recipient(Struct, omit_defaults=True, gc=False):
     cause: str | None = None
     cause_code: CauseCode | None = None
     doubts: dict[str, Doubt] = {}  # By provider.
+    # While it is in doubt: the other recipients, by index, who have a copy if this one has.
+    sent_with: frozenset[int] = frozenset()
 
     def move_to(self, state: RecipientState, cause_code: CauseCode | None = None, cause: str | None = None) -> None:
         self.state, self.cause_code, self.cause = state, cause_code, cause
@@ -83,6 +99,8 @@ class Lease(Struct, frozen=True, gc=False):
     provider: str
     claimed_at: datetime
     dedupe_seconds: float | None = None
+    identity: str | None = None
+    started: bool = True  # If not, it is only reserved, and the mail cannot have been sent under it.
 
 
 class Envelope(Struct, frozen=True, gc=False):
@@ -111,6 +129,9 @@ class MessageState(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     def pending(self) -> list[Recipient]:
         return [recipient for recipient in self.recipients if recipient.state is RecipientState.PENDING]
+
+    def indexes_of(self, addresses: Collection[str]) -> frozenset[int]:
+        return frozenset(index for index, one in enumerate(self.recipients) if one.address in addresses)
 
     def unsent(self) -> list[Recipient]:
         return [recipient for recipient in self.recipients if recipient.state not in ACCEPTED_BY_PROVIDER]
@@ -151,7 +172,19 @@ class Delivery(MessageState, kw_only=True):
     isolated: bool = False  # It may be what crashes workers, so it is sent while nothing else is.
     pinned_to: str = ""  # While its dedupe covers a doubt, only this provider may send.
     pinned_until: datetime | None = None
-    parked_by: int | None = None  # The last sender pause that parked this mail.
+    pinned_identity: str | None = None
+    via: str = ""  # The provider that an operator chose, in place of the route.
+    failed_at: datetime | None = None  # When its last attempt failed, unless that was for want of a connection.
+    failing_since: datetime | None = None  # When it first failed with its present cause.
+    strikes: int = 0  # How many refusals with that cause have counted against it.
+    parked_by: int | None = None  # The breaker that it waits for.
+    give_up_at: datetime | None = (
+        None  # Set as it is parked, because a parked mail makes no attempt that would give up.
+    )
+
+    def rank(self) -> tuple[Priority, bool, datetime | None]:
+        """Return its place among its account's mail: by priority, new mail before retries, then oldest first."""
+        return self.priority, self.failed_at is not None, self.due_at
 
     def move_to(self, state: State, cause_code: CauseCode | None = None, cause: str | None = None) -> None:
         self.state, self.cause_code, self.cause = state, cause_code, cause
@@ -174,4 +207,4 @@ class Delivery(MessageState, kw_only=True):
         ]
 
     def unpin(self) -> None:
-        self.pinned_to, self.pinned_until = "", None
+        self.pinned_to, self.pinned_until, self.pinned_identity = "", None, None

@@ -3,6 +3,7 @@
 A recipient only moves up one fixed ranking of states, so events may come in any order and any number of times.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import Struct
@@ -29,7 +30,7 @@ class ProviderEvent(Struct, frozen=True):
     notification_id: str | None
     provider_message_id: str | None
     updates: list[RecipientUpdate]
-    # Whom the provider took the mail for. None if it takes a request for all of its recipients or for none.
+    # Whom the provider took the mail for, if it says.
     taken_for: list[str] | None = None
 
 
@@ -38,11 +39,11 @@ def apply(delivery: Delivery, provider: str, event: ProviderEvent, now: datetime
     updates = {update.address.lower(): update for update in event.updates}
     taken = _taken_with(delivery, provider, event)
     changed = []
-    for recipient in delivery.recipients:
+    for index, recipient in enumerate(delivery.recipients):
         update = updates.get(recipient.address.lower())
         # A "sent" counts only for the recipients that the attempt was for.
         if update is None or update.state is RecipientState.SENT:
-            update = RecipientUpdate(recipient.address, RecipientState.SENT) if recipient.address in taken else None
+            update = RecipientUpdate(recipient.address, RecipientState.SENT) if index in taken else None
         if update is None:
             continue
         was_in_doubt = recipient.doubts.pop(provider, None) is not None
@@ -59,16 +60,38 @@ def apply(delivery: Delivery, provider: str, event: ProviderEvent, now: datetime
     return changed
 
 
-def _taken_with(delivery: Delivery, provider: str, event: ProviderEvent) -> set[str]:
-    """Return the addresses of each attempt, in doubt or under way, that this event shows the provider to have taken."""
-    keys = {one.address: doubt.dedupe_key for one in delivery.recipients if (doubt := one.doubts.get(provider))}
-    if delivery.lease and delivery.lease.provider == provider:
-        envelope = delivery.envelope()
-        keys = dict.fromkeys(envelope.addresses, envelope.dedupe_key) | keys
-    named = {update.address.lower() for update in event.updates}
-    proven = {key for address, key in keys.items() if address.lower() in named}
-    listed = {address.lower() for address in (keys if event.taken_for is None else event.taken_for)}
-    return {address for address, key in keys.items() if key in proven and address.lower() in listed}
+def _taken_with(delivery: Delivery, provider: str, event: ProviderEvent) -> frozenset[int]:
+    """Return the indexes of the recipients in doubt, or being sent to, that this event shows the provider to have.
+
+    An event speaks for other recipients only if it lists them, or if they can only have been sent to together.
+    """
+    lease, recipients = delivery.lease, delivery.recipients
+    under_way, all_or_nothing = frozenset[int](), False
+    if lease and lease.provider == provider and lease.started:
+        under_way, all_or_nothing = delivery.indexes_of(delivery.envelope().addresses), bool(lease.dedupe_seconds)
+    unsure = under_way | {index for index, one in enumerate(recipients) if provider in one.doubts}
+
+    def named(addresses: Iterable[str]) -> set[int]:
+        wanted = {address.lower() for address in addresses}
+        return {index for index, one in enumerate(recipients) if one.address.lower() in wanted}
+
+    def with_others(index: int) -> frozenset[int]:
+        if recipients[index].state in ACCEPTED_BY_PROVIDER:  # The event may be about the copy that we know of.
+            return frozenset()
+        possible = [recipients[index].sent_with] if recipients[index].doubts else []
+        if index in under_way:
+            possible.append(under_way if all_or_nothing else frozenset())
+        return unsure & (frozenset.intersection(*possible) | {index}) if possible else frozenset()
+
+    if event.taken_for is not None:
+        return unsure & named(event.taken_for)
+    # The event may be about any one of those that it names, so only what follows from each of them is certain.
+    could_have_it = [
+        index
+        for index in named(update.address for update in event.updates)
+        if index in unsure or recipients[index].state in ACCEPTED_BY_PROVIDER
+    ]
+    return frozenset.intersection(*map(with_others, could_have_it)) if could_have_it else frozenset()
 
 
 def _release_if_sure(delivery: Delivery, now: datetime) -> None:

@@ -1,13 +1,14 @@
 """How an attempt, an expired lease or a deadline changes a delivery."""
 
+import random
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Doubt, Recipient, RecipientState, State
-from outboxd.delivery.results import LEASE_EXPIRED, CauseCode, Hint, RecipientOutcome, Result
+from outboxd.delivery.results import LEASE_EXPIRED, Blame, CauseCode, Hint, Result
 
 MAX_RESENDS = 2
 EXPIRED_LEASES_BEFORE_ISOLATION = 2
@@ -16,21 +17,31 @@ EXPIRED_LEASES_BEFORE_ISOLATION = 2
 class RetryPolicy(NamedTuple):
     backoff: Backoff
     give_up_seconds: float
+    failover_seconds: float = 10
 
 
 def complete_attempt(delivery: Delivery, attempt: AttemptResult, policy: RetryPolicy, now: datetime) -> None:
     """Apply the result from the worker that holds the lease, and end the lease."""
-    delivery.lease = None
-    delivery.provider = attempt.lease.provider
-    _record_outcomes(delivery, attempt, now)
     worst = attempt.worst()
+    if worst.result is not Result.SENT and worst.blame is not Blame.CONNECTION:
+        _note_failure(delivery, attempt, now)
+    delivery.lease, delivery.provider = None, attempt.lease.provider
+    _record_outcomes(delivery, attempt, now)
     if worst.result is not Result.SENT and delivery.pending():
         delivery.move_to(State.RETRYING, worst.cause_code, worst.cause)
         if worst.result is Result.UNKNOWN:
             _after_unknown(delivery, attempt, policy, now)
-        elif worst.result is Result.DEFERRED:
-            _after_deferral(delivery, worst, policy, now)
+        elif worst.blame is not Blame.CONNECTION and worst.hint is not Hint.THROTTLED:
+            _after_rejection(delivery, attempt, policy, now)
+        if attempt.breaker_open:
+            delivery.due_at = now  # The next claim sends it elsewhere, or parks it.
     derive_state(delivery)
+
+
+def release(delivery: Delivery, park_under: int | None = None, not_before: datetime | None = None) -> None:
+    """End a lease under which nothing was sent. It does not count against the message's retries."""
+    delivery.lease, delivery.due_at = None, not_before or delivery.due_at
+    delivery.parked, delivery.parked_by = park_under is not None, park_under
 
 
 def complete_late_attempt(delivery: Delivery, attempt: AttemptResult, now: datetime) -> None:
@@ -43,21 +54,28 @@ def complete_late_attempt(delivery: Delivery, attempt: AttemptResult, now: datet
     derive_state(delivery)
 
 
-def expire_lease(delivery: Delivery, policy: RetryPolicy, now: datetime) -> AttemptResult:
-    """End the lease of a worker that is gone, and return the attempt. It is `unknown`: the mail may have been sent."""
+def expire_lease(delivery: Delivery, policy: RetryPolicy, now: datetime) -> AttemptResult | None:
+    """End a dead worker's lease. If it was started, the mail may have gone, so return an `unknown` attempt."""
     assert delivery.lease
+    if not delivery.lease.started:
+        release(delivery)
+        return None
     envelope = delivery.envelope()
     attempt = AttemptResult(delivery.lease, envelope, [LEASE_EXPIRED] * len(envelope.addresses))
     complete_attempt(delivery, attempt, policy, now)
     return attempt
 
 
-def apply_deadlines(delivery: Delivery, suppressed: Mapping[str, str], now: datetime) -> bool:
-    """Apply an expiry, the end of a dedupe window, or new suppressions. Return whether anything changed."""
+def apply_deadlines(delivery: Delivery, suppressed: Mapping[str, str], policy: RetryPolicy, now: datetime) -> bool:
+    """Apply an expiry, the end of a dedupe window or of retrying, or new suppressions. Return whether one applied."""
+    if delivery.parked and delivery.first_deferred_at:
+        delivery.give_up_at = delivery.first_deferred_at + timedelta(seconds=policy.give_up_seconds)
     if delivery.expires_at and delivery.expires_at <= now:
         close_pending(delivery, RecipientState.EXPIRED, CauseCode.EXPIRED, "expired before it could be sent")
     elif delivery.pinned_until and delivery.pinned_until <= now:
         _end_dedupe_cover(delivery, "the provider's dedupe window has passed")
+    elif delivery.give_up_at and delivery.give_up_at <= now:
+        _give_up(delivery)
     elif blocked := newly_suppressed(delivery, suppressed):
         for one in blocked:
             one.move_to(RecipientState.SUPPRESSED, CauseCode.SUPPRESSED, f"suppressed: {suppressed[one.address]}")
@@ -84,6 +102,7 @@ def pin(delivery: Delivery, now: datetime) -> None:
         for provider, doubt in recipient.doubts.items():
             if doubt.is_covered(now) and delivery.can_repeat(provider, doubt, delivery.pending()):
                 delivery.pinned_to, delivery.pinned_until = provider, doubt.covered_until
+                delivery.pinned_identity = doubt.identity
                 return
 
 
@@ -113,19 +132,41 @@ def must_erase(delivery: Delivery) -> bool:
 
 
 def _record_outcomes(delivery: Delivery, attempt: AttemptResult, now: datetime) -> None:
-    outcomes = attempt.by_address()
-    covered_until = _dedupe_window_end(delivery, attempt) if attempt.lease.dedupe_seconds else None
+    outcomes, lease = attempt.by_address(), attempt.lease
+    covered_until = _dedupe_window_end(delivery, attempt) if lease.dedupe_seconds else None
+    _note_sent_together(delivery, attempt)
     for recipient in delivery.pending():
         if (outcome := outcomes.get(recipient.address)) is None:
             continue
         if outcome.result is Result.SENT:
             _mark_sent(recipient, attempt, now)
             continue
-        state = RecipientState.FAILED if outcome.result is Result.REFUSED else RecipientState.PENDING
-        recipient.move_to(state, outcome.cause_code, outcome.cause)
+        proven = outcome.result is Result.REFUSED and outcome.blame is Blame.MAIL
+        recipient.move_to(
+            RecipientState.FAILED if proven else RecipientState.PENDING, outcome.cause_code, outcome.cause
+        )
         if outcome.result is Result.UNKNOWN:
-            until = None if outcome.hint is Hint.MANUAL_REVIEW else covered_until
-            recipient.doubts[attempt.lease.provider] = Doubt(attempt.envelope.dedupe_key, until)
+            # Dedupe does not cover a copy that another service of the same name may have.
+            earlier = recipient.doubts.get(lease.provider)
+            covered = outcome.hint is not Hint.MANUAL_REVIEW and (not earlier or earlier.is_about(lease))
+            until = covered_until if covered else None
+            recipient.doubts[lease.provider] = Doubt(attempt.envelope.dedupe_key, until, lease.identity)
+
+
+def _note_sent_together(delivery: Delivery, attempt: AttemptResult) -> None:
+    """Keep `sent_with` true of every attempt in doubt.
+
+    One final dot covers all whom the relay accepted. After an expired lease we do not know who those were, unless the
+    provider dedupes, because then a mail goes to its whole envelope or to nobody.
+    """
+    worst = attempt.worst()
+    if worst.result is not Result.UNKNOWN:
+        return
+    reached = [address for address, one in attempt.by_address().items() if one.result is Result.UNKNOWN]
+    known = worst.cause_code is not CauseCode.LEASE_EXPIRED or attempt.lease.dedupe_seconds
+    for index in (together := delivery.indexes_of(reached)):
+        recipient, others = delivery.recipients[index], together - {index} if known else frozenset()
+        recipient.sent_with = recipient.sent_with & others if recipient.doubts else others
 
 
 def _check_pin(delivery: Delivery) -> None:
@@ -148,7 +189,12 @@ def _mark_sent(recipient: Recipient, attempt: AttemptResult, now: datetime) -> N
     if recipient.state not in ACCEPTED_BY_PROVIDER:
         recipient.move_to(RecipientState.SENT)
     doubt = recipient.doubts.get(attempt.lease.provider)
-    if doubt and doubt.dedupe_key == attempt.envelope.dedupe_key and doubt.is_covered(now):
+    if (
+        doubt
+        and doubt.dedupe_key == attempt.envelope.dedupe_key
+        and doubt.is_about(attempt.lease)
+        and doubt.is_covered(now)
+    ):
         del recipient.doubts[attempt.lease.provider]
 
 
@@ -181,15 +227,35 @@ def _after_unknown(delivery: Delivery, attempt: AttemptResult, policy: RetryPoli
             _hold(delivery, worst.cause_code, worst.cause)
 
 
-def _after_deferral(delivery: Delivery, outcome: RecipientOutcome, policy: RetryPolicy, now: datetime) -> None:
-    """Schedule a retry, or fail the message if it has been deferred for too long."""
-    delivery.deferrals += 1
-    delivery.first_deferred_at = delivery.first_deferred_at or now
-    if (now - delivery.first_deferred_at).total_seconds() >= policy.give_up_seconds:
-        close_pending(delivery, RecipientState.FAILED, CauseCode.GAVE_UP, f"gave up: {outcome.cause}")
+def _after_rejection(delivery: Delivery, attempt: AttemptResult, policy: RetryPolicy, now: datetime) -> None:
+    """Schedule a retry, or fail the message if it has been turned down for too long."""
+    worst = attempt.worst()
+    if worst.result is not Result.UNAVAILABLE:
+        delivery.first_deferred_at = delivery.first_deferred_at or now
+        if (now - delivery.first_deferred_at).total_seconds() >= policy.give_up_seconds:
+            return _give_up(delivery)
+    if not attempt.breaker_open:
+        delivery.deferrals += 1
+    if attempt.strike:
+        delay = policy.backoff.base_seconds * random.uniform(1, 2)
     else:
-        delay = max(policy.backoff.full_jitter(delivery.deferrals), outcome.retry_after or 0)
-        delivery.due_at = now + timedelta(seconds=delay)
+        delay = max(policy.backoff.full_jitter(delivery.deferrals), worst.retry_after or 0)
+    delivery.due_at = now + timedelta(seconds=delay)
+    return None
+
+
+def _note_failure(delivery: Delivery, attempt: AttemptResult, now: datetime) -> None:
+    """Remember when and how often the mail has failed in this way, for `evidence.judge`."""
+    if attempt.worst().cause_code is CauseCode.LEASE_EXPIRED:
+        return
+    delivery.failed_at = datetime.fromtimestamp(attempt.ended_at, UTC) if attempt.ended_at else now
+    if not (delivery.failing_since and attempt.repeats_failure_of(delivery)):
+        delivery.failing_since, delivery.strikes = delivery.failed_at, 0
+    delivery.strikes += attempt.strike
+
+
+def _give_up(delivery: Delivery) -> None:
+    close_pending(delivery, RecipientState.FAILED, CauseCode.GAVE_UP, f"gave up: {delivery.cause}")
 
 
 def _hold(delivery: Delivery, cause_code: CauseCode, cause: str) -> None:

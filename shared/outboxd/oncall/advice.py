@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from outboxd.delivery.breaker import Trouble
 from outboxd.oncall.filters import as_arguments
-from outboxd.oncall.fleet import PausedAccount, ProviderStatus
-from outboxd.store.queue.providers import PausedSender
+from outboxd.oncall.fleet import PausedAccount, PausedSender, ProviderStatus
 from outboxd.store.reports.message_filter import MessageFilter
 
 
@@ -32,7 +32,13 @@ def about_provider(provider: ProviderStatus) -> Advice:
     if provider.state == "paused":
         return Advice("Resume it once the reason is gone.", f"outboxd resume {provider.name}")
     if provider.throttled_until:
-        return Advice("Sending resumes by itself. If it recurs, lower rate_per_second or raise the provider's limit.")
+        text = (
+            "Sending resumes by itself. If it recurs, lower rate_per_second. If the limit has been lifted, resume now."
+        )
+        return Advice(text, f"outboxd resume {provider.name}")
+    if provider.trouble is not Trouble.UNREACHABLE:
+        text = "Single mails probe it, and the rest fails over or waits. Once it is well, this skips the wait."
+        return Advice(text, f"outboxd resume {provider.name}")
     return Advice(
         "Check its settings where a worker runs. The mail is safe, and goes without a replay once this is fixed.",
         "outboxd doctor",
@@ -45,6 +51,7 @@ def about_account(account: PausedAccount) -> Advice:
 
 def about_sender(pause: PausedSender) -> Advice:
     return Advice(
-        f"Get {pause.provider} to accept this sender. A probe goes at least once a minute, and the first that passes "
-        "frees the rest without a replay."
+        f"Get {pause.provider} to accept this sender. Its mail fails over or waits, and goes without a replay once a "
+        "probe passes. This skips the wait.",
+        f"outboxd resume {pause.provider}",
     )

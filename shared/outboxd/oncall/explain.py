@@ -10,17 +10,19 @@ from outboxd.delivery.actions import Risk
 from outboxd.delivery.model import Delivery, State
 from outboxd.delivery.results import CauseCode
 from outboxd.errors import NotFound
-from outboxd.oncall import advice, fleet
+from outboxd.oncall import advice, fleet, stranded
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.formatting import pairs, relative, timestamp
 from outboxd.oncall.search import one_message
 from outboxd.store import audit
+from outboxd.store.identity import accounts
 from outboxd.store.queue import deliveries
 from outboxd.store.reports import messages
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.messages import AttemptView, MessageView
+from outboxd.store.reports.overview import Destination
 
 MAX_ENTRIES = 100
 NOTHING = Advice("Nothing to do.")
@@ -68,7 +70,10 @@ def _explain(connection: Connection, context: AdminContext, reference: str) -> E
     message.state = delivery.public_state
     now = snapshot.at
     risk, until = (None, None) if actions.why_not_replay(delivery, now) else actions.replay_risk(delivery, now)
-    why, steps = _diagnose(message, delivery, snapshot)
+    route = accounts.get_by_name(connection, message.account).route
+    only = delivery.pinned_to or delivery.via
+    destination = Destination(only, bool(delivery.pinned_to), delivery.pinned_identity, route, message.account)
+    why, steps = _diagnose(message, delivery, destination, snapshot)
     return Explanation(
         **structs.asdict(message),
         at=now,
@@ -100,7 +105,9 @@ def _notes(attempt: AttemptView) -> list[str]:
     return notes + ([f"provider's ID {attempt.provider_message_id}"] if attempt.provider_message_id else [])
 
 
-def _diagnose(message: MessageView, delivery: Delivery, snapshot: Fleet) -> tuple[str, list[Advice]]:
+def _diagnose(
+    message: MessageView, delivery: Delivery, destination: Destination, snapshot: Fleet
+) -> tuple[str, list[Advice]]:
     now = snapshot.at
     if lease := delivery.lease:
         since = f"A worker claimed it for {lease.provider} {relative(lease.claimed_at, now)}"
@@ -108,7 +115,7 @@ def _diagnose(message: MessageView, delivery: Delivery, snapshot: Fleet) -> tupl
             return f"{since}, and no worker is alive to finish or reclaim it.", [advice.START_A_WORKER]
         return f"{since}.", [Advice("Wait. If that worker has died, another takes over when the lease ends.")]
     if delivery.due_at:
-        return _why_it_waits(message, delivery, delivery.due_at, snapshot)
+        return _why_it_waits(message, delivery, destination, snapshot)
     if delivery.state is State.SENT:
         extra = " An attempt's outcome is unknown, so there may be a second copy."
         in_doubt = any(recipient.doubts for recipient in delivery.recipients)
@@ -122,30 +129,36 @@ def _diagnose(message: MessageView, delivery: Delivery, snapshot: Fleet) -> tupl
 
 
 def _why_it_waits(
-    message: MessageView, delivery: Delivery, due_at: datetime, snapshot: Fleet
+    message: MessageView, delivery: Delivery, destination: Destination, snapshot: Fleet
 ) -> tuple[str, list[Advice]]:
+    due_at = delivery.due_at or snapshot.at
     for account in snapshot.paused_accounts:
         if account.id == delivery.account_id:
             return f"Its account {account.name} is paused: {account.reason}", [advice.about_account(account)]
     for pause in snapshot.paused_senders:
         if delivery.parked and pause.id == delivery.parked_by:
-            why = f"It is parked, because {pause.provider} keeps refusing the sender {pause.sender}: {pause.cause}"
+            why = f"It is parked, because {pause.describe()}: {pause.cause}"
             return why, [advice.about_sender(pause)]
+    if stranded.is_stranded(destination, snapshot):
+        why = f"No worker can send it, for want of {stranded.needs(destination)}."
+        return why, [stranded.advise(destination, MessageFilter(ids=[message.id]), snapshot)]
     if due_at > snapshot.at:
         return _why_not_yet(message, delivery, f"{timestamp(due_at)} ({relative(due_at, snapshot.at)})", snapshot.at)
     if not snapshot.workers:
         return "It is due, but no worker is running.", [advice.START_A_WORKER]
 
-    routes = [provider for provider in snapshot.providers if delivery.pinned_to in ("", provider.name)]
+    routes = snapshot.route([destination.provider] if destination.provider else destination.route)
     pinned = f" Only {delivery.pinned_to} may send it, as that provider drops a repeat." if delivery.pinned_to else ""
     if any(provider.connections for provider in routes):
         priority = delivery.priority.name.lower()
         why = f"It came due {relative(due_at, snapshot.at)}, and waits its turn at {priority} priority."
         return why + pinned, [Advice("Wait. If the backlog grows, add workers or connections.", "outboxd status")]
-    if troubled := [provider for provider in routes if provider.state != "unused"]:
-        causes = "; ".join(provider.describe() for provider in troubled)
-        return f"It is due.{pinned} {causes}", [advice.about_provider(provider) for provider in troubled]
-    return f"It is due.{pinned} No live worker has that provider.", [Advice("Put it back in a worker's settings.")]
+    causes = "; ".join(provider.describe() for provider in routes)
+    steps = [advice.about_provider(provider) for provider in routes]
+    if delivery.pinned_to and (others := [one for one in snapshot.route(destination.route) if one.connections]):
+        command = f"outboxd replay {message.id} --via {others[0].name} --allow-duplicates"
+        steps.append(Advice("If it cannot wait, and a second copy would do no harm:", command))
+    return f"It is due.{pinned} {causes}", steps
 
 
 def _why_not_yet(message: MessageView, delivery: Delivery, when: str, now: datetime) -> tuple[str, list[Advice]]:

@@ -31,6 +31,7 @@ def normalize(connection: Connection, context: AdminContext, filters: MessageFil
         account=filters.account and accounts.get_by_name(connection, filters.account.strip()).name,
         recipient=filters.recipient and checked_field("recipient", _address, filters.recipient),
         provider=filters.provider and providers.known_name(connection, filters.provider, context.providers),
+        waits_for=filters.waits_for and providers.known_name(connection, filters.waits_for, context.providers),
         cause=filters.cause and filters.cause.strip(),
         metadata=_metadata(filters.metadata) if isinstance(filters.metadata, list) else filters.metadata,
         since=filters.since and parse_time("since", filters.since, now).isoformat(),

@@ -1,19 +1,29 @@
 """A snapshot of the workers, providers and pauses, which shows whether anything can send."""
 
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from outboxd.delivery.breaker import DEFAULT_FAILOVER_SECONDS, CircuitBreaker, Trouble
 from outboxd.oncall.context import AdminContext
+from outboxd.oncall.formatting import timestamp
 from outboxd.store.db import db_now
 from outboxd.store.identity import accounts
-from outboxd.store.queue import providers, workers
-from outboxd.store.queue.providers import PausedSender
+from outboxd.store.queue import breakers, providers, workers
 from outboxd.store.queue.workers import WorkerStatus
 
 ProviderState = Literal["healthy", "backing_off", "paused", "unused"]
+
+_VERBS = {
+    Trouble.REJECTING: "keeps refusing",
+    Trouble.STALLED: "does not answer mail from",
+    Trouble.LOSING_REPLIES: "loses its replies to mail from",
+    Trouble.THROTTLING: "is throttling",
+    Trouble.UNREACHABLE: "cannot be reached for",
+}
 
 
 class ProviderStatus(Struct):
@@ -26,12 +36,14 @@ class ProviderStatus(Struct):
     workers_backing_off: int = 0
     connections: int = 0  # Of the workers that can use it now.
     dedupe_seconds: float | None = None
+    dedicated: bool = False
+    trouble: Trouble | None = None
 
     def describe(self) -> str:
         if self.state == "paused":
             return f"Provider {self.name} is paused: {self.why}"
         if self.throttled_until:
-            return f"Provider {self.name} is throttling us: {self.why}"
+            return f"Provider {self.name} is throttling us until {timestamp(self.throttled_until)}: {self.why}"
         where = f" on {self.workers_backing_off} of {self.workers} workers" if self.connections else ""
         return f"Provider {self.name} is backing off{where}: {self.why}"
 
@@ -42,6 +54,23 @@ class PausedAccount(Struct):
     reason: str | None
     paused_at: datetime
     waiting: int = 0
+
+
+class PausedSender(Struct):
+    """An open breaker that stops one sender of an account, or all of them, at one provider."""
+
+    id: int
+    provider: str
+    account: str
+    sender: str  # Empty for all.
+    cause: str
+    paused_at: datetime
+    trouble: Trouble
+    parked: int = 0
+
+    def describe(self) -> str:
+        who = f"the sender {self.sender} of {self.account}" if self.sender else f"all senders of {self.account}"
+        return f"{self.provider} {_VERBS[self.trouble]} {who}"
 
 
 class Fleet(Struct):
@@ -55,6 +84,11 @@ class Fleet(Struct):
     def unhealthy_providers(self) -> list[ProviderStatus]:
         return [provider for provider in self.providers if provider.state in ("paused", "backing_off")]
 
+    def route(self, names: Sequence[str]) -> list[ProviderStatus]:
+        """Return the providers with these names that a live worker has. With no names, return the default route."""
+        present = [provider for provider in self.providers if provider.workers]
+        return [one for one in present if (one.name in names if names else not one.dedicated)]
+
     def can_send(self) -> bool:
         return any(provider.connections for provider in self.providers)
 
@@ -64,21 +98,35 @@ def read(connection: Connection, context: AdminContext) -> Fleet:
     live = [worker for worker in everyone if worker.live]
     shared = {name: providers.ProviderRow(name) for name in context.providers}
     shared |= {provider.name: provider for provider in providers.list_all(connection)}
+    every_account = accounts.list_all(connection)
+    names = {account.id: account.name for account in every_account}
+    opened = {row.key: row for row in breakers.list_active(connection) if row.state.is_open}
+    of_provider = {key.provider: row.state for key, row in opened.items() if not key.account_id}
     return Fleet(
         now,
-        [_provider(shared[name], live, now) for name in sorted(shared)],
+        [_provider(shared[name], of_provider.get(name), live) for name in sorted(shared)],
         live,
         [worker for worker in everyone if not worker.live],
+        [PausedAccount(a.id, a.name, a.pause_reason, a.paused_at) for a in every_account if a.paused_at],
         [
-            PausedAccount(a.id, a.name, a.pause_reason, a.paused_at)
-            for a in accounts.list_all(connection)
-            if a.paused_at
+            PausedSender(
+                row.id,
+                row.provider,
+                names[row.account_id],
+                row.sender,
+                row.state.cause,
+                _opened_at(row.state),
+                row.state.trouble,
+            )
+            for _, row in sorted(opened.items())
+            if row.account_id in names
         ],
-        providers.paused_senders(connection),
     )
 
 
-def _provider(shared: providers.ProviderRow, live: list[WorkerStatus], now: datetime) -> ProviderStatus:
+def _provider(
+    shared: providers.ProviderRow, breaker: CircuitBreaker | None, live: list[WorkerStatus]
+) -> ProviderStatus:
     views = [(worker, worker.providers[shared.name]) for worker in live if shared.name in worker.providers]
     troubles = [
         (worker.seen_at - timedelta(seconds=health.troubled_for_seconds or 0), health.trouble)
@@ -86,15 +134,23 @@ def _provider(shared: providers.ProviderRow, live: list[WorkerStatus], now: date
         if health.trouble
     ]
     provider = ProviderStatus(shared.name, "healthy" if views else "unused", workers=len(views))
-    provider.dedupe_seconds = views[0][1].dedupe_seconds if views else None
+    if views:
+        provider.dedupe_seconds, provider.dedicated = views[0][1].dedupe_seconds, views[0][1].dedicated
     if troubles:
         provider.state, provider.workers_backing_off = "backing_off", len(troubles)
         provider.since, provider.why = min(troubles)
+        provider.trouble = Trouble.UNREACHABLE
     if shared.paused_at:
         provider.state, provider.why, provider.since = "paused", shared.pause_reason, shared.paused_at
-    elif shared.throttled_until and shared.throttled_until > now:
-        provider.state, provider.why = "backing_off", shared.throttle_cause
-        provider.throttled_until = shared.throttled_until
+    elif breaker and views:
+        provider.state, provider.why, provider.trouble = "backing_off", breaker.cause, breaker.trouble
+        provider.since = _opened_at(breaker)
+        if breaker.trouble is Trouble.THROTTLING:
+            provider.throttled_until = datetime.fromtimestamp(breaker.probe_at(DEFAULT_FAILOVER_SECONDS), UTC)
     else:
         provider.connections = sum(health.connections for _, health in views if not health.trouble)
     return provider
+
+
+def _opened_at(breaker: CircuitBreaker) -> datetime:
+    return datetime.fromtimestamp(breaker.opened_at or 0, UTC)

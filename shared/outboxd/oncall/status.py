@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
-from outboxd.oncall import advice, fleet
+from outboxd.oncall import advice, fleet, stranded
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.fleet import Fleet
@@ -77,7 +77,7 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
     by_pause: Counter[int | None] = Counter()
     for queue in queues:
         by_account[queue.account_id] += queue.size
-        by_pause[queue.sender_pause] += queue.size
+        by_pause[queue.parked_by] += queue.size
     for account in snapshot.paused_accounts:
         account.waiting = by_account[account.id]
     for pause in snapshot.paused_senders:
@@ -87,6 +87,7 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
     groups, unsent = overview.failures(connection, GROUPS_OF_A_STATE)
     failed = [group for group in groups if group.state in (State.FAILED, State.PARTIAL, State.RETRYING)]
     problems = [*_outages(snapshot, backlog), *_delay(snapshot, backlog, max_age_seconds)]
+    problems += _stranded(snapshot, overview.destinations(connection))
     problems += [_surge(group) for group in failed[:3] if _is_surge(connection, group)]
     problems += _held(unsent.get(State.HELD, 0))
     problems.sort(key=lambda problem: problem.level != "critical")
@@ -112,13 +113,21 @@ def _outages(snapshot: Fleet, backlog: Backlog) -> Iterator[HealthProblem]:
     for provider in snapshot.unhealthy_providers():
         yield HealthProblem(level, provider.describe(), advice.about_provider(provider))
     for pause in snapshot.paused_senders:
-        text = f"{pause.provider} keeps refusing the sender {pause.sender} of {pause.account}"
-        yield HealthProblem(
-            "warning", f"{text} ({counted(pause.parked)} parked): {pause.cause}", advice.about_sender(pause)
-        )
+        text = f"{pause.describe()} ({counted(pause.parked)} parked): {pause.cause}"
+        yield HealthProblem("warning", text, advice.about_sender(pause))
     for account in snapshot.paused_accounts:
         text = f"Account {account.name} is paused ({counted(account.waiting)} waiting): {account.reason}"
         yield HealthProblem("warning", text, advice.about_account(account))
+
+
+def _stranded(snapshot: Fleet, destinations: list[overview.Destination]) -> Iterator[HealthProblem]:
+    for one in destinations:
+        if stranded.is_stranded(one, snapshot):
+            text = f"No worker can send {counted(one.size)} of {one.account}, for want of {stranded.needs(one)}."
+            filters = MessageFilter(
+                state=[State.QUEUED, State.RETRYING], account=one.account, waits_for=one.provider or None
+            )
+            yield HealthProblem("critical", text, stranded.advise(one, filters, snapshot))
 
 
 def _delay(snapshot: Fleet, backlog: Backlog, max_age_seconds: float) -> Iterator[HealthProblem]:

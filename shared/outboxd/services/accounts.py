@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from sqlalchemy import Connection
 
+from outboxd.config.providers import PROVIDER_NAME
 from outboxd.delivery.model import IfUnsure
 from outboxd.errors import WrongState, checked_field, invalid
 from outboxd.mail.addresses import format_mailbox, parse_mailbox
@@ -22,6 +23,7 @@ class AccountSettings(TypedDict, total=False):
     cors_origins: list[str]
     if_unsure: IfUnsure | None
     daily_quota: int | None
+    route: list[str]
 
 
 def create(connection: Connection, actor: str, name: str, settings: AccountSettings) -> Account:
@@ -65,10 +67,17 @@ def parse_origin(given: str) -> str:
     return origin.removesuffix(":443" if origin.startswith("https") else ":80")
 
 
+def parse_provider_name(given: str) -> str:
+    if not re.fullmatch(PROVIDER_NAME, name := given.strip().lower()):
+        raise ValueError("must be one provider's name, as in [providers.NAME]")
+    return name
+
+
 LIST_PARSERS: dict[str, Callable[[str], str]] = {
     "notify": normalize_mailbox,
     "allowed_senders": parse_address_or_domain,
     "cors_origins": parse_origin,
+    "route": parse_provider_name,
 }
 
 

@@ -1,20 +1,29 @@
 """Records how claims ended: applies each attempt's result, or releases the row if there was no attempt."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
-from outboxd.delivery import transitions
+from outboxd.delivery import evidence, transitions
 from outboxd.delivery.attempts import AttemptResult
+from outboxd.delivery.breaker import BreakerKey
 from outboxd.delivery.model import Delivery, Lease
-from outboxd.delivery.results import CauseCode
+from outboxd.delivery.results import Blame, CauseCode, Hint, Result
 from outboxd.delivery.transitions import RetryPolicy
+from outboxd.services import health
 from outboxd.services.save import save_deliveries
+from outboxd.services.start import StartRequest, StartResult, start
 from outboxd.store import suppressions
 from outboxd.store.db import db_now
-from outboxd.store.queue import attempts, claims, deliveries, sender_pauses
+from outboxd.store.queue import attempts, claims, deliveries, retries
+from outboxd.store.queue.breakers import BreakerRow
+from outboxd.store.queue.claims import Claim
 from outboxd.store.suppressions import NewSuppression
+
+MAX_RETRIES_COUNTED = 10_000
 
 
 class Completion(Struct, gc=False):
@@ -24,40 +33,57 @@ class Completion(Struct, gc=False):
     lease: Lease
     attempt: AttemptResult | None = None  # None if nothing was tried.
     suppressed: dict[str, str] = {}
-    sender_pause: int | None = None  # The one in force at the claim. If this mail was sent, it is lifted.
-    park: bool = False  # Under that pause, or a new one.
+    park_under: int | None = None  # The open breaker that it must wait for.
+    not_before: float | None = None  # Or the Unix time that it must wait for.
 
-    def claim(self) -> tuple[str, str]:
+    def claim(self) -> Claim:
         return self.delivery.message_id, self.lease.token
 
+    def sender(self) -> BreakerKey:
+        return BreakerKey(self.lease.provider, self.delivery.account_id, self.delivery.sender)
 
-def complete_unchanged(
-    connection: Connection, completions: Sequence[Completion], policy: RetryPolicy
-) -> list[Completion]:
-    """Complete the claims whose rows nobody else has changed, without reading them again.
 
-    Return the others, which must go through `complete_modified`.
+class Written(NamedTuple):
+    modified: list[Completion]  # These were not completed, and must go through `complete_modified`.
+    breakers: list[BreakerRow]
+    starts: list[StartResult]
+
+
+def complete_and_start(
+    connection: Connection, completions: Sequence[Completion], starts: Sequence[StartRequest], policy: RetryPolicy
+) -> Written:
+    """Complete the claims whose rows nobody else has changed, without reading them again, and start the next ones.
+
+    One transaction does both, so the number of started rows never exceeds the worker's window.
     """
     # Erasing writes the message's row, and that lock always comes before the outbox row's.
     deliveries.lock_messages(connection, [one.delivery.message_id for one in completions if one.delivery.sensitive])
-    unchanged = claims.lock_unchanged(connection, [one.claim() for one in completions])
+    wanted = [one.claim() for one in completions] + [claim for request in starts for claim in request.claims]
+    held = claims.lock_unchanged(connection, wanted)
     # Work on copies: if this transaction fails, the next starts from what was claimed.
-    _apply(connection, [(one, _copy(one.delivery)) for one in completions if one.claim() in unchanged], policy)
-    return [one for one in completions if one.claim() not in unchanged]
+    breakers = _apply(connection, [(one, _copy(one.delivery)) for one in completions if one.claim() in held], policy)
+    started = [start(connection, request, held) for request in starts]
+    return Written([one for one in completions if one.claim() not in held], breakers, started)
 
 
-def complete_modified(connection: Connection, completions: Sequence[Completion], policy: RetryPolicy) -> None:
+def complete_modified(
+    connection: Connection, completions: Sequence[Completion], policy: RetryPolicy
+) -> list[BreakerRow]:
     """Complete claims against their rows as they are now. Skip any that an earlier try has already recorded."""
     message_ids = [one.delivery.message_id for one in completions]
-    current = {delivery.message_id: delivery for delivery in deliveries.lock(connection, message_ids)}
+    current = {delivery.message_id: delivery for delivery in deliveries.lock_readable(connection, message_ids)}
     recorded = attempts.recorded_claims(connection, message_ids)
     pairs = [(one, current.get(one.delivery.message_id)) for one in completions if one.claim() not in recorded]
-    _apply(connection, [(one, delivery) for one, delivery in pairs if delivery], policy)
+    return _apply(connection, [(one, delivery) for one, delivery in pairs if delivery], policy)
 
 
-def _apply(connection: Connection, pairs: Sequence[tuple[Completion, Delivery]], policy: RetryPolicy) -> None:
-    now = db_now(connection)
-    changed, records, dead_addresses = {}, [], list[NewSuppression]()
+def _apply(
+    connection: Connection, pairs: Sequence[tuple[Completion, Delivery]], policy: RetryPolicy
+) -> list[BreakerRow]:
+    if not pairs:
+        return []
+    now, judge = db_now(connection), _Judge(connection, [completion for completion, _ in pairs], policy)
+    changed, records, missing = {}, [], list[NewSuppression]()
     for completion, delivery in pairs:
         attempt = completion.attempt
         if delivery.lease is None or delivery.lease.token != completion.lease.token:
@@ -65,33 +91,60 @@ def _apply(connection: Connection, pairs: Sequence[tuple[Completion, Delivery]],
                 continue
             transitions.complete_late_attempt(delivery, attempt, now)
         elif attempt:
+            attempt = judge.weigh(completion, delivery, attempt)
             transitions.complete_attempt(delivery, attempt, policy, now)
         else:
-            delivery.lease = None
-            transitions.apply_deadlines(delivery, completion.suppressed, now)
-        if completion.park and not delivery.lease:
-            delivery.parked_by, delivery.parked = completion.sender_pause or _pause_sender(connection, completion), True
-        elif completion.sender_pause and attempt and attempt.anyone_sent():
-            sender_pauses.lift(connection, completion.sender_pause)
+            not_before = datetime.fromtimestamp(completion.not_before, UTC) if completion.not_before else None
+            transitions.release(delivery, completion.park_under, not_before)
+            transitions.apply_deadlines(delivery, completion.suppressed, policy, now)
         changed[delivery.message_id] = delivery
         if attempt:
             records.append(attempt.to_record(delivery.message_id))
-            dead_addresses += _missing_mailboxes(delivery, attempt)
+            missing += _missing_mailboxes(delivery, attempt)
     save_deliveries(connection, list(changed.values()))
     attempts.record(connection, records)
-    suppressions.add(connection, dead_addresses)
+    suppressions.add(connection, missing)
+    suppressions.withdraw(connection, judge.withdrawn)
+    health.save(connection, judge.breakers.rows, policy.failover_seconds)
+    return judge.breakers.rows
+
+
+class _Judge:
+    """Applies `evidence.judge` to the attempts of one batch, with their breakers locked."""
+
+    def __init__(self, connection: Connection, completions: Sequence[Completion], policy: RetryPolicy) -> None:
+        failing, passing = set(), set()
+        for completion in completions:
+            if attempt := completion.attempt:
+                worst = attempt.worst()
+                if worst.result is Result.SENT:
+                    passing.add((completion.lease.provider, completion.delivery.account_id, completion.delivery.sender))
+                elif worst.blame is not Blame.CONNECTION or worst.hint is Hint.THROTTLED:
+                    failing.add(completion.sender())
+        self.breakers = health.LockedBreakers(connection, failing, map(BreakerKey._make, passing))
+        self.withdrawn: list[str] = []
+        self._connection, self._policy = connection, policy
+        self._retries: dict[int, int] = {}
+
+    def weigh(self, completion: Completion, delivery: Delivery, attempt: AttemptResult) -> AttemptResult:
+        if not self.breakers.rows:
+            return attempt
+
+        def count_retries() -> int:
+            if (account_id := delivery.account_id) not in self._retries:
+                self._retries[account_id] = retries.count(self._connection, account_id, MAX_RETRIES_COUNTED)
+            return self._retries[account_id]
+
+        breakers = self.breakers.of(completion.sender())
+        judgement = evidence.judge(delivery, attempt, breakers, self._policy.failover_seconds, count_retries)
+        self.withdrawn += judgement.withdrawn
+        return judgement.attempt
 
 
 def _missing_mailboxes(delivery: Delivery, attempt: AttemptResult) -> Iterator[NewSuppression]:
     for address, outcome in zip(attempt.envelope.addresses, attempt.outcomes, strict=True):
         if outcome.cause_code is CauseCode.NO_SUCH_MAILBOX:
             yield NewSuppression(delivery.account_id, address, outcome.cause, outcome.cause_code, delivery.message_id)
-
-
-def _pause_sender(connection: Connection, completion: Completion) -> int:
-    assert completion.attempt
-    delivery, cause = completion.delivery, completion.attempt.worst().cause
-    return sender_pauses.pause(connection, completion.lease.provider, delivery.account_id, delivery.sender, cause)
 
 
 def _copy(delivery: Delivery) -> Delivery:

@@ -6,10 +6,11 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from outboxd.errors import require_text
+from outboxd.services import health
 from outboxd.store import audit, pauses
 from outboxd.store.identity import accounts
 from outboxd.store.pauses import PauseTarget
-from outboxd.store.queue import providers
+from outboxd.store.queue import providers, workers
 
 
 class PauseChange(Struct):
@@ -28,7 +29,10 @@ def set_paused(
     reason: str | None,
     configured_providers: Collection[str],
 ) -> PauseChange:
-    """Pause or resume. A pause needs a reason. A provider in the settings can be paused before any worker has run."""
+    """Pause or resume. A pause needs a reason. A provider in the settings can be paused before any worker has run.
+
+    Resuming a provider also closes its circuit breakers, and ends any throttle.
+    """
     reason = require_text("reason", reason or "") if paused or reason else None
     name = require_text(target, name)
     if target == "provider":
@@ -36,6 +40,17 @@ def set_paused(
         providers.register(connection, [name])
     else:
         accounts.get_by_name(connection, name)
-    if changed := pauses.set_pause(connection, target, name, reason if paused else None):
+    changed = pauses.set_pause(connection, target, name, reason if paused else None)
+    if target == "provider" and not paused:
+        changed |= _clear_trouble(connection, name)
+    if changed:
         audit.record(connection, actor, f"{target}.{'pause' if paused else 'resume'}", reason, {target: name})
     return PauseChange(target, name, paused, changed)
+
+
+def _clear_trouble(connection: Connection, provider: str) -> bool:
+    """Make every worker try the provider afresh. Return whether any was avoiding it."""
+    was_open = health.reset(connection, provider)
+    providers.note_resumed(connection, provider)
+    views = [worker.providers.get(provider) for worker in workers.list_all(connection) if worker.live]
+    return was_open or any(view and view.trouble for view in views)

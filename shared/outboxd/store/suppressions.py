@@ -38,6 +38,15 @@ _SHOWN = "SELECT address, cause, message_id, created_at FROM suppressions WHERE 
 _FIND = text(f"{_SHOWN} AND address = lower(:address)")
 _PAGE = text(f"{_SHOWN} AND address > :after ORDER BY address LIMIT :limit")
 _REMOVE = text("DELETE FROM suppressions WHERE account_id = :account_id AND address = lower(:address)")
+_WITHDRAW = text(f"""
+    DELETE FROM suppressions WHERE ctid = ANY(ARRAY(
+        SELECT found.ctid FROM messages m, unnest(m.addresses) given, LATERAL (
+            SELECT ctid FROM suppressions WHERE account_id = m.account_id AND address = lower(given)
+                AND message_id = m.id AND cause_code = '{CauseCode.NO_SUCH_MAILBOX}' LIMIT 1
+        ) found
+        WHERE m.id = ANY(CAST(:ids AS uuid[]))
+    ))
+""")
 
 
 def add(connection: Connection, suppressions: Sequence[NewSuppression]) -> int:
@@ -55,3 +64,9 @@ def search(
     """Return one address's entry or, with no address, a page of entries in order of address."""
     parameters = {"account_id": account_id, "address": address, "after": after, "limit": limit}
     return rows_as(Suppression, connection.execute(_FIND if address else _PAGE, parameters))
+
+
+def withdraw(connection: Connection, message_ids: Sequence[str]) -> None:
+    """Remove the suppressions that refusals of these messages made."""
+    if message_ids:
+        connection.execute(_WITHDRAW, {"ids": message_ids})

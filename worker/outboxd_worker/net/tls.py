@@ -1,11 +1,13 @@
 """Verifies providers' certificates."""
 
 import ssl
+from functools import cache
 from pathlib import Path
 
 from outboxd.errors import BadSettings
 
 
+@cache  # Loading the system's authorities takes tens of milliseconds.
 def tls_context(ca_file: Path | None) -> ssl.SSLContext:
     """Return a context that checks the chain and the host name, against `ca_file` or else the system's authorities."""
     try:

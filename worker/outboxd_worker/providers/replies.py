@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from outboxd.delivery.results import Hint, RecipientOutcome, Result
+from outboxd.delivery.results import Blame, Hint, RecipientOutcome, Result
 from outboxd_worker.net.errors import CannotConnect, why_no_connection
 
 MAX_REPLY_LENGTH = 500
@@ -43,20 +43,21 @@ def cause_of(reply: str) -> str:
 def failure(
     result: Result,
     words: str,
+    blame: Blame = Blame.UNPROVEN,
     hint: Hint | None = None,
     *,
     secrets: Iterable[str] = (),
     retry_after: float | None = None,
 ) -> RecipientOutcome:
     reply = one_line(words, secrets)
-    return RecipientOutcome(result, reply, cause_of(reply), hint, retry_after=retry_after)
+    return RecipientOutcome(result, reply, cause_of(reply), hint, retry_after=retry_after, blame=blame)
 
 
 def cannot_compose(error: Exception) -> RecipientOutcome:
     # The error's text may quote the mail, so only its type is kept.
-    return failure(Result.REFUSED, f"The mail cannot be composed ({type(error).__name__})")
+    return failure(Result.REFUSED, f"The mail cannot be composed ({type(error).__name__})", Blame.MAIL)
 
 
 def cannot_connect(error: BaseException, secrets: Iterable[str] = ()) -> RecipientOutcome:
     error = error if isinstance(error, CannotConnect) else why_no_connection(error)
-    return failure(Result.UNAVAILABLE, str(error), error.hint, secrets=secrets)
+    return failure(Result.UNAVAILABLE, str(error), Blame.CONNECTION, error.hint, secrets=secrets)

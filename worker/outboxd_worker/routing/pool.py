@@ -1,147 +1,300 @@
-"""One provider's side of a worker: its connections, the mail that waits for them, and what becomes of that mail."""
+"""One provider's side of a worker: it takes mail in, has it started, and passes each result on to be written."""
 
 import asyncio
-import time
-from collections.abc import Callable, Coroutine
-from typing import Any, NoReturn
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-import msgspec
-from prometheus_client import Counter
+import prometheus_client
+from msgspec import structs
 
 from outboxd.config.providers import ProviderSettings
-from outboxd.delivery import transitions
-from outboxd.delivery.attempts import AttemptResult, Claimed
-from outboxd.delivery.results import RecipientOutcome, Result
-from outboxd.mail.content import COMPOSER_VERSION, Content
+from outboxd.delivery.attempts import AttemptResult
+from outboxd.delivery.breaker import BreakerKey, CircuitBreaker, Failure, Trouble
+from outboxd.delivery.model import ProviderInfo
+from outboxd.delivery.results import Blame, Hint, RecipientOutcome, Result
 from outboxd.runtime.logs import log
 from outboxd.services.complete import Completion
-from outboxd.store.queue.workers import ProviderHealth
-from outboxd_worker.leases import Leases, safe_until
-from outboxd_worker.mail import ClaimedMail
-from outboxd_worker.providers.base import ProviderConnection
-from outboxd_worker.providers.registry import open_provider
-from outboxd_worker.result_writer import ResultWriter
-from outboxd_worker.routing.circuit_breaker import PROBING, CircuitBreaker
-from outboxd_worker.routing.send_queue import ConnectionSlot, SendQueue
-from outboxd_worker.routing.sender_breaker import SenderBreaker
+from outboxd.services.start import RESERVE_AHEAD_SECONDS, StartRequest, StartResult
+from outboxd_worker.clock import Clock
+from outboxd_worker.mail import ClaimedMail, Trust
+from outboxd_worker.routing.connections import Connections, ConnectionSlot
+from outboxd_worker.routing.health import Health
+from outboxd_worker.routing.send_queue import KEPT_FOR_OTHER_ACCOUNTS, SendQueue
 
-_ATTEMPTS = Counter("outboxd_attempts", "Attempts that this worker has ended.", ["provider", "result"])
-_UNREADABLE = RecipientOutcome(
-    Result.REFUSED, "The stored content cannot be read.", "the stored content cannot be read"
+MAX_WAIT_SECONDS = 2  # Mail that no connection has taken by then is given back, for another worker to send.
+STUCK_SECONDS = 0.05
+
+_ATTEMPTS = prometheus_client.Counter(
+    "outboxd_attempts", "Attempts that this worker has ended.", ["provider", "result"]
 )
-_TOO_NEW = RecipientOutcome(
-    Result.DEFERRED, "Only a newer release can compose this mail.", "the worker needs an upgrade"
-)
-_decode_content = msgspec.json.Decoder(Content).decode
+
+
+class PoolContext(NamedTuple):
+    """What all the pools of a worker share."""
+
+    clock: Clock
+    trust: Trust
+    health: Health
+    tasks: asyncio.TaskGroup
+    write: Callable[["ProviderPool", ClaimedMail, Completion], None]
+    request_start: Callable[["ProviderPool"], None]
+    request_claim: Callable[[], None]
 
 
 class ProviderPool:
-    def __init__(
-        self, name: str, settings: ProviderSettings, leases: Leases, writer: ResultWriter, on_change: Callable[[], None]
-    ) -> None:
-        self.name, self.settings = name, settings
-        self.breaker = CircuitBreaker(name)
-        self.send_queue = SendQueue(settings.connections, on_change)
-        self._leases, self._writer, self._on_change = leases, writer, on_change
-        self._sender_breaker = SenderBreaker(self._record)
-        self._provider = open_provider(settings)
-        self._connections = [self._provider.connection() for _ in self.send_queue.slots]
+    def __init__(self, name: str, settings: ProviderSettings, context: PoolContext) -> None:
+        self.name, self.settings, self._context, self._clock = name, settings, context, context.clock
+        self.info = ProviderInfo(name, settings.identity(), settings.dedupe_seconds)
+        self.queue = SendQueue(settings.connections, context.clock)
+        self.connections = Connections(settings, context.clock, context.tasks, self._next_mail, self.dispatch)
+        self.local = context.health.local[name] = CircuitBreaker()  # Failures to connect are this worker's alone.
+        self.draining = False
+        self._unwritten_alarms = 0  # Results that may open a breaker, and that make further sends costly.
+        self._limited_until = self._taken_at = self._progress_at = self._gave_back_at = 0.0
+        self._sent_at: dict[int, float] = {}  # By account.
+        self._checking: asyncio.Task[None] | None = None
         self._attempts = {result: _ATTEMPTS.labels(name, result.value) for result in Result}
-        self._draining = False
 
-    def send_loops(self) -> list[Coroutine[Any, Any, NoReturn]]:
-        return [
-            self._send_forever(slot, connection)
-            for slot, connection in zip(self.send_queue.slots, self._connections, strict=True)
-        ]
+    # Taking mail in.
 
-    def admit(self, claimed: Claimed, asked_at: float, *, wait: float = 0, wanted: bool = True) -> None:
-        """Takes over a claimed row, and sends it after `wait` seconds unless something stands in the way."""
-        delivery = claimed.delivery
-        assert delivery.lease
-        mail = ClaimedMail(claimed, delivery.lease, asked_at, safe_until(asked_at, self._leases.seconds), self._ended)
-        self._leases.hold(mail)
-        if claimed.must_park():
-            return self._writer.add(Completion(delivery, mail.lease, sender_pause=claimed.sender_pause, park=True))
-        if not wanted or (claimed.suppressed and transitions.newly_suppressed(delivery, claimed.suppressed)):
-            return mail.give_back()
-        try:
-            mail.content = _decode_content(claimed.content or "")
-        except msgspec.DecodeError:
-            return mail.report([_UNREADABLE] * len(mail.envelope))
-        if mail.content.composer > COMPOSER_VERSION:
-            return mail.report([_TOO_NEW] * len(mail.envelope))
-        if wait > 0:
-            asyncio.get_running_loop().call_later(wait, self._put, mail, self.breaker.last_error)
-            return None
-        return self._put(mail, self.breaker.last_error)
+    def room(self) -> int:
+        """Return how much to claim now. It is nothing until half of what was prefetched has gone."""
+        now, rate = self._clock.monotonic(), self.settings.rate_per_second
+        if self._limited_until > now + RESERVE_AHEAD_SECONDS or self._is_congested():
+            return 0
+        prefetch = (
+            min(self.queue.prefetch(), int(rate * 2 * RESERVE_AHEAD_SECONDS) + 1) if rate else self.queue.prefetch()
+        )
+        return prefetch - self.queue.size if self.queue.size <= prefetch // 2 else 0
 
-    def drain(self) -> None:
-        self._draining = True
-        self.send_queue.give_all_back()
+    def has_room_for_other_accounts(self) -> bool:
+        """Return whether a connection is idle although mail waits, because that mail's accounts are at a limit."""
+        stuck = self.queue.size and self._clock.monotonic() - self._taken_at > STUCK_SECONDS
+        return bool(stuck and self.queue.size < 2 * self.queue.prefetch() and self.connections.has_idle())
 
-    def health(self) -> ProviderHealth:
-        trouble = self.breaker.last_error
-        seconds = time.monotonic() - self.breaker.opened_at if trouble else None
-        return ProviderHealth(trouble, seconds, self.settings.connections, self.settings.dedupe_seconds)
+    def startable_by_claim(self) -> int:
+        """Return how many rows a claim may start itself. Mail that is already reserved must be started first."""
+        if self.queue.reserved.size or self.settings.rate_per_second or self._unwritten_alarms:
+            return 0
+        return max(0, self._window() - KEPT_FOR_OTHER_ACCOUNTS - self.queue.in_window.total())
 
-    async def close(self) -> None:
-        await asyncio.gather(*(connection.close() for connection in self._connections))
-        await self._provider.close()
+    def put(self, mail: ClaimedMail) -> None:
+        mail.on_end = self._ended
+        if not self.is_busy():
+            self._progress_at = mail.progress_at
+        self.queue.put(mail)
 
-    def _put(self, mail: ClaimedMail, trouble_when_claimed: str | None) -> None:
-        if self._draining or (self.breaker.last_error and not trouble_when_claimed):
+    def release(self, mail: ClaimedMail, park_under: int | None = None, not_before: float | None = None) -> None:
+        """End a claim with no attempt."""
+        mail.ended = True
+        completion = Completion(mail.delivery, mail.lease, None, mail.suppressed, park_under, not_before)
+        self._context.write(self, mail, completion)
+
+    def dispatch(self) -> None:
+        """Have reserved mail started, and started mail sent."""
+        if self.draining:
+            return
+        if self.queue.started.size:
+            self.connections.dispatch()
+        if self.queue.reserved.size and self.queue.in_window.total() < self._window():
+            self._context.request_start(self)
+
+    # Starting it. The result writer calls these around each transaction.
+
+    def next_to_start(self, leaving: Counter[int]) -> tuple[list[ClaimedMail], StartRequest]:
+        mails = []
+        if self.queue.reserved.size and self._limited_until <= self._clock.monotonic():
+            health = self._context.health
+            mails = self.queue.next_to_start(self._window(), leaving, lambda one: health.allowance(self.name, one))
+        recipients = [len(mail.envelope) for mail in mails] if self.settings.rate_per_second else ()
+        return mails, StartRequest(self.info, [mail.claim for mail in mails], self.settings.rate_per_second, recipients)
+
+    def note_started(self, mails: Sequence[ClaimedMail], result: StartResult) -> None:
+        loop, info = asyncio.get_running_loop(), self.info
+        for mail in mails:
+            if mail.claim in result.lost or self.draining:
+                mail.give_back()
+            elif (delay := result.delays.get(mail.claim)) is None:
+                self.queue.uncount(mail)
+                self.queue.reserved.put(mail)
+            else:
+                if mail.lease.provider != info.name:
+                    mail.lease = structs.replace(
+                        mail.lease, provider=info.name, identity=info.identity, dedupe_seconds=info.dedupe_seconds
+                    )
+                loop.call_later(delay, self._its_turn, mail) if delay else self.queue.started.put(mail)
+        if (pause := result.next_turn_in - RESERVE_AHEAD_SECONDS / 2) > RESERVE_AHEAD_SECONDS / 2:
+            self._limited_until = self._clock.monotonic() + pause
+            loop.call_later(pause + 0.002, self.dispatch)
+            loop.call_later(pause - RESERVE_AHEAD_SECONDS + 0.002, self._context.request_claim)
+
+    def note_written(self, mail: ClaimedMail, completion: Completion) -> None:
+        if mail.counted:
+            self.queue.uncount(mail)
+        if mail.probes:
+            self._context.health.probing.difference_update(mail.probes)
+        if self._unwritten_alarms and completion.attempt and _is_alarm(completion.attempt.worst()):
+            self._unwritten_alarms -= 1
+
+    # Trouble.
+
+    def is_busy(self) -> bool:
+        return bool(self.queue.size or self.queue.in_window.total())
+
+    def has_mail_on_wire(self) -> bool:
+        return any(mail.on_wire for mail in self.connections.mails())
+
+    def give_back(self, queued: Callable[[ClaimedMail], bool], taken: Callable[[ClaimedMail], bool]) -> None:
+        """Give back the matching mail that waits here, and abandon the matching sends that are not on the wire."""
+        for mail in self.queue.reserved.remove(queued) + self.queue.started.remove(queued):
             mail.give_back()
+        for slot in self.connections.slots:
+            if abandoned := [mail for mail in slot.mails if not mail.on_wire and taken(mail)]:
+                for mail in abandoned:
+                    mail.give_back()
+                if not slot.mails:
+                    self.connections.hang_up(slot)
+
+    def watch(self, failover_seconds: float) -> Iterator[tuple[BreakerKey, Failure]]:
+        """Give back mail that has waited too long, check a lost connection, and yield the sends that have stalled."""
+        now, offset = self._clock.monotonic(), self._clock.offset
+        waiting = self.queue.size
+        if waiting:
+            self.give_back(lambda mail: now - mail.progress_at > MAX_WAIT_SECONDS, lambda _: False)
+            self._gave_back_at = now if self.queue.size < waiting else self._gave_back_at
+        if self.local.is_open:
+            self.local.tick(now + offset, failover_seconds)
+            self._context.health.announce(not self.local.is_open)
+
+        for slot in self.connections.slots:
+            for mail in slot.mails:
+                since = max(mail.progress_at, self._sent_at.get(mail.delivery.account_id, 0))
+                if now - since < failover_seconds:
+                    continue
+                self._context.health.probing.difference_update(mail.probes)
+                mail.probes = ()
+                cause = f"no answer for {failover_seconds:g} s"
+                times = since + offset, now + offset
+                failure = Failure(Trouble.STALLED, cause, mail.delivery.message_id, *times, in_doubt=mail.on_wire)
+                connected = mail.on_wire or slot.connection.is_open
+                if connected:
+                    yield BreakerKey(self.name, mail.delivery.account_id, mail.delivery.sender), failure
+                if now - self._progress_at >= failover_seconds and not (connected and self.connections.has_idle()):
+                    self._trip(failure, failover_seconds)
+
+    def check_connection(self, failover_seconds: float) -> None:
+        """Probe a provider that this worker could not reach, if a probe is due. It sends no mail."""
+        due = self.local.is_open and self._clock.now() >= self.local.probe_at(failover_seconds)
+        if due and not self._checking and not self.draining:
+            self.connections.end_rests()
+            if slot := self.connections.idle_slot():
+                slot.task = self._checking = self._context.tasks.create_task(self._check(slot, failover_seconds))
+
+    async def _check(self, slot: ConnectionSlot, failover_seconds: float) -> None:
+        began_at = self._clock.now()
+        try:
+            fault = await slot.connection.open()
+        finally:
+            slot.task = self._checking = None
+        if fault:
+            self._trip(Failure(Trouble.UNREACHABLE, fault.cause, "", began_at, self._clock.now()), failover_seconds)
+        elif self.local.is_open:
+            self._recover()
+
+    def _trip(self, failure: Failure, failover_seconds: float) -> None:
+        was_open = self.local.is_open
+        self.local.trip(failure, failover_seconds)
+        if not was_open:
+            log.warning("provider.backing_off", provider=self.name, cause=failure.cause)
+            asyncio.get_running_loop().call_soon(self._context.health.announce, True)
+
+    def _recover(self) -> None:
+        log.info("provider.back", provider=self.name, probes=self.local.failed_probes + 1)
+        self.local.close(self._clock.now())
+        asyncio.get_running_loop().call_soon(self._context.health.announce, True)
+
+    # Sending it.
+
+    def _its_turn(self, mail: ClaimedMail) -> None:
+        if self.draining:
+            return mail.give_back()
+        self.queue.started.put(mail)
+        return self.dispatch()
+
+    def _next_mail(self, slot: ConnectionSlot) -> ClaimedMail | None:
+        now, queue = self._clock.monotonic(), self.queue
+        if self._unwritten_alarms or now >= self._context.trust.until:
+            return None
+        may_go = None
+        if queue.is_shared and self.settings.connections > 1:
+
+            def may_go(account: int) -> bool:
+                """Keep the last connection from an account that has all the others."""
+                held = sum(
+                    1
+                    for one in self.connections.slots
+                    if one.mails and one.mails[0].delivery.account_id == account and one is not slot
+                )
+                return held < self.settings.connections - 1
+
+        while mail := queue.take(may_go):
+            if mail.prepare(now):
+                mail.slot, mail.taken_at = slot.number, now
+                mail.progress_at = self._taken_at = now
+                slot.mails.append(mail)
+                if not queue.started.size and not queue.reserved.size:
+                    self._context.request_claim()
+                return mail
+        return None
+
+    def _ended(self, mail: ClaimedMail, outcomes: Sequence[RecipientOutcome] | None) -> None:
+        slot = None
+        if mail.slot is not None:
+            slot, mail.slot = self.connections.slots[mail.slot], None
+            slot.mails.remove(mail)
+        if outcomes is None:
+            return self.release(mail)
+        now, offset = self._clock.monotonic(), self._clock.offset
+        duration_ms = round((now - mail.taken_at) * 1000)
+        attempt = AttemptResult(mail.lease, mail.addressed, outcomes, duration_ms, mail.taken_at + offset, now + offset)
+        worst = attempt.worst()
+        if slot and worst.blame is Blame.CONNECTION:
+            self.connections.rest(slot)
+            if self.connections.another_may_work(slot) and not self.draining:
+                self.queue.started.put(mail)  # Nothing was tried, so it goes on another connection.
+                return self.dispatch()
+            failure = Failure(Trouble.UNREACHABLE, worst.cause, "", attempt.began_at, attempt.ended_at)
+            self._trip(failure, self._context.health.failover_seconds)
+        elif slot:
+            slot.failures, self._progress_at, self.local.accepted = 0, now, 1
+            if self.local.is_open:
+                self._recover()
+        if worst.result is Result.SENT:
+            self._sent_at[mail.delivery.account_id] = now
         else:
-            self.send_queue.put(mail)
-
-    async def _send_forever(self, slot: ConnectionSlot, connection: ProviderConnection) -> NoReturn:
-        failures = 0
-        while True:
-            await self.send_queue.wait_for_mail(slot)
-            await connection.deliver(slot)
-            failures = failures + 1 if slot.failed else 0
-            if slot.failed:
-                # A relay may allow fewer connections than we open. The spare ones rest while the others work.
-                slot.account = None
-                self.send_queue.wake_one()
-                await asyncio.sleep(PROBING.half_jitter(failures))
-                slot.failed = False
-
-    def _ended(self, mail: ClaimedMail, attempt: AttemptResult | None) -> None:
-        if attempt and mail.slot is not None:
-            attempt = self._update_breaker(mail, self.send_queue.slots[mail.slot], attempt)
-        completion = Completion(mail.delivery, mail.lease, attempt, mail.suppressed, mail.sender_pause)
-        if attempt:
-            self._sender_breaker.pass_on(completion)
-        else:
-            self._writer.add(completion)
-
-    def _update_breaker(self, mail: ClaimedMail, slot: ConnectionSlot, attempt: AttemptResult) -> AttemptResult:
-        outcome = attempt.worst()
-        if outcome.result is not Result.UNAVAILABLE:
-            if self.breaker.record_success():
-                self._on_change()
-        elif self.breaker.blames_the_mail(outcome, mail.delivery.cause):
-            return attempt.reclassify(Result.DEFERRED, where=lambda one: one.result is Result.UNAVAILABLE)
-        else:
-            slot.failed = True
-            self.breaker.record_failure(outcome)
-            self.send_queue.give_all_back()
-            self._on_change()
-        return attempt
-
-    def _record(self, completion: Completion) -> None:
-        assert completion.attempt
-        outcome = completion.attempt.worst()
-        self._attempts[outcome.result].inc()
+            self._unwritten_alarms += _is_alarm(worst)
+        self._attempts[worst.result].inc()
         log.info(
             "attempt",
-            message_id=completion.delivery.message_id,
-            notification_id=completion.delivery.notification_id,
+            message_id=mail.delivery.message_id,
+            notification_id=mail.delivery.notification_id,
             provider=self.name,
-            result=outcome.result,
-            cause=outcome.cause,
-            ms=completion.attempt.duration_ms,
+            result=worst.result,
+            cause=worst.cause,
+            ms=duration_ms,
         )
-        self._writer.add(completion)
+        mail.ended = True
+        return self._context.write(self, mail, Completion(mail.delivery, mail.lease, attempt))
+
+    def _window(self) -> int:
+        window = self.queue.window()
+        return min(window, self._context.health.allowance(self.name) or window)
+
+    def _is_congested(self) -> bool:
+        """Return whether mail was given back for want of a connection, and none has come free since."""
+        return self._gave_back_at > self._progress_at and not self.connections.has_idle()
+
+
+def _is_alarm(outcome: RecipientOutcome) -> bool:
+    return outcome.result is Result.UNKNOWN or outcome.hint is Hint.THROTTLED

@@ -1,108 +1,144 @@
-"""Claimed mail that waits for one of a provider's connections. Accounts take turns here as they do in the claim."""
+"""The mail that waits for one provider's connections.
 
-import asyncio
+Mail enters reserved. It is started in the database before a connection may take it, and a window limits how much is
+started and not yet recorded. That is the most that a crash can leave in doubt.
+"""
+
 import bisect
-import time
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
 
+from outboxd_worker.clock import Clock
 from outboxd_worker.mail import ClaimedMail
 
 PREFETCH_SECONDS = 0.1
 MAX_PREFETCH = 1000
+WINDOW_SECONDS = 0.02
+MIN_WINDOW_PER_CONNECTION, MAX_WINDOW_PER_CONNECTION = 3, 25
+KEPT_FOR_OTHER_ACCOUNTS = 2  # Places in the window.
 ACTIVE_SECONDS = 2
 
 
-class ConnectionSlot:
-    """One connection's place at the rack. It is the provider's `MailSource`."""
+class FairQueue:
+    """Accounts take turns. Within one, mail goes in order of priority."""
 
-    def __init__(self, send_queue: "SendQueue", number: int) -> None:
-        self._send_queue, self.number = send_queue, number
-        self.account: int | None = None
-        self.failed = False
+    def __init__(self) -> None:
+        self._queues: dict[int, deque[ClaimedMail]] = {}  # In order of turn.
+        self.size = 0
 
-    def take(self) -> ClaimedMail | None:
-        return None if self.failed else self._send_queue.take(self)
+    def __iter__(self) -> Iterator[ClaimedMail]:
+        return (mail for queue in self._queues.values() for mail in queue)
+
+    @property
+    def accounts(self) -> Collection[int]:
+        return self._queues.keys()
+
+    def put(self, mail: ClaimedMail) -> None:
+        if (queue := self._queues.get(mail.delivery.account_id)) is None:
+            queue = self._queues[mail.delivery.account_id] = deque()
+        if queue and _order(mail) < _order(queue[-1]):
+            bisect.insort(queue, mail, key=_order)
+        else:
+            queue.append(mail)
+        self.size += 1
+
+    def pop(self, may_go: Callable[[int], bool] | None = None) -> ClaimedMail | None:
+        """Return the next mail of the first account in turn that may go."""
+        for account in self._queues:
+            if may_go is None or may_go(account):
+                queue = self._queues.pop(account)
+                mail = queue.popleft()
+                if queue:
+                    self._queues[account] = queue
+                self.size -= 1
+                return mail
+        return None
+
+    def remove(self, where: Callable[[ClaimedMail], bool]) -> list[ClaimedMail]:
+        mails, removed = list(self), []
+        self._queues, self.size = {}, 0
+        for mail in mails:
+            removed.append(mail) if where(mail) else self.put(mail)
+        return removed
+
+
+def _order(mail: ClaimedMail) -> tuple[int, bool]:
+    return mail.delivery.priority, mail.delivery.failed_at is not None
 
 
 class SendQueue:
-    def __init__(self, connections: int, on_space: Callable[[], None]) -> None:
-        self.slots = [ConnectionSlot(self, number) for number in range(connections)]
-        self._on_space = on_space
-        self._queues: dict[int, deque[ClaimedMail]] = {}  # In order of turn.
-        self._count = 0
-        self._idle: list[asyncio.Future[None]] = []
-        self._prefetch = connections
-        self._taken, self._counted_since = 0, time.monotonic()
+    def __init__(self, connections: int, clock: Clock) -> None:
+        self.reserved, self.started = FairQueue(), FairQueue()
+        self.in_window: Counter[int] = Counter()  # By account. Account 0 holds places for a claim that is under way.
+        self._connections, self._clock = connections, clock
+        self._pace, self._taken, self._counted_since = 0.0, 0, clock.monotonic()
         self._last_account: int | None = None
         self._last_put_at = self._shared_until = 0.0
 
-    def prefetch_size(self) -> int:
-        """How much to claim now: enough for about 100 ms at the present pace, once half of the last lot is gone."""
-        if self._count > self._prefetch // 2:
-            return 0
-        now = time.monotonic()
-        if (elapsed := now - self._counted_since) >= PREFETCH_SECONDS / 5:
-            self._prefetch = min(MAX_PREFETCH, len(self.slots) + int(self._taken / elapsed * PREFETCH_SECONDS))
-            self._taken, self._counted_since = 0, now
-        return max(0, self._prefetch - self._count)
+    @property
+    def size(self) -> int:
+        return self.reserved.size + self.started.size
 
-    def accounts_at_connection_cap(self) -> list[int]:
-        """Mail waits though a connection is free only when that connection is kept for other accounts."""
-        return list(self._queues) if self._idle else []
+    @property
+    def is_shared(self) -> bool:
+        """Whether several accounts are active. Then none may use everything, because its mail may be what hangs."""
+        return self._clock.monotonic() < self._shared_until
+
+    def window(self) -> int:
+        """Return how much mail may be started and not yet recorded: about 20 ms of sending."""
+        least, most = MIN_WINDOW_PER_CONNECTION * self._connections, MAX_WINDOW_PER_CONNECTION * self._connections
+        return min(max(least, int(self._recent_pace() * WINDOW_SECONDS)), most)
+
+    def prefetch(self) -> int:
+        """Return how much mail to keep waiting: about 100 ms of sending."""
+        return min(MAX_PREFETCH, 2 * self._connections + int(self._recent_pace() * PREFETCH_SECONDS))
 
     def put(self, mail: ClaimedMail) -> None:
-        account, now = mail.delivery.account_id, time.monotonic()
+        account, now = mail.delivery.account_id, self._clock.monotonic()
         if account != self._last_account:
             self._shared_until = self._last_put_at + ACTIVE_SECONDS
         self._last_account, self._last_put_at = account, now
-        queue = self._queues.setdefault(account, deque())
-        if queue and mail.delivery.priority < queue[-1].delivery.priority:
-            bisect.insort(queue, mail, key=lambda queued: queued.delivery.priority)
+        if mail.lease.started:
+            self._count(mail)
+            self.started.put(mail)
         else:
-            queue.append(mail)
-        self._count += 1
-        self.wake_one()
+            self.reserved.put(mail)
 
-    def wake_one(self) -> None:
-        """Wakes the connection that was used last, so that a trickle of mail keeps only one open."""
-        if self._idle and self._count and not (waiter := self._idle.pop()).done():
-            waiter.set_result(None)
-
-    def take(self, slot: ConnectionSlot) -> ClaimedMail | None:
-        while (account := self._next_account(slot)) is not None:
-            queue = self._queues.pop(account)
-            mail = queue.popleft()
-            if queue:
-                self._queues[account] = queue
-            self._count -= 1
+    def take(self, may_go: Callable[[int], bool] | None) -> ClaimedMail | None:
+        if mail := self.started.pop(may_go):
             self._taken += 1
-            if self._count == self._prefetch // 2 or not self._count:
-                self._on_space()
-            if mail.may_send():
-                slot.account, mail.slot, mail.taken_at = account, slot.number, time.monotonic()
-                return mail
-            mail.give_back()
-        return None
+        return mail
 
-    async def wait_for_mail(self, slot: ConnectionSlot) -> None:
-        slot.account = None
-        while self._next_account(slot) is None:
-            if self._count:
-                self._on_space()
-            self._idle.append(waiter := asyncio.get_running_loop().create_future())
-            await waiter
+    def next_to_start(
+        self, window: int, leaving: Counter[int], allowance: Callable[[int], int | None]
+    ) -> list[ClaimedMail]:
+        """Remove the reserved mail that fits in the window once `leaving` has left it, and count it in."""
+        share = window - KEPT_FOR_OTHER_ACCOUNTS if self.is_shared and window > KEPT_FOR_OTHER_ACCOUNTS else window
+        limits = {account: min(share, allowance(account) or share) for account in self.reserved.accounts}
+        chosen = []
+        for _ in range(window - self.in_window.total() + leaving.total()):
+            mail = self.reserved.pop(lambda account: self.in_window[account] - leaving[account] < limits[account])
+            if mail is None:
+                break
+            self._count(mail)
+            chosen.append(mail)
+        return chosen
 
-    def give_all_back(self) -> None:
-        queues, self._queues, self._count = self._queues, {}, 0
-        for queue in queues.values():
-            for mail in queue:
-                mail.give_back()
+    def uncount(self, mail: ClaimedMail) -> None:
+        """Free a mail's place in the window."""
+        account, mail.counted = mail.delivery.account_id, False
+        self.in_window[account] -= 1
+        if not self.in_window[account]:
+            del self.in_window[account]
 
-    def _next_account(self, slot: ConnectionSlot) -> int | None:
-        """While several accounts are active, none gets the last connection too: its mail may be the kind that hangs."""
-        shared = len(self.slots) > 1 and time.monotonic() < self._shared_until
-        for account in self._queues:
-            if not (shared and all(other.account == account for other in self.slots if other is not slot)):
-                return account
-        return None
+    def _count(self, mail: ClaimedMail) -> None:
+        mail.counted = True
+        self.in_window[mail.delivery.account_id] += 1
+
+    def _recent_pace(self) -> float:
+        now = self._clock.monotonic()
+        if (elapsed := now - self._counted_since) >= WINDOW_SECONDS:
+            # Each 100 ms of measurement replaces the estimate; less moves it in proportion.
+            self._pace += (self._taken / elapsed - self._pace) * min(1, elapsed / PREFETCH_SECONDS)
+            self._taken, self._counted_since = 0, now
+        return self._pace

@@ -77,4 +77,4 @@ def pause_or_resume(access: SignedIn, form: Form, target: PauseTarget, switch: L
 
 def _options(bulk: BulkAction) -> dict[str, Any]:
     switches = {"allow_duplicates": int(bulk.allow_duplicates), "again": int(bulk.again)}
-    return {"finding": bulk.finding, "rate": bulk.rate} | switches
+    return {"finding": bulk.finding, "rate": bulk.rate, "via": bulk.via} | switches

@@ -25,6 +25,7 @@ class BulkAction(MessageFilter, frozen=True, kw_only=True):
     allow_duplicates: bool = False
     rate: float | None = None  # Messages a second.
     again: bool = False  # Include messages that an earlier run has replayed.
+    via: str | None = None  # The provider that must send it, in place of its route and any pin.
 
     @property
     def stops_a_run(self) -> bool:
@@ -38,12 +39,14 @@ class BulkAction(MessageFilter, frozen=True, kw_only=True):
             require_text("reason", self.reason)
         if self.action == "resolve" and not self.finding:
             raise invalid("finding", "say whether the mail was sent or failed")
+        if self.via and self.action != "replay":
+            raise invalid("via", "only a replay takes a provider")
         if self.rate is not None and not (math.isfinite(self.rate) and self.rate >= MIN_RATE):
             raise invalid("rate", f"must be {MIN_RATE} or more messages a second")
 
     def selection_hash(self) -> bytes:
-        """Hash the action and its filters, which a confirmation must share with its preview."""
-        return hashlib.sha256(msgspec.json.encode([self.action, sorted(self.given())])).digest()
+        """Hash the action, its filters and its provider, which a confirmation must share with its preview."""
+        return hashlib.sha256(msgspec.json.encode([self.action, sorted(self.given()), self.via])).digest()
 
     def slot(self, start: datetime, index: int) -> datetime:
         """Return when the message at this index becomes due."""
@@ -80,7 +83,7 @@ def _replay_skip_reason(bulk: BulkAction, message: Candidate, now: datetime) -> 
         return SkipReason(f"run {message.replayed_by} has replayed it already", harmless=True)
     if message.state is State.QUEUED and message.due_at and not message.parked:
         # A replay would only move new mail to the back of the queue, or send next week's mail tonight.
-        if message.due_at <= now:
+        if message.due_at <= now and not bulk.via:
             return SkipReason("it is due already", harmless=True)
         if message.send_at and message.send_at > now and bulk.ids is None:
             return SkipReason("its sender scheduled it for later; name it by ID to send it now", harmless=True)

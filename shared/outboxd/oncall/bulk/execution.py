@@ -89,7 +89,9 @@ def _record(connection: Connection, actor: str, bulk: BulkAction, plan: Plan) ->
     first_slot = runs.first_free_slot(connection, bulk.reason) if bulk.rate else db_now(connection)
     run_id = runs.start(connection, bulk.action, actor, bulk.reason, selection, count)
     options = {
-        name: value for name in ("finding", "allow_duplicates", "rate", "again") if (value := getattr(bulk, name))
+        name: value
+        for name in ("finding", "allow_duplicates", "rate", "again", "via")
+        if (value := getattr(bulk, name))
     }
     detail = {"run": run_id, "messages": count, "selection": selection} | options
     audit.record(connection, actor, bulk.action, bulk.reason, detail)
@@ -112,7 +114,7 @@ def _do_chunk(connection: Connection, actor: str, started: Started, first: int) 
         candidate, due_at = by_id[message_id], max(now, bulk.slot(started.first_slot, index))
         if candidate.send_at and delivery.state is State.CANCELLED:
             due_at = max(due_at, candidate.send_at)  # Cancelled mail goes back on its sender's schedule.
-        risk, _ = actions.replay_risk(delivery, due_at)
+        risk, _ = actions.replay_risk(delivery, due_at, bulk.via)
         if reason := skip_reason(bulk, candidate, now):
             passed_over[reason.text] += 1
         elif bulk.withholds(risk):
@@ -139,7 +141,7 @@ def _do_chunk(connection: Connection, actor: str, started: Started, first: int) 
 
 def _apply(bulk: BulkAction, delivery: Delivery, due_at: datetime, now: datetime) -> None:
     if bulk.action == "replay":
-        actions.replay(delivery, due_at, now)
+        actions.replay(delivery, due_at, now, bulk.via and bulk.via.strip().lower())
     elif bulk.action == "cancel":
         actions.cancel(delivery, "operator")
     else:

@@ -28,7 +28,7 @@ def warnings(fleet: Fleet, recent: list[RecentAttempts], candidates: list[Candid
         if waiting := sum(len(one.message_ids) for one in candidates if one.account_id == account.id):
             yield f"Account {account.name} is paused, so {counted(waiting)} will wait."
     for pause in fleet.paused_senders:
-        yield f"{pause.provider} still refuses the sender {pause.sender}: {pause.cause}"
+        yield f"{pause.describe()}: {pause.cause}"
     if suppressed := sum(len(one.message_ids) for one in candidates if one.has_suppressed_recipient):
         yield f"A recipient of {counted(suppressed)} is suppressed, and is skipped unless that is lifted first."
 

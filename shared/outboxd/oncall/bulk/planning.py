@@ -18,6 +18,7 @@ from outboxd.oncall.formatting import counted
 from outboxd.store.bulk import candidates, previews, runs
 from outboxd.store.bulk.candidates import Candidate
 from outboxd.store.db import SEARCH, db_now, to_json, transaction
+from outboxd.store.queue import providers
 from outboxd.store.reports import overview, references
 from outboxd.store.reports.message_filter import MessageFilter
 
@@ -80,6 +81,8 @@ def _preview(connection: Connection, context: AdminContext, bulk: BulkAction, as
     now = db_now(connection)
     preview = Preview(action=bulk.action, as_of=now, risks=dict.fromkeys(Risk, 0))
     plan = Plan(preview, now - timedelta(seconds=asked_seconds_ago), [], [])
+    if bulk.via:
+        providers.known_name(connection, bulk.via, context.providers)
     filters = normalize(connection, context, bulk, now)
     if bulk.ids is not None:
         filters = structs.replace(filters, ids=_resolve_ids(connection, bulk.ids, preview))
@@ -133,8 +136,8 @@ def _assign_slots(bulk: BulkAction, eligible: list[Candidate], start: datetime, 
     Mail that a provider's dedupe covers goes first, by deadline. It is covered only if its slot comes before that.
     """
     preview, included, covered, others = plan.preview, [], list[str](), list[str]()
-    for candidate in sorted(eligible, key=lambda one: actions.replay_risk(one, start)[1] or _NEVER):
-        risk, until = actions.replay_risk(candidate, bulk.slot(start, len(covered)))
+    for candidate in sorted(eligible, key=lambda one: actions.replay_risk(one, start, bulk.via)[1] or _NEVER):
+        risk, until = actions.replay_risk(candidate, bulk.slot(start, len(covered)), bulk.via)
         preview.risks[risk] += len(candidate.message_ids)
         preview.covered_until = preview.covered_until or until
         if bulk.withholds(risk):

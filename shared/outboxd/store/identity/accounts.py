@@ -20,13 +20,14 @@ class Account(Struct):
     cors_origins: list[str]
     if_unsure: IfUnsure | None
     daily_quota: int | None
+    route: list[str]  # The providers that may send its mail, in order. Empty for the default.
     paused_at: datetime | None
     pause_reason: str | None
     created_at: datetime
 
 
 _SELECT = f"SELECT {', '.join(Account.__struct_fields__)} FROM accounts"
-_SETTABLE = ("sender", "allowed_senders", "notify", "cors_origins", "if_unsure", "daily_quota")
+_SETTABLE = ("sender", "allowed_senders", "notify", "cors_origins", "if_unsure", "daily_quota", "route")
 
 
 def insert(connection: Connection, name: str, sender: str) -> bool:

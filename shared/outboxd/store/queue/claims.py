@@ -3,48 +3,66 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+from msgspec import Struct, structs
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.attempts import Claimed
-from outboxd.delivery.model import Lease
+from outboxd.delivery.model import Lease, ProviderInfo
 from outboxd.store.db import ONE_STATEMENT, lateral_join, to_array, transaction
-from outboxd.store.queue import deliveries, providers
+from outboxd.store.queue import deliveries
+
+Claim = tuple[str, str]  # A message's ID, and the token of the claim that leased it.
 
 
-class Partition(NamedTuple):
-    """A part of the ready rows that is claimed by itself."""
+class Partition(Struct, frozen=True):
+    """A part of the ready rows that is claimed by itself, because all of it may go to the same providers."""
 
-    pinned_to: str = ""
+    provider: str = ""  # The only one that may send it, because of a pin or a replay's --via.
+    route: tuple[str, ...] = ()  # Otherwise its accounts' route. Empty for the default.
     isolated: bool = False
 
 
 class ClaimRequest(NamedTuple):
     token: str
-    provider: str
-    dedupe_seconds: float | None
+    worker_id: str
+    provider: ProviderInfo  # The one that is expected to send the mail.
     lease_seconds: float
     partition: Partition
     max_rows: int
     max_bytes: int
+    max_started: int  # How many of the first rows to start as well, so that they can go at once.
     after_account: int
     skipped_accounts: list[int]
+    unstarted_accounts: list[int]
 
 
 class ClaimResult(NamedTuple):
     claimed: list[Claimed]
     more: bool = False  # The partition may have more for this worker.
-    wait: float = 0  # Seconds until the rate limit lets the first mail go.
+    unreadable: Sequence[str] = ()  # Leased too, but their stored state cannot be decoded.
 
 
 MAX_ACCOUNTS_PER_CLAIM = 50
 
-_IN_PARTITION = "status = 'ready' AND pinned_to = :pinned_to AND solo = :isolated"
+# As the index outbox_ready has it.
+ONLY_PROVIDER = "CASE pinned_to WHEN '' THEN via ELSE pinned_to END"
+_IN_PARTITION = f"status = 'ready' AND {ONLY_PROVIDER} = :only_provider AND solo = :isolated"
+# A pin from before identities were stored matches any provider of its name that dedupes.
+_PIN_MATCHES = """
+    (pinned_to = '' OR CAST(:dedupe_seconds AS float8) IS NOT NULL AND coalesce(pinned_identity = :identity, true))
+"""
 
 _CLAIM = text(f"""
     -- Hop through the index from one account with ready mail to the next, once around at most.
     WITH RECURSIVE ring (turn, account_id, first_account) AS (
         SELECT 0, CAST(:after_account AS int), CAST(NULL AS int)
-        WHERE NOT (SELECT {providers.PAUSED_OR_THROTTLED} FROM providers WHERE name = :provider)
+        WHERE NOT EXISTS (SELECT FROM providers WHERE name = :provider AND paused_at IS NOT NULL)
+            -- Another worker may have just been given a Retry-After.
+            AND NOT EXISTS (
+                SELECT FROM breakers WHERE provider = :provider AND account_id = 0
+                    AND CAST(state->>'retry_at' AS float8) > extract(epoch FROM now())
+            )
         UNION ALL
         SELECT turn + 1, next.account_id, coalesce(first_account, next.account_id)
         FROM ring, LATERAL (
@@ -57,52 +75,52 @@ _CLAIM = text(f"""
     ), turns AS MATERIALIZED (
         SELECT turn, account_id, EXISTS (SELECT FROM suppressions WHERE account_id = ring.account_id) AS suppresses
         FROM ring
-        WHERE turn > 0 AND account_id <> ALL(CAST(:skipped_accounts AS int[]))
-            AND (SELECT paused_at IS NULL FROM accounts WHERE id = ring.account_id)
+        WHERE turn > 0 AND account_id <> ALL(CAST(:skipped_accounts AS int[])) AND (
+            SELECT paused_at IS NULL AND (:only_provider <> '' OR route = CAST(:route AS text[]))
+            FROM accounts WHERE id = ring.account_id
+        )
         LIMIT least(:max_rows, {MAX_ACCOUNTS_PER_CLAIM})
     -- Materialised, or a nested loop could run the limit again and claim more than was asked.
     ), locked AS MATERIALIZED (
-        SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY priority, due_at) AS place
+        SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY priority, is_retry, due_at) AS place,
+            NOT is_retry AND account_id <> ALL(CAST(:unstarted_accounts AS int[])) AS startable
         FROM turns, LATERAL (
-            SELECT message_id, size, recipient_count, priority, due_at FROM outbox
-            WHERE {_IN_PARTITION} AND account_id = turns.account_id AND size <= :max_bytes
-            ORDER BY priority, due_at
+            SELECT message_id, size, priority, failed_at IS NOT NULL AS is_retry, due_at FROM outbox
+            WHERE {_IN_PARTITION} AND account_id = turns.account_id AND size <= :max_bytes AND {_PIN_MATCHES}
+            ORDER BY priority, failed_at IS NOT NULL, due_at
             LIMIT :max_rows / (SELECT count(*) FROM turns)
             FOR UPDATE SKIP LOCKED
         ) ready
-    ), affordable AS (
-        SELECT message_id FROM (
-            SELECT message_id, sum(size) OVER fairly AS bytes,
-                sum(recipient_count) OVER fairly - recipient_count AS recipients_before
+    ), affordable AS MATERIALIZED (
+        SELECT message_id, startable, position FROM (
+            SELECT message_id, startable, sum(size) OVER fairly AS bytes, row_number() OVER fairly AS position
             FROM locked WINDOW fairly AS (ORDER BY place, turn ROWS UNBOUNDED PRECEDING)
         ) running
-        WHERE bytes <= :max_bytes AND recipients_before < :max_recipients
+        WHERE bytes <= :max_bytes
     ), o AS (
         UPDATE outbox SET status = 'leased', overtaken = false, claim_token = CAST(:token AS uuid),
-            provider = :provider, dedupe_seconds = :dedupe_seconds,
-            claimed_at = now(), lease_until = now() + make_interval(secs => :lease_seconds)
+            worker_id = CAST(:worker_id AS uuid), claimed_at = now(),
+            lease_until = now() + make_interval(secs => :lease_seconds),
+            provider = :provider, provider_identity = :identity, dedupe_seconds = :dedupe_seconds,
+            started = message_id = ANY(ARRAY(
+                SELECT message_id FROM affordable WHERE startable AND position <= :max_started
+            ))
         WHERE message_id = ANY(ARRAY(SELECT message_id FROM affordable))
         RETURNING *
     )
-    SELECT
+    SELECT o.message_id, o.started, o.claimed_at, c.document AS content,
         (SELECT CAST(row_to_json(delivery) AS text) FROM (SELECT {deliveries.COLUMNS}) delivery) AS delivery,
-        c.document AS content,
         CASE WHEN o.account_id = ANY(ARRAY(SELECT account_id FROM turns WHERE suppresses)) THEN (
             SELECT json_object_agg(given, cause) FROM unnest(m.addresses) given, LATERAL (
                 SELECT cause FROM suppressions WHERE account_id = o.account_id AND address = lower(given) LIMIT 1
             ) suppression
         ) END AS suppressed,
-        CASE WHEN EXISTS (SELECT FROM sender_pauses WHERE lifted_at IS NULL) THEN (
-            SELECT id FROM sender_pauses
-            WHERE account_id = o.account_id AND sender = m.sender AND provider = :provider AND lifted_at IS NULL
-        ) END AS sender_pause,
         (
             SELECT (SELECT count(*) FROM affordable) = :max_rows OR (
                 SELECT true FROM outbox WHERE {_IN_PARTITION} AND message_id NOT IN (SELECT message_id FROM affordable)
                 ORDER BY account_id LIMIT 1
             ) IS NOT NULL
-        ) AS more,
-        o.claimed_at
+        ) AS more
     FROM o
     {lateral_join("m", "messages", "id = o.message_id")}
     {lateral_join("a", "accounts", "id = o.account_id")}
@@ -125,30 +143,50 @@ _RENEW = text(f"""
     RETURNING message_id, claim_token, overtaken
 """)
 
+_START = text("""
+    UPDATE outbox SET started = true, provider = :name, provider_identity = :identity, dedupe_seconds = :dedupe_seconds
+    WHERE message_id = ANY(CAST(:ids AS uuid[]))
+""")
+
 _LEASED_UNDER = text("SELECT message_id FROM outbox WHERE status = 'leased' AND claim_token = CAST(:token AS uuid)")
 
 
 @transaction(ONE_STATEMENT)
-def claim(connection: Connection, request: ClaimRequest, max_recipients: int = 2**31 - 1) -> ClaimResult:
-    """Lease ready rows. Accounts take turns, from after `after_account`. Within one: by priority, then oldest first."""
-    parameters = request._asdict() | request.partition._asdict() | {"max_recipients": max_recipients}
+def claim(connection: Connection, request: ClaimRequest) -> ClaimResult:
+    """Lease ready rows. Accounts take turns, from after `after_account`. Within one, `Delivery.rank` is the order."""
+    provider, partition = request.provider, request.partition
+    parameters = request._asdict() | provider._asdict() | {"provider": provider.name}
+    parameters |= {"only_provider": partition.provider, "route": list(partition.route), "isolated": partition.isolated}
     rows = connection.execute(_CLAIM, parameters).all()
     if not rows:
         return ClaimResult([])
-    lease = Lease(request.token, request.provider, rows[0].claimed_at, request.dedupe_seconds)
-    claimed = [Claimed(deliveries.decode(r.delivery), r.content, r.suppressed or {}, r.sender_pause) for r in rows]
-    for one in claimed:
-        one.delivery.lease = lease
-    claimed.sort(key=lambda one: (one.delivery.priority, one.delivery.due_at))
-    return ClaimResult(claimed, rows[0].more)
+    started = Lease(request.token, provider.name, rows[0].claimed_at, provider.dedupe_seconds, provider.identity)
+    reserved = structs.replace(started, started=False)
+    claimed, unreadable = [], []
+    for row in rows:
+        try:
+            delivery = deliveries.decode(row.delivery)
+        except msgspec.DecodeError:
+            unreadable.append(row.message_id)
+            continue
+        delivery.lease = started if row.started else reserved
+        claimed.append(Claimed(delivery, row.content, row.suppressed or {}))
+    claimed.sort(key=lambda one: one.delivery.rank())
+    return ClaimResult(claimed, rows[0].more, unreadable)
 
 
-def lock_unchanged(connection: Connection, claims: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
-    """Lock these (message ID, token) pairs, and return those that are still held and that nobody else has changed."""
+def lock_unchanged(connection: Connection, claims: Sequence[Claim]) -> set[Claim]:
+    """Lock these claims' rows, and return the claims that are still held and whose rows nobody else has changed."""
     return {(row.message_id, row.claim_token) for row in connection.execute(_LOCK_HELD, _keys(claims)).all()}
 
 
-def renew(connection: Connection, claims: Sequence[tuple[str, str]], lease_seconds: float) -> set[tuple[str, str]]:
+def mark_started(connection: Connection, message_ids: Sequence[str], provider: ProviderInfo) -> None:
+    """Start the leases of these locked rows."""
+    if message_ids:
+        connection.execute(_START, provider._asdict() | {"ids": to_array(message_ids)})
+
+
+def renew(connection: Connection, claims: Sequence[Claim], lease_seconds: float) -> set[Claim]:
     """Extend the leases that are still held, and return those whose mail may still be sent."""
     rows = connection.execute(_RENEW, _keys(claims) | {"lease_seconds": lease_seconds})
     return {(row.message_id, row.claim_token) for row in rows if not row.overtaken}
@@ -158,5 +196,5 @@ def leased_under(connection: Connection, token: str) -> Sequence[str]:
     return connection.scalars(_LEASED_UNDER, {"token": token}).all()
 
 
-def _keys(claims: Sequence[tuple[str, str]]) -> dict[str, object]:
+def _keys(claims: Sequence[Claim]) -> dict[str, object]:
     return {"ids": to_array([one for one, _ in claims]), "tokens": to_array({token for _, token in claims})}

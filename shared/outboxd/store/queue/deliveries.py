@@ -6,6 +6,8 @@ import msgspec
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import IN_OUTBOX, Delivery, StoredOutcome
+from outboxd.delivery.results import CauseCode
+from outboxd.runtime.logs import log
 from outboxd.store.db import lateral_join, literals, to_json
 from outboxd.store.reports.message_filter import STORED_STATE
 
@@ -24,18 +26,19 @@ COLUMNS = f"""
     {RECIPIENTS} AS recipients,
     oc.cause, oc.cause_code, oc.provider, oc.cancelled_by, coalesce(oc.first_claims, '{{}}') AS first_claims,
     o.due_at, o.deferrals, o.first_deferred_at, o.unknowns, o.lapses AS expired_leases, o.solo AS isolated,
-    o.pinned_to, o.pinned_until, o.parked_by
+    o.pinned_to, o.pinned_until, o.pinned_identity, o.via, o.failed_at, o.failing_since, o.strikes, o.parked_by
 """
 
 LEASE = """CASE WHEN o.claim_token IS NOT NULL THEN jsonb_build_object(
-    'token', o.claim_token, 'provider', o.provider, 'dedupe_seconds', o.dedupe_seconds, 'claimed_at', o.claimed_at
+    'token', o.claim_token, 'provider', o.provider, 'dedupe_seconds', o.dedupe_seconds, 'claimed_at', o.claimed_at,
+    'identity', o.provider_identity, 'started', o.started
 ) END"""
 
 decode = msgspec.json.Decoder(Delivery).decode
 _decode_outcome = msgspec.json.Decoder(StoredOutcome).decode
 
 _LOAD = text(f"""
-    SELECT CAST(json_strip_nulls(row_to_json(delivery)) AS text)
+    SELECT message_id, CAST(json_strip_nulls(row_to_json(delivery)) AS text) AS delivery
     FROM (
         SELECT {COLUMNS}, o.status = 'parked' AS parked, {LEASE} AS lease
         FROM messages m
@@ -78,29 +81,44 @@ _SAVE = text(f"""
     ON CONFLICT (message_id) DO UPDATE SET changed_at = now(), {", ".join(f"{c} = excluded.{c}" for c in _OUTCOME)}
 """)
 
-_REQUEUE = text("""
-    INSERT INTO outbox (
-        message_id, account_id, size, priority, recipient_count, due_at, status, review_at,
-        deferrals, first_deferred_at, unknowns, lapses, solo, pinned_to, pinned_until, parked_by
-    )
-    SELECT message_id, account_id, size, priority, json_array_length(recipients), due_at,
-        CASE WHEN parked THEN 'parked' WHEN due_at > now() THEN 'waiting' ELSE 'ready' END,
-        least(expires_at, pinned_until),
-        coalesce(deferrals, 0), first_deferred_at, coalesce(unknowns, 0), coalesce(expired_leases, 0),
-        coalesce(isolated, false), coalesce(pinned_to, ''), pinned_until, parked_by
+# Each column of the outbox that a delivery decides, and its value. Fields at their defaults are left out of the JSON.
+_QUEUED = {
+    "priority": "priority",
+    "due_at": "due_at",
+    "status": "CASE WHEN parked THEN 'parked' WHEN due_at > now() THEN 'waiting' ELSE 'ready' END",
+    "review_at": "least(expires_at, pinned_until, give_up_at)",
+    "lapses": "coalesce(expired_leases, 0)",
+    "solo": "coalesce(isolated, false)",
+    **{name: f"coalesce({name}, 0)" for name in ("deferrals", "unknowns", "strikes")},
+    **{name: f"coalesce({name}, '')" for name in ("pinned_to", "via")},
+    **{name: name for name in ("first_deferred_at", "failed_at", "failing_since")},
+    **{name: name for name in ("pinned_until", "pinned_identity", "parked_by")},
+}
+
+_REQUEUE = text(f"""
+    INSERT INTO outbox (message_id, account_id, size, recipient_count, {", ".join(_QUEUED)})
+    SELECT message_id, account_id, size, json_array_length(recipients), {", ".join(_QUEUED.values())}
     FROM json_to_recordset(CAST(:deliveries AS json)) AS d(
         message_id uuid, account_id int, size int, priority smallint, recipients json, due_at timestamptz,
-        expires_at timestamptz, deferrals int, first_deferred_at timestamptz, unknowns int, expired_leases int,
-        isolated boolean, pinned_to text, pinned_until timestamptz, parked_by int, parked boolean
+        expires_at timestamptz, give_up_at timestamptz, first_deferred_at timestamptz, failed_at timestamptz,
+        failing_since timestamptz, deferrals int, unknowns int, strikes int, expired_leases int, isolated boolean,
+        pinned_to text, pinned_until timestamptz, pinned_identity text, via text, parked_by int, parked boolean
     )
-    ON CONFLICT (message_id) DO UPDATE SET (
-        priority, due_at, status, review_at, deferrals, first_deferred_at, unknowns, lapses, solo,
-        pinned_to, pinned_until, parked_by
-    ) = (
-        excluded.priority, excluded.due_at, excluded.status, excluded.review_at, excluded.deferrals,
-        excluded.first_deferred_at, excluded.unknowns, excluded.lapses, excluded.solo,
-        excluded.pinned_to, excluded.pinned_until, excluded.parked_by
-    ), claim_token = NULL, provider = NULL, dedupe_seconds = NULL, claimed_at = NULL, lease_until = NULL
+    ON CONFLICT (message_id) DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _QUEUED)},
+        claim_token = NULL, worker_id = NULL, provider = NULL, provider_identity = NULL, dedupe_seconds = NULL,
+        claimed_at = NULL, lease_until = NULL
+""")
+
+_HOLD_UNREADABLE = text(f"""
+    WITH gone AS (DELETE FROM outbox WHERE message_id = ANY(CAST(:ids AS uuid[])) RETURNING message_id)
+    INSERT INTO outcomes (message_id, changed_at, state, cause, cause_code, recipients)
+    SELECT gone.message_id, now(), 'held', 'its stored state cannot be read', '{CauseCode.UNREADABLE}',
+        coalesce({RECIPIENTS}, '[]')
+    FROM gone
+    {lateral_join("m", "messages", "id = gone.message_id")}
+    {lateral_join("oc", "outcomes", "message_id = gone.message_id")}
+    ON CONFLICT (message_id) DO UPDATE
+    SET (changed_at, state, cause, cause_code) = (now(), excluded.state, excluded.cause, excluded.cause_code)
 """)
 
 _MARK_MODIFIED = text("UPDATE outbox SET overtaken = true WHERE message_id = ANY(CAST(:ids AS uuid[]))")
@@ -113,7 +131,7 @@ _ERASE = text("""
 
 def load(connection: Connection, message_ids: Sequence[str]) -> list[Delivery]:
     """Read deliveries without locking them. To change one, use `lock`."""
-    return [decode(document) for document in connection.scalars(_LOAD, {"ids": message_ids}).all()]
+    return [decode(row.delivery) for row in connection.execute(_LOAD, {"ids": message_ids}).all()]
 
 
 def lock(connection: Connection, message_ids: Sequence[str]) -> list[Delivery]:
@@ -122,9 +140,28 @@ def lock(connection: Connection, message_ids: Sequence[str]) -> list[Delivery]:
     The message's lock orders these writers among themselves, even when there is no outbox row. The outbox row's lock
     orders them with workers. Each is a new statement, so it sees what the last holder committed.
     """
+    _lock(connection, message_ids)
+    return load(connection, message_ids)
+
+
+def lock_readable(connection: Connection, message_ids: Sequence[str]) -> list[Delivery]:
+    """Like `lock`, for a worker. A row that cannot be decoded is held for a person, so that it stops no other."""
+    _lock(connection, message_ids)
+    found, unreadable = [], []
+    for row in connection.execute(_LOAD, {"ids": message_ids}).all():
+        try:
+            found.append(decode(row.delivery))
+        except msgspec.DecodeError:
+            log.error("row.unreadable", message_id=row.message_id)
+            unreadable.append(row.message_id)
+    if unreadable:
+        connection.execute(_HOLD_UNREADABLE, {"ids": unreadable})
+    return found
+
+
+def _lock(connection: Connection, message_ids: Sequence[str]) -> None:
     lock_messages(connection, message_ids)
     connection.execute(_LOCK_OUTBOX, {"ids": message_ids})
-    return load(connection, message_ids)
 
 
 def lock_messages(connection: Connection, message_ids: Sequence[str]) -> None:

@@ -1,10 +1,9 @@
-"""What all workers must agree on about a provider: pauses, throttling and its rate limit."""
+"""What all workers must agree on about a provider: its pause and its rate limit."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.errors import NotFound
@@ -15,27 +14,7 @@ class ProviderRow(NamedTuple):
     name: str
     paused_at: datetime | None = None
     pause_reason: str | None = None
-    throttled_until: datetime | None = None
-    throttle_cause: str | None = None
 
-
-class PausedSender(Struct):
-    id: int
-    provider: str
-    account: str
-    sender: str
-    cause: str
-    paused_at: datetime
-    parked: int = 0
-
-
-_PAUSED_SENDERS = text("""
-    SELECT p.id, provider, a.name AS account, p.sender, cause, p.paused_at
-    FROM sender_pauses p JOIN accounts a ON a.id = p.account_id WHERE lifted_at IS NULL ORDER BY p.id
-""")
-
-
-PAUSED_OR_THROTTLED = "(paused_at IS NOT NULL OR coalesce(throttled_until > now(), false))"
 
 _NEXT_SLOT = text("""
     SELECT CAST(extract(epoch FROM next_slot - clock_timestamp()) AS float8)
@@ -44,13 +23,6 @@ _NEXT_SLOT = text("""
 
 _RESERVE = text("""
     UPDATE providers SET next_slot = greatest(next_slot, clock_timestamp()) + make_interval(secs => :seconds)
-    WHERE name = :name
-    RETURNING CAST(extract(epoch FROM next_slot - clock_timestamp()) AS float8) - :seconds
-""")
-
-_THROTTLE = text("""
-    UPDATE providers
-    SET throttled_until = greatest(throttled_until, now() + make_interval(secs => :seconds)), throttle_cause = :cause
     WHERE name = :name
 """)
 
@@ -66,22 +38,18 @@ def lock_rate_limit(connection: Connection, name: str) -> float:
     return wait
 
 
-def reserve(connection: Connection, name: str, seconds: float) -> float:
-    """Take the next `seconds` of the provider's rate limit, and return how soon they begin."""
-    wait: float = connection.execute(_RESERVE, {"name": name, "seconds": seconds}).scalar_one()
-    return wait
+def reserve(connection: Connection, name: str, seconds: float) -> None:
+    """Take the next `seconds` of the provider's rate limit."""
+    connection.execute(_RESERVE, {"name": name, "seconds": seconds})
 
 
-def throttle(connection: Connection, name: str, seconds: float, cause: str) -> None:
-    connection.execute(_THROTTLE, {"name": name, "seconds": seconds, "cause": cause})
+def note_resumed(connection: Connection, name: str) -> None:
+    """Tell workers to forget their own failures to connect to this provider."""
+    connection.execute(text("UPDATE providers SET resumed_at = now() WHERE name = :name"), {"name": name})
 
 
 def list_all(connection: Connection) -> list[ProviderRow]:
     return rows_as(ProviderRow, connection.execute(text(f"SELECT {', '.join(ProviderRow._fields)} FROM providers")))
-
-
-def paused_senders(connection: Connection) -> list[PausedSender]:
-    return rows_as(PausedSender, connection.execute(_PAUSED_SENDERS))
 
 
 def known_name(connection: Connection, given: str, configured: Collection[str]) -> str:

@@ -1,4 +1,4 @@
-"""Workers' heartbeats. They are for people and monitors: no lease depends on them."""
+"""Workers' heartbeats, which tell a dead worker from a slow one and show people who is running."""
 
 from datetime import datetime
 
@@ -6,19 +6,21 @@ import msgspec
 from msgspec import Struct, structs
 from sqlalchemy import Connection, text
 
-from outboxd.store.db import to_json
+from outboxd.store.db import ONE_STATEMENT, to_json, transaction
 
-HEARTBEAT_SECONDS = 5
-SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
+DEAD_AFTER_SECONDS = 3
+SILENT_SECONDS = 20
 
 
 class ProviderHealth(Struct):
     """A provider as one worker sees it."""
 
-    trouble: str | None  # Why the worker is backing off.
+    trouble: str | None  # Why this worker cannot reach it.
     troubled_for_seconds: float | None
     connections: int
     dedupe_seconds: float | None
+    identity: str | None = None
+    dedicated: bool = False
 
 
 class Heartbeat(Struct):
@@ -36,27 +38,60 @@ class WorkerStatus(Heartbeat):
     live: bool
 
 
+_LOCK_KEY = "hashtext('outboxd worker'), hashtext(CAST({id} AS text))"
+
+# A free lock alone proves nothing, because a restart of the server or a dropped connection frees it too.
+DEAD = f"""ARRAY(
+    SELECT id FROM workers WHERE CASE
+        WHEN holds_lock AND seen_at < now() - interval '{DEAD_AFTER_SECONDS} s' AND seen_at > pg_postmaster_start_time()
+        THEN pg_try_advisory_xact_lock_shared({_LOCK_KEY.format(id="id")})
+    END
+)"""
+
+_TAKE_LOCK = (
+    f"CASE WHEN :own_session THEN pg_try_advisory_lock({_LOCK_KEY.format(id='CAST(:id AS uuid)')}) ELSE false END"
+)
+
 _LIST_ALL = text(f"""
     SELECT CAST(coalesce(json_agg(worker ORDER BY live DESC, name), '[]') AS text)
     FROM (SELECT *, seen_at > now() - interval '{SILENT_SECONDS} seconds' AS live FROM workers) worker
 """)
 
-_BEAT = text("""
+_REGISTER = text(f"""
     WITH forgotten AS (
         DELETE FROM workers WHERE id IN (
             SELECT id FROM workers WHERE seen_at < now() - interval '1 hour' AND id <> CAST(:id AS uuid)
             FOR UPDATE SKIP LOCKED
         )
     )
-    INSERT INTO workers (id, name, version, draining, leased, providers)
-    VALUES (CAST(:id AS uuid), :name, :version, :draining, :leased, CAST(:providers AS jsonb))
-    ON CONFLICT (id) DO UPDATE
-    SET (seen_at, draining, leased, providers) = (now(), excluded.draining, excluded.leased, excluded.providers)
+    INSERT INTO workers (id, name, version, draining, leased, providers, holds_lock)
+    VALUES (CAST(:id AS uuid), :name, :version, :draining, :leased, CAST(:providers AS jsonb), {_TAKE_LOCK})
+    ON CONFLICT (id) DO UPDATE SET (seen_at, draining, leased, providers, holds_lock)
+        = (now(), excluded.draining, excluded.leased, excluded.providers, excluded.holds_lock)
+    RETURNING holds_lock
+""")
+
+_BEAT = text(f"""
+    UPDATE workers SET seen_at = now(), leased = :leased, holds_lock = {_TAKE_LOCK} WHERE id = CAST(:id AS uuid)
+    RETURNING holds_lock
 """)
 
 
-def beat(connection: Connection, heartbeat: Heartbeat) -> None:
-    connection.execute(_BEAT, structs.asdict(heartbeat) | {"providers": to_json(heartbeat.providers)})
+@transaction(ONE_STATEMENT)
+def register(connection: Connection, heartbeat: Heartbeat) -> bool:
+    """Write a whole heartbeat, and take the worker's lock for this session. Return whether it holds the lock.
+
+    Through a pooler the session is not ours, so there is no lock, and the worker's leases last their full time.
+    """
+    fields = {"providers": to_json(heartbeat.providers), "own_session": connection.info["own_session"]}
+    return bool(connection.scalar(_REGISTER, structs.asdict(heartbeat) | fields))
+
+
+@transaction(ONE_STATEMENT)
+def beat(connection: Connection, worker_id: str, leased: int) -> bool | None:
+    """Like `register`, when nothing else has changed. Return None if the worker's row is gone."""
+    fields = {"id": worker_id, "leased": leased, "own_session": connection.info["own_session"]}
+    return connection.execute(_BEAT, fields).scalar()
 
 
 def sign_off(connection: Connection, worker_id: str) -> None:

@@ -20,6 +20,7 @@ class MessageFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbi
     account: str | None = None
     recipient: str | None = None
     provider: str | None = None
+    waits_for: str | None = None  # The only provider that may send it.
     cause: str | None = None  # A part of it.
     exact_cause: str | None = None
     metadata: dict[str, str] | list[str] = []  # People type a list of name=value.
@@ -48,6 +49,7 @@ _CONDITIONS = {
     "recipient": ":recipient ILIKE ANY(m.addresses)"
     " AND EXISTS (SELECT FROM unnest(m.addresses) address WHERE lower(address) = lower(:recipient))",
     "provider": "coalesce(o.provider, oc.provider) = :provider",
+    "waits_for": ":waits_for IN (o.pinned_to, o.via)",
     "cause": "oc.state <> 'sent' AND position(lower(:cause) IN lower(oc.cause)) > 0",
     "exact_cause": "oc.state <> 'sent' AND oc.cause = :exact_cause",
     "run": "m.id IN (SELECT message_id FROM replayed WHERE run_id = :run)",

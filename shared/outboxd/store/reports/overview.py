@@ -10,17 +10,29 @@ from sqlalchemy import Connection, text
 from outboxd.delivery.model import State
 from outboxd.delivery.results import Result
 from outboxd.store.db import SEARCH, rows_as, transaction
+from outboxd.store.queue.claims import ONLY_PROVIDER
 
 
 class Queue(NamedTuple):
-    """The outbox rows of one account, or those of them that one sender pause has parked."""
+    """The outbox rows of one account, or those of them that one breaker has parked."""
 
     account_id: int
-    sender_pause: int | None
+    parked_by: int | None
     size: int
     due: int
     sending: int
     oldest_due_seconds: float | None
+
+
+class Destination(NamedTuple):
+    """Where some waiting mail may go."""
+
+    provider: str  # The only one, because of a pin or a replay's --via.
+    pinned: bool
+    identity: str | None
+    route: list[str]  # Otherwise its account's route. Empty for the default.
+    account: str
+    size: int = 1
 
 
 class Flow(Struct):
@@ -58,11 +70,20 @@ class RecentAttempts(NamedTuple):
 _DUE = "CASE status WHEN 'leased' THEN lease_until < now() WHEN 'waiting' THEN due_at <= now() ELSE true END"
 
 _QUEUES = text(f"""
-    SELECT account_id, CASE status WHEN 'parked' THEN parked_by END AS sender_pause, count(*) AS size,
+    SELECT account_id, CASE status WHEN 'parked' THEN parked_by END AS parked_by, count(*) AS size,
         count(*) FILTER (WHERE {_DUE}) AS due, count(*) FILTER (WHERE lease_until >= now()) AS sending,
         CAST(extract(epoch FROM now() - min(least(due_at, now())) FILTER (WHERE {_DUE})) AS float8)
             AS oldest_due_seconds
     FROM outbox GROUP BY 1, 2
+""")
+
+_DESTINATIONS = text(f"""
+    SELECT provider, pinned, identity, route, name AS account, size FROM (
+        SELECT {ONLY_PROVIDER} AS provider, pinned_to <> '' AS pinned, pinned_identity AS identity, account_id,
+            count(*) AS size
+        FROM outbox GROUP BY 1, 2, 3, 4
+    ) waiting JOIN accounts ON id = account_id
+    ORDER BY size DESC
 """)
 
 COUNTS_BY_RESULT = ", ".join(f"count(*) FILTER (WHERE result = '{result}') AS {result}" for result in Result)
@@ -109,6 +130,11 @@ _RECENT_ATTEMPTS = text("""
 @transaction(SEARCH)
 def queues(connection: Connection) -> list[Queue]:
     return rows_as(Queue, connection.execute(_QUEUES))
+
+
+@transaction(SEARCH)
+def destinations(connection: Connection) -> list[Destination]:
+    return rows_as(Destination, connection.execute(_DESTINATIONS))
 
 
 @transaction(SEARCH)

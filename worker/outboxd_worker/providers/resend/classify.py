@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from outboxd.delivery.results import Hint, RecipientOutcome, Result
+from outboxd.delivery.results import Blame, Hint, RecipientOutcome, Result
 from outboxd_worker.providers.replies import failure, one_line, without_addresses
 
 ABOUT_THE_SENDER = re.compile(
@@ -14,6 +14,7 @@ ABOUT_THE_SENDER = re.compile(
     re.IGNORECASE,
 )
 ABOUT_OUR_KEY = re.compile(r"api[ _]key", re.IGNORECASE)
+ABOUT_THE_MAIL = re.compile(r"invalid_attachment|missing_required_field|(invalid|missing) `\w+`", re.IGNORECASE)
 
 
 class ResponseBody(msgspec.Struct):
@@ -38,23 +39,25 @@ def classify(status: int, body: bytes, retry_after: float | None, secrets: Itera
         if response.name
         else f"HTTP {status} with no readable answer"
     )
-    result, hint = _result_of(status, response.name, without_addresses(one_line(words)))
-    return failure(result, words, hint, secrets=secrets, retry_after=retry_after)
+    result, blame, hint = _meaning_of(status, response.name, without_addresses(one_line(words)))
+    return failure(result, words, blame, hint, secrets=secrets, retry_after=retry_after)
 
 
-def _result_of(status: int, name: str | None, words: str) -> tuple[Result, Hint | None]:
+def _meaning_of(status: int, name: str | None, words: str) -> tuple[Result, Blame, Hint | None]:
     if status == 409:
         # Either way an earlier request under this key reached Resend, so the mail may have gone.
-        return Result.UNKNOWN, Hint.MANUAL_REVIEW if name == "invalid_idempotent_request" else None
+        if name == "invalid_idempotent_request":
+            return Result.UNKNOWN, Blame.MAIL, Hint.MANUAL_REVIEW
+        return Result.UNKNOWN, Blame.UNPROVEN, None
     if status == 429:
-        return Result.UNAVAILABLE, Hint.THROTTLED
-    if status >= 500 or status == 408:
-        return Result.UNKNOWN, None
-    if status < 300 and name != "validation_error":
-        return Result.UNKNOWN, None
+        return Result.UNAVAILABLE, Blame.SENDER, Hint.THROTTLED
+    if status >= 500 or status == 408 or (status < 300 and name != "validation_error"):
+        return Result.UNKNOWN, Blame.UNPROVEN, None
     if ABOUT_THE_SENDER.search(words):
-        return Result.REFUSED, Hint.NOT_ABOUT_RECIPIENT
-    if status == 413 or (name and (status < 300 or status in (400, 422, 451)) and not ABOUT_OUR_KEY.search(words)):
-        return Result.REFUSED, None
-    # Our key, our account, a redirect, or something that is not Resend at all.
-    return Result.UNAVAILABLE, Hint.LOGIN_FAILED if status in (401, 403) else None
+        return Result.REFUSED, Blame.SENDER, None
+    if status == 401 or ABOUT_OUR_KEY.search(words):
+        return Result.UNAVAILABLE, Blame.CONNECTION, Hint.LOGIN_FAILED
+    if status == 413 or (name and (status < 300 or status in (400, 422, 451))):
+        return Result.REFUSED, Blame.MAIL if status == 413 or ABOUT_THE_MAIL.search(words) else Blame.UNPROVEN, None
+    # Our account, a redirect, or something that is not Resend at all.
+    return Result.UNAVAILABLE, Blame.UNPROVEN, Hint.LOGIN_FAILED if status == 403 else None

@@ -7,7 +7,7 @@ import aiohttp
 from msgspec import structs
 
 from outboxd.config.providers import ResendSettings
-from outboxd.delivery.results import RecipientOutcome, Result
+from outboxd.delivery.results import Blame, RecipientOutcome, Result
 from outboxd_worker.net.http import open_client, read_start
 from outboxd_worker.net.retry_after import parse_retry_after
 from outboxd_worker.net.tls import tls_context
@@ -17,7 +17,9 @@ from outboxd_worker.providers.resend.classify import classify, read_body
 from outboxd_worker.providers.resend.payload import payload
 
 CHUNK = 262_144
-ONLY_BLIND = failure(Result.REFUSED, "Resend needs a visible recipient, and this mail has only several in Bcc")
+ONLY_BLIND = failure(
+    Result.REFUSED, "Resend needs a visible recipient, and this mail has only several in Bcc", Blame.MAIL
+)
 
 
 class ResendProvider:
@@ -43,6 +45,7 @@ class Upload:
         self.begun = True
         for start in range(0, len(self._body), CHUNK):
             self._deadline.reschedule(asyncio.get_running_loop().time() + self._timeout)
+            self._mail.note_progress()
             if start + CHUNK >= len(self._body):
                 if not self._mail.may_send():
                     self.forbidden = True
@@ -57,6 +60,13 @@ class ResendConnection:
         self._base_url = settings.base_url.rstrip("/")
         self._secrets = [key := settings.api_key.get_secret_value()]
         self._headers = {"Authorization": f"Bearer {key}"}
+        self.is_open = False
+
+    async def open(self) -> RecipientOutcome | None:
+        # The check uses another route than mail does, so only a fault of the connection or the key counts.
+        fault = await self.check()
+        self.is_open = not (fault and fault.blame is Blame.CONNECTION)
+        return None if self.is_open else fault
 
     async def deliver(self, source: MailSource) -> None:
         while (mail := source.take()) is not None:
@@ -108,6 +118,7 @@ class ResendConnection:
             stopped = failure(Result.UNKNOWN, "After the request was sent: The worker stopped waiting")
             _end(mail, stopped if upload.complete else None)
             raise
+        self.is_open = not (outcome and outcome.blame is Blame.CONNECTION)
         _end(mail, None if upload.forbidden else outcome)
 
     def _classify(self, response: aiohttp.ClientResponse, body: bytes) -> RecipientOutcome:

@@ -1,4 +1,8 @@
-"""Classifies a relay's replies. Every reply that ends an attempt comes through here."""
+"""Classifies a relay's replies. Every reply that ends an attempt comes through here.
+
+Known wording only speeds up a decision. A reply that matches nothing is `UNPROVEN`, and is judged by what happens to
+other mail.
+"""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +11,7 @@ from enum import Enum, auto
 from msgspec import structs
 
 from outboxd.delivery.bounces import proves_no_mailbox
-from outboxd.delivery.results import CauseCode, Hint, RecipientOutcome, Result
+from outboxd.delivery.results import Blame, CauseCode, Hint, RecipientOutcome, Result
 from outboxd_worker.providers.replies import failure, one_line, without_addresses
 
 
@@ -30,18 +34,22 @@ THROTTLING = _any_of(
     r"maximum credits exceeded",  # SendGrid
     r"too much mail from",  # Postfix
     r"^421 .*(too many (concurrent |smtp )*connections|rate limit|limit exceeded)",
-    r"^4.*too many requests",
+    r"too many requests",  # Resend says it with 550.
 )
 OUR_SESSION = _any_of(r"^(421|530|534|535|538)\b", r"^454 .*temporary (authentication|service) failure")
 # A relay that checks addresses downstream quotes the other server, whose troubles are not the relay's.
-ABOUT_THE_MAILBOX = _any_of(r"recipient address rejected", r"^\d{3} [45]\.2\.[12]\b")
+ABOUT_THE_MAILBOX = _any_of(r"recipient (address )?rejected", r"^\d{3} [45]\.2\.[12]\b")
 ABOUT_US = _any_of(
     r"^\d{3} 5\.(1\.[78]|7\.(8|2[0-7]|57|60|64))\b",
     r"^\d{3} 5\.7\.1 .*access denied",  # Postfix, to a client that has not logged in.
     r"\bsender\b|\bfrom address|\bmail from\b|client host|\bhelo\b|\behlo\b|\bspf\b|authenticat",
     r"relay(ing)? (access )?(is )?(denied|not (permitted|allowed)|prohibited)|(unable|not permitted) to relay|no relay",
+    r"\b(daily|hourly|monthly|sending|rate) (\w+ ){0,2}(limit|quota)|sending paused",
 )
-TOO_BIG = _any_of(r"^\d{3} 5\.(3\.4|2\.3)\b", r"^552 (?!\d\.\d)", r"too (big|large|long)|size (limit|exceeds)")
+ABOUT_THE_MAIL = _any_of(
+    r"^\d{3} 5\.(3\.4|2\.3)\b|\b(message|mail) (is |size )?too (big|large|long)|\bsize (limit|exceeds)",
+    r"(illegal|restricted) characters in|(invalid|missing) `to` field",
+)
 TOO_MANY_RECIPIENTS = _any_of(r"^552 [45]\.5\.3\b", r"^5.*too many recipients")
 LINE_PREFIX = re.compile(r"\n\d{3}[ -]?(?:[245]\.\d{1,3}\.\d{1,3} )?")
 MESSAGE_ID = re.compile(
@@ -67,23 +75,26 @@ def classify_acceptance(reply: bytes, secrets: Iterable[str]) -> RecipientOutcom
 def classify_refusal(stage: Stage, text: str, secrets: Iterable[str] = ()) -> RecipientOutcome:
     # Strip addresses first, so that a crafted address cannot match these patterns.
     words = without_addresses(one_line(text))
-    result, hint = _result_of(stage, words)
-    outcome = failure(result, text, hint, secrets=secrets)
-    if stage is Stage.RCPT and result is Result.REFUSED and not hint and proves_no_mailbox(words):
-        return structs.replace(outcome, cause_code=CauseCode.NO_SUCH_MAILBOX)
+    result, blame, hint = _meaning_of(stage, words)
+    outcome = failure(result, text, blame, hint, secrets=secrets)
+    if blame is Blame.RECIPIENT:
+        return structs.replace(outcome, cause_code=CauseCode.RECIPIENT_DEFERRED)
+    if stage is Stage.RCPT and result is Result.REFUSED and blame is Blame.UNPROVEN and proves_no_mailbox(words):
+        return structs.replace(outcome, cause_code=CauseCode.NO_SUCH_MAILBOX, blame=Blame.MAIL)
     return outcome
 
 
-def _result_of(stage: Stage, text: str) -> tuple[Result, Hint | None]:
+def _meaning_of(stage: Stage, text: str) -> tuple[Result, Blame, Hint | None]:
+    if stage is Stage.SESSION:
+        return Result.UNAVAILABLE, Blame.CONNECTION, Hint.THROTTLED if THROTTLING.search(text) else None
     if not (stage is Stage.RCPT and ABOUT_THE_MAILBOX.search(text)):
         if THROTTLING.search(text):
-            return Result.UNAVAILABLE, Hint.THROTTLED
-        if stage is Stage.SESSION or OUR_SESSION.search(text):
-            return Result.UNAVAILABLE, None
-    if text.startswith("4"):
-        return Result.DEFERRED, None
-    if stage is not Stage.RCPT:
-        return Result.REFUSED, None if TOO_BIG.search(text) else Hint.NOT_ABOUT_RECIPIENT
-    if TOO_MANY_RECIPIENTS.search(text):  # RFC 5321, 4.5.3.1.10: the rest go in a later transaction.
-        return Result.DEFERRED, None
-    return Result.REFUSED, Hint.NOT_ABOUT_RECIPIENT if ABOUT_US.search(text) else None
+            return Result.UNAVAILABLE, Blame.SENDER, Hint.THROTTLED
+        if OUR_SESSION.search(text):
+            return Result.UNAVAILABLE, Blame.UNPROVEN, None
+    # RFC 5321, 4.5.3.1.10: after too many recipients, the rest go in a later transaction.
+    if text.startswith("4") or (stage is Stage.RCPT and TOO_MANY_RECIPIENTS.search(text)):
+        return Result.DEFERRED, Blame.RECIPIENT if stage is Stage.RCPT else Blame.UNPROVEN, None
+    if ABOUT_US.search(text):
+        return Result.REFUSED, Blame.SENDER, None
+    return Result.REFUSED, Blame.MAIL if ABOUT_THE_MAIL.search(text) else Blame.UNPROVEN, None

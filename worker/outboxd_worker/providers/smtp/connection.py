@@ -25,6 +25,18 @@ class SmtpConnection:
         self._settings, self._handshake = settings, handshake
         self._session: Session | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._session and self._session.is_open)
+
+    async def open(self) -> RecipientOutcome | None:
+        await self.close()  # First, because relays count our connections.
+        opened = await self._handshake.open()
+        if isinstance(opened, RecipientOutcome):
+            return opened
+        self._session = opened
+        return None
+
     async def deliver(self, source: MailSource) -> None:
         transactions = SmtpTransactions(source, self._settings)
         try:
@@ -36,11 +48,9 @@ class SmtpConnection:
                 transaction.mail.give_back()
 
     async def check(self) -> RecipientOutcome | None:
-        opened = await self._handshake.open()
-        if isinstance(opened, RecipientOutcome):
-            return opened
-        await opened.quit()
-        return None
+        fault = await self.open()
+        await self.close()
+        return fault
 
     async def close(self) -> None:
         if self._session:
@@ -58,13 +68,10 @@ class SmtpConnection:
         if self._session and self._session.can_send():
             return self._session
         try:
-            await self.close()  # First, because relays count our connections.
-            opened = await self._handshake.open()
+            fault = await self.open()
         except BaseException:
             transaction.mail.give_back()
             raise
-        if isinstance(opened, RecipientOutcome):
-            transaction.end(opened)
-            return None
-        self._session = opened
-        return opened
+        if fault:
+            transaction.end(fault)
+        return None if fault else self._session

@@ -10,7 +10,7 @@ from aiosmtplib.auth import auth_plain_encode, auth_xoauth2_encode
 from msgspec import structs
 
 from outboxd.config.providers import SmtpSettings
-from outboxd.delivery.results import Hint, RecipientOutcome, Result
+from outboxd.delivery.results import Blame, Hint, RecipientOutcome, Result
 from outboxd_worker.net.errors import CannotConnect
 from outboxd_worker.net.tls import tls_context
 from outboxd_worker.providers.replies import cannot_connect, failure
@@ -65,7 +65,7 @@ class Handshake:
         except (CannotConnect, SMTPException, OSError, ValueError) as error:
             if settings.tls != "implicit" and isinstance(error, TimeoutError):
                 words = 'Timed out while connecting. If this port expects TLS at once, set tls = "implicit"'
-                return failure(Result.UNAVAILABLE, words, Hint.TLS_FAILED)
+                return failure(Result.UNAVAILABLE, words, Blame.CONNECTION, Hint.TLS_FAILED)
             return cannot_connect(error, secrets)
         finally:
             if session is None and client.transport:

@@ -6,11 +6,12 @@ write carries a body and the next envelope, so a mail costs one round trip.
 """
 
 import asyncio
+import re
 from collections.abc import Sequence
 from time import monotonic
 
 from outboxd.config.providers import SmtpSettings
-from outboxd.delivery.results import SPLIT_ENVELOPE, RecipientOutcome, Result
+from outboxd.delivery.results import SPLIT_ENVELOPE, Blame, RecipientOutcome, Result
 from outboxd_worker.providers.replies import failure
 from outboxd_worker.providers.smtp.classify import Stage, classify_acceptance, classify_refusal, reply_text
 from outboxd_worker.providers.smtp.protocol import ReplyProtocol
@@ -18,6 +19,8 @@ from outboxd_worker.providers.smtp.transaction import EhloExtensions, SmtpTransa
 
 CHUNK = 262_144
 QUIT_SECONDS = 2.0
+EXIM_MAILS = 10
+EXIM_ACCEPTANCE = re.compile(rb"250 OK id=\w{6}-\w{6,11}-\w{2,4}\b")
 
 
 def _reply_starts(codes: range) -> frozenset[bytes]:
@@ -50,12 +53,16 @@ class Session(ReplyProtocol):
         self._answered = 0  # How many of `_commands`.
         self._mail_refusal: RecipientOutcome | None = None
         self._last_acceptance = b"", RecipientOutcome(Result.SENT)
-        self.unsent: SmtpTransaction | None = (
-            None  # The connection failed before this mail's dot, so try it on a new one.
-        )
+        self._may_be_exim = "renew_after_mails" not in settings.model_fields_set
+        # The connection failed before this mail's dot, so it is tried on a new one.
+        self.unsent: SmtpTransaction | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return not (self._quitting or self.closed.is_set())
 
     def can_send(self) -> bool:
-        return not (self._quitting or self.closed.is_set() or (self._reused and monotonic() >= self._renew_at))
+        return self.is_open and not (self._reused and monotonic() >= self._renew_at)
 
     async def send(self, first: SmtpTransaction, transactions: SmtpTransactions) -> None:
         """Send `first`, then more until there are none or the connection ends."""
@@ -72,7 +79,7 @@ class Session(ReplyProtocol):
     async def quit(self) -> None:
         if self._done:
             self._stop()
-        elif not (self._quitting or self.closed.is_set()):
+        elif self.is_open:
             self._say_quit()
         await self.closed.wait()
 
@@ -167,6 +174,7 @@ class Session(ReplyProtocol):
         if start >= len(transaction.body):
             self._write_dot(b"")
         else:
+            transaction.mail.note_progress()
             self._write(transaction.stuffed(start, start + CHUNK))
             self._once_writable(lambda: self._upload(transaction, start + CHUNK))
 
@@ -203,6 +211,8 @@ class Session(ReplyProtocol):
         elif reply[:4] in ACCEPTED:
             outcome = classify_acceptance(reply, self._secrets)
             self._last_acceptance = reply, outcome
+            if self._may_be_exim:
+                self._limit_if_exim(reply)
         elif reply[:4] in REJECTED:
             outcome = classify_refusal(Stage.DATA, reply_text(reply), self._secrets)
         else:
@@ -216,6 +226,12 @@ class Session(ReplyProtocol):
         else:
             self._begin(self._next_opening())
         return None
+
+    def _limit_if_exim(self, acceptance: bytes) -> None:
+        """Renew early at Exim, which by default leaves all but a connection's first ten mails for its queue run."""
+        self._may_be_exim = False
+        if EXIM_ACCEPTANCE.match(acceptance):
+            self._mails_left = max(0, EXIM_MAILS - (self._settings.renew_after_mails - self._mails_left))
 
     # Endings.
 
@@ -234,7 +250,7 @@ class Session(ReplyProtocol):
             self._broken(outcome.reply)
         elif not outcome.hint and hung_up and transaction.outcomes:
             # The relay hung up over this mail's bad recipients, and is otherwise healthy.
-            self._end_open(RecipientOutcome(Result.DEFERRED, outcome.reply, outcome.cause))
+            self._end_open(RecipientOutcome(Result.DEFERRED, outcome.reply, outcome.cause, blame=Blame.RECIPIENT))
             self._stop()
         elif unavailable or hung_up:
             self._end_open(outcome)

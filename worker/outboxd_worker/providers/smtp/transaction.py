@@ -5,14 +5,14 @@ import re
 from msgspec import Struct
 
 from outboxd.config.providers import SmtpSettings
-from outboxd.delivery.results import RecipientOutcome, Result
+from outboxd.delivery.results import Blame, RecipientOutcome, Result
 from outboxd.mail.composer import compose
 from outboxd_worker.providers.base import Mail, MailSource
 from outboxd_worker.providers.replies import cannot_compose, failure
 
 BREAKS_A_COMMAND = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
-BAD_ADDRESS = failure(Result.REFUSED, "The address holds a control character")
-NEEDS_SMTPUTF8 = failure(Result.REFUSED, "An address is not ASCII, and the relay does not offer SMTPUTF8")
+BAD_ADDRESS = failure(Result.REFUSED, "The address holds a control character", Blame.MAIL)
+NEEDS_SMTPUTF8 = failure(Result.REFUSED, "An address is not ASCII, and the relay does not offer SMTPUTF8", Blame.MAIL)
 
 
 class EhloExtensions(Struct, frozen=True, gc=False):
@@ -37,9 +37,8 @@ class SmtpTransaction:
         """Return MAIL, each RCPT, and DATA. If this relay cannot take the mail at all, report that and return None."""
         sender, recipients, size = self.mail.content.sender.address, self.mail.envelope, len(self.body)
         if extensions.size and size > extensions.size:
-            self.end(
-                failure(Result.REFUSED, f"The mail is {size} bytes, and the relay takes {extensions.size} at most")
-            )
+            words = f"The mail is {size} bytes, and the relay takes {extensions.size} at most"
+            self.end(failure(Result.REFUSED, words, Blame.MAIL))
             return None
         options = "" if extensions.size is None else f" SIZE={size}"
         addresses = sender + "".join(recipients)
