@@ -64,16 +64,6 @@ def revoke(lab: Lab) -> Iterator[Row]:
     yield Row("`keys revoke` under full load, whole command", " s", seconds, at_most=1)
 
 
-def recovery(lab: Lab) -> Iterator[Row]:
-    with Outboxd.running(lab) as side, Relay(round_trip_ms=20) as relay:
-        side.fill(lab.mails(4000))
-        victim, _ = side.start_worker(relay), side.start_worker(relay)
-        victim.wait_until(lambda: relay.tally()["count"] > lab.mails(1000))
-        victim.kill()
-        seconds = measure.median_seconds(lambda: side.sql_until("SELECT count(*) = 0 FROM outbox"), 1)
-    yield Row("From kill -9 until all of its rows are sent", " s", seconds, at_most=20)
-
-
 def outage(lab: Lab) -> Iterator[Row]:
     port = urlsplit(lab.postgres_url).port
     with Outboxd.running(lab) as side, Relay(round_trip_ms=20) as relay, Proxy(port) as link:

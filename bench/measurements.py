@@ -94,9 +94,15 @@ def latency_ms(lab: Lab, kind: type[Side]) -> tuple[float, float]:
         return tally["p50_ms"], tally["p99_ms"]
 
 
+@functools.cache
 def idle_percent_of_a_core(lab: Lab) -> float:
-    seconds = lab.seconds(60)
-    with Outboxd.running(lab) as side, Relay() as relay, warm_worker(side, relay) as worker:
+    with Outboxd.running(lab) as side, Relay() as relay:
+        return percent_of_a_core_at_rest(side, relay)
+
+
+def percent_of_a_core_at_rest(side: Side, relay: Relay) -> float:
+    seconds = side.lab.seconds(60)
+    with warm_worker(side, relay) as worker:
         before = cpu_seconds(worker)
         time.sleep(seconds)
         worker.check()

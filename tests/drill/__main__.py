@@ -15,7 +15,13 @@ from tests.drill.mutants import MUTANTS
 from tests.drill.run import Pass, run
 from tests.support import postfix
 
-FULL = [Pass("plain", 60_000, 120), Pass("deduping", 40_000, 80), Pass("postfix", 10_000, 30)]
+FULL = [
+    Pass("plain", 60_000, 120),
+    Pass("deduping", 40_000, 80),
+    Pass("postfix", 10_000, 30),
+    Pass("failover", 15_000, 20, 100),
+    Pass("resend", 10_000, 12, 100),
+]
 MAX_CASES_SHOWN = 5
 
 
@@ -43,7 +49,7 @@ def main():
         sizes = {name: value for name in ("messages", "faults") if (value := getattr(options, name))}
         drills = [drill._replace(**sizes) for drill in FULL if drill.relay in (options.relay or [drill.relay])]
         if any(drill.relay == "postfix" for drill in drills) and (obstacle := postfix.obstacle()):
-            parser.error(f"{obstacle} To leave that pass out: --relay plain --relay deduping")
+            parser.error(f"{obstacle} To leave that pass out, name the others with --relay.")
         results = [not report(drill.relay, drill, options) for drill in drills]
     print("Passed." if all(results) else "FAILED.")
     return 0 if all(results) else 1

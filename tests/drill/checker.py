@@ -37,11 +37,22 @@ def nothing_is_lost(history):
             if state == "sent":
                 accounted_for = copies[address] > 0
             elif state == "failed":
-                accounted_for = address in history.refused and message.state != "sent"
+                accounted_for = message.state != "sent"
+            elif state == "expired":
+                accounted_for = message.state == "expired"
             else:
                 accounted_for = state == "pending" and message.state == "held"
             if not accounted_for:
                 yield f"{address} is {state} with {copies[address]} copies, and {message.id} is {message.state}"
+
+
+def a_healthy_provider_is_used(history):
+    """Mail expires only in passes with a healthy backup. Only mail that is in doubt may wait for the sick provider."""
+    for message in history.messages:
+        for address, state in message.recipients.items():
+            wrongly_failed = state == "failed" and address not in history.refused
+            if wrongly_failed or (state == "expired" and not message.unknowns.get(address)):
+                yield f"{address} of {message.id} is {state}"
 
 
 def copies_are_bounded(history):
@@ -86,6 +97,7 @@ INVARIANTS = [
     one_message_per_key,
     receipts_name_their_message,
     nothing_is_lost,
+    a_healthy_provider_is_used,
     copies_are_bounded,
     copies_carry_their_id,
     sent_is_final,

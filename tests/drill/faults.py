@@ -7,6 +7,7 @@ those of different targets overlap.
 import asyncio
 import contextlib
 import signal
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,8 +16,10 @@ import redis
 from outboxd.delivery.results import LEASE_EXPIRED
 from tests.drill.relays import worker_of
 from tests.drill.stage import LEASE_SECONDS
-from tests.drill.traffic import BUDGET, TEXT
+from tests.drill.traffic import BUDGET, EXPIRES_IN, TEXT
+from tests.support import sick
 from tests.support.relay import DROP, STORE_THEN_DROP, Hold, Store
+from tests.support.resend import error
 from tests.support.waiting import eventually
 
 PATIENCE_SECONDS = 30
@@ -26,6 +29,8 @@ CLAIMED = TEXT.encode()  # Only the reply to a claim brings a worker a mail's bo
 TLS_RECORD = b"\x17\x03\x03"
 MAILBOX_BUSY = "452 4.2.2 Mailbox busy"
 SCRIPTED, EVERY_RELAY = ("plain", "deduping"), ("plain", "deduping", "postfix")
+# All mail of these passes expires soon, so they leave out the faults that would stop every worker.
+WITH_BACKUP = ("failover", "resend")
 
 
 class Fault(NamedTuple):
@@ -63,7 +68,7 @@ async def cut_request_before_commit(stage, traffic, chance):
     return rule.fired
 
 
-@fault("request")
+@fault("request", EVERY_RELAY + WITH_BACKUP)
 async def cut_reply_after_commit(stage, traffic, chance):
     api, bait = chance.randrange(2), traffic.bait()
     rule = stage.fronts[api].drop_reply(bait.key.encode())
@@ -211,7 +216,7 @@ async def crash_postgres_past_a_lease(stage, traffic, chance):
     return recoveries() > before
 
 
-@fault("redis")
+@fault("redis", EVERY_RELAY + WITH_BACKUP)
 async def stop_redis(stage, traffic, chance):
     stage.valkey.crash()
     status = stage.valkey.child.process.returncode
@@ -252,12 +257,12 @@ async def throttle(stage, traffic, chance):
 
 @fault("relay", SCRIPTED)
 async def keep_mail_and_lose_replies(stage, traffic, chance):
-    return await answer_some(stage, "dot", STORE_THEN_DROP, chance.randint(10, 40))
+    return await answer_some(stage, "dot", STORE_THEN_DROP, chance.randint(3, 8))
 
 
 @fault("relay", SCRIPTED)
 async def hang_up_without_keeping(stage, traffic, chance):
-    return await answer_some(stage, chance.choice(["rcpt", "data", "dot"]), DROP, chance.randint(10, 40))
+    return await answer_some(stage, chance.choice(["rcpt", "data", "dot"]), DROP, chance.randint(3, 8))
 
 
 @fault("relay", ("postfix",))
@@ -278,3 +283,45 @@ async def stall_relay_link(stage, traffic, chance):
     for rule in rules:
         rule.release()
     return fired
+
+
+async def sick_past_an_expiry(stage, step, answer):
+    """The first provider stays sick for longer than mail lives. Afterwards it must be used again, with no help."""
+    relay = stage.relay
+    with relay.rule(step, answer) as rule:
+        if step == "connect":
+            relay.server.hang_up()
+        await seen(lambda: rule.steps)
+        await asyncio.sleep(EXPIRES_IN + 1)
+    if isinstance(answer, Hold):
+        answer.release()
+    healed_at = time.time()
+    return (
+        await seen(lambda: relay.server.copies and relay.server.copies[-1].arrived_at > healed_at + 0.5) and rule.steps
+    )
+
+
+@fault("relay", ("failover",))
+async def reject_everything(stage, traffic, chance):
+    return await sick_past_an_expiry(stage, *chance.choice(list(sick.REJECTIONS.values())))
+
+
+@fault("relay", ("failover",))
+async def stop_answering(stage, traffic, chance):
+    return await sick_past_an_expiry(stage, chance.choice(["connect", "mail", "dot"]), Hold())
+
+
+@fault("relay", ("failover",))
+async def lose_every_reply(stage, traffic, chance):
+    return await sick_past_an_expiry(stage, "dot", STORE_THEN_DROP)
+
+
+@fault("relay", ("resend",))
+async def answer_with_errors(stage, traffic, chance):
+    status, name = chance.choice([(503, "service_unavailable"), (429, "daily_quota_exceeded"), (422, "something_new")])
+    return await sick_past_an_expiry(stage, "request", error(status, name))
+
+
+@fault("relay", ("resend",))
+async def lose_every_response(stage, traffic, chance):
+    return await sick_past_an_expiry(stage, "request", chance.choice([STORE_THEN_DROP, Hold()]))

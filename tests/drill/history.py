@@ -26,7 +26,7 @@ class Message:
     key: str
     state: str
     recipients: dict[str, str]  # State by address.
-    unknowns: dict[str, int] = field(default_factory=dict)  # By address. Read only where there was a second copy.
+    unknowns: dict[str, int] = field(default_factory=dict)  # By address. Read only after a second copy or an expiry.
 
 
 class Copy(NamedTuple):

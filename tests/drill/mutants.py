@@ -48,7 +48,7 @@ MUTANTS = [
             ),
             Edit(
                 "outboxd/store/queue/claims.py",
-                "(row.message_id, row.claim_token) for row in connection.execute(_LOCK_HELD, _keys(claims)).all()",
+                "(message_id, token) for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()",
                 "one for found in connection.scalars(_LOCK_HELD, _keys(claims)) for one in claims if one[0] == found",
             ),
         ],
@@ -79,5 +79,17 @@ MUTANTS = [
         ],
         _briefly("deduping", "keep_mail_and_lose_replies"),
         breaks="copies_are_bounded",
+    ),
+    Mutant(
+        "no-failover",
+        [
+            Edit(
+                "outboxd_worker/routing/router.py",
+                "        return self._default\n",
+                "        return self._default[:1]\n",
+            )
+        ],
+        _briefly("failover", "reject_everything"),
+        breaks="a_healthy_provider_is_used",
     ),
 ]

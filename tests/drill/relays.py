@@ -8,6 +8,7 @@ from tests.drill.history import Copy
 from tests.support.postfix import Postfix
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay, header
+from tests.support.resend import Resend
 
 CONNECTIONS = 4
 WORKER_HEADER = "X-Drill-Worker"
@@ -26,15 +27,15 @@ class Rule:
 class ScriptedRelay:
     """Refuses `gone.` addresses, defers `grey.` ones once, and otherwise does as the rules in force say."""
 
-    def __init__(self, stack, deduping):
-        self.server = stack.enter_context(Relay(dedupe_seconds=86_400 if deduping else None))
+    def __init__(self, stack, server):
+        self.server = stack.enter_context(server)
         self.server.script = self._answer
         self.refused = set()
         self._greylisted = set()
         self._rules = ()
 
-    def settings(self, worker):
-        return self.server.settings(connections=CONNECTIONS, headers={WORKER_HEADER: str(worker)})
+    def providers(self, worker):
+        return {"main": self.server.settings(connections=CONNECTIONS, headers={WORKER_HEADER: str(worker)})}
 
     @contextlib.contextmanager
     def rule(self, stage, action, *, times=None, to=None):
@@ -69,6 +70,21 @@ class ScriptedRelay:
         return None
 
 
+class WithBackup(ScriptedRelay):
+    """The rules apply to the first provider. The second stays healthy."""
+
+    def __init__(self, stack, server):
+        super().__init__(stack, server)
+        self.backup = ScriptedRelay(stack, Relay())
+        self.backup.refused = self.refused
+
+    def providers(self, worker):
+        return super().providers(worker) | {"backup": self.backup.providers(worker)["main"] | {"order": 2}}
+
+    def copies(self):
+        return super().copies() + self.backup.copies()
+
+
 class PostfixRelay:
     """Debian's Postfix over STARTTLS, behind a proxy. Its copies are counted from its log."""
 
@@ -76,8 +92,8 @@ class PostfixRelay:
         self.server = stack.enter_context(Postfix(unknown_users=GONE))
         self.link = stack.enter_context(Proxy(self.server.port))
 
-    def settings(self, worker):
-        return self.server.settings(port=self.link.port, connections=CONNECTIONS)
+    def providers(self, worker):
+        return {"main": self.server.settings(port=self.link.port, connections=CONNECTIONS)}
 
     @property
     def refused(self):
@@ -90,8 +106,10 @@ class PostfixRelay:
 
 
 RELAYS = {
-    "plain": lambda stack: ScriptedRelay(stack, deduping=False),
-    "deduping": lambda stack: ScriptedRelay(stack, deduping=True),
+    "plain": lambda stack: ScriptedRelay(stack, Relay()),
+    "deduping": lambda stack: ScriptedRelay(stack, Relay(dedupe_seconds=86_400)),
+    "failover": lambda stack: WithBackup(stack, Relay()),
+    "resend": lambda stack: WithBackup(stack, Resend()),
     "postfix": PostfixRelay,
 }
 

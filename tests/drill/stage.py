@@ -15,6 +15,7 @@ from tests.support.site import Site
 from tests.support.waiting import eventually
 
 LEASE_SECONDS = 2
+FAILOVER_SECONDS = 1
 START_SECONDS = 60
 
 
@@ -93,7 +94,8 @@ class Stage:
         self.worker_link = stack.enter_context(Proxy(self.postgres.port))
         url = self.postgres.url
         migrate(url)
-        site = SiteFromSource(url, folder, redis_url=self.valkey.url, lease_seconds=LEASE_SECONDS, retry_cap_seconds=1)
+        timers = {"lease_seconds": LEASE_SECONDS, "failover_seconds": FAILOVER_SECONDS, "retry_cap_seconds": 1}
+        site = SiteFromSource(url, folder, redis_url=self.valkey.url, **timers)
         self.site, site.source = stack.enter_context(site), source
         self.apis = [
             Service(site, deaths, "api", "--port", started_when=lambda api: api.answers(), database_url=route)
@@ -107,7 +109,7 @@ class Stage:
                 "--metrics-port",
                 started_when=lambda worker: '"worker.started"' in worker.output,
                 database_url=route,
-                providers={"main": relay.settings(worker=number)},
+                providers=relay.providers(worker=number),
             )
             for number, route in enumerate((self.worker_link.route(url), url, url))
         ]

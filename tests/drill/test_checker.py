@@ -31,6 +31,9 @@ GOOD = {
     "sent once": history(),
     "a second copy after an unknown attempt": in_doubt(),
     "refused and shown as failed": without_bob("partial", "failed", refused={BOB}),
+    "expired while in doubt": history(
+        message={"state": "expired", "recipients": {ADA: "sent", BOB: "expired"}, "unknowns": {BOB: 1}}
+    ),
     "held": without_bob("held", "pending"),
     "never committed and never confirmed": history({"receipts": set()}, messages=[], copies=[]),
     "a late word ends a hold": history(changes=[Change("m", None, "held", "sent")]),
@@ -44,7 +47,8 @@ BAD = {
     "confirmed and gone": ("receipts_name_their_message", history(messages=[], copies=[])),
     "shown as sent with no copy": ("nothing_is_lost", without_bob("sent", "sent")),
     "lost though never confirmed": ("nothing_is_lost", history({"receipts": set()}, copies=[])),
-    "failed though never refused": ("nothing_is_lost", without_bob("partial", "failed")),
+    "failed though never refused": ("a_healthy_provider_is_used", without_bob("partial", "failed")),
+    "expired beside a healthy backup": ("a_healthy_provider_is_used", without_bob("expired", "expired")),
     "a failure hidden under sent": ("nothing_is_lost", without_bob("sent", "failed", refused={BOB})),
     "pending and not held": ("nothing_is_lost", without_bob("partial", "pending")),
     "a recipient dropped": ("nothing_is_lost", history(message={"recipients": {ADA: "sent"}}, copies=ONCE[:1])),

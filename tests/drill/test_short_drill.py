@@ -29,6 +29,7 @@ ONE_OF_EACH_TARGET = (
     [
         Pass("plain", 200, per_second=25, kinds=ONE_OF_EACH_TARGET),
         Pass("deduping", 100, per_second=25, kinds=("kill_worker_after_the_dot", "keep_mail_and_lose_replies")),
+        Pass("failover", 20, per_second=25, kinds=("reject_everything",)),
     ],
     ids=lambda drill: drill.relay,
 )

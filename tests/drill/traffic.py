@@ -8,10 +8,12 @@ import time
 
 from outboxd_client import ApiError, AsyncClient, Budget, Confirmed, MemoryDrafts
 from tests.drill.history import Operation
-from tests.drill.relays import GONE, GREYLISTED
+from tests.drill.relays import GONE, GREYLISTED, WithBackup
+from tests.drill.stage import FAILOVER_SECONDS
 
 BUDGET = Budget(attempt_timeout=2)  # Short, so that a frozen API is retried while it still holds the first attempt.
 SENDERS_AN_API = 16
+EXPIRES_IN = FAILOVER_SECONDS + 9  # The margin is for slow machines.
 TEXT = "drill-mail-text"  # The body of every mail. No other field holds it.
 SHARE_SENT_TWICE_AT_ONCE = SHARE_REPEATING_AN_OLD_KEY = 0.02
 
@@ -23,6 +25,7 @@ class Traffic:
             AsyncClient(front.route(api.process.url), stage.site.key, drafts=MemoryDrafts(), budget=BUDGET)
             for front, api in zip(stage.fronts, stage.apis, strict=True)
         ]
+        self._has_backup = isinstance(stage.relay, WithBackup)
         self._baits = itertools.count()
         self._next_at = 0
         self.begun = 0
@@ -40,6 +43,7 @@ class Traffic:
     async def send(self, operation, api):
         message = {"to": operation.recipients[0], "bcc": operation.recipients[1:] or None, "text": TEXT}
         message |= {"if_unsure": operation.if_unsure, "priority": "high" if "bait" in operation.key else None}
+        message["expires_in"] = EXPIRES_IN if self._has_backup else None
         began = time.time()
         result = await self._clients[api].send(message, key=operation.key)
         operation.first_result = operation.first_result or result.state

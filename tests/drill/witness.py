@@ -42,7 +42,8 @@ class Witness:
             cursor = page["next_cursor"] and {"cursor": page["next_cursor"]}
             for shown in page["messages"]:
                 recipients = {one["address"]: one["state"] for one in shown["recipients"]}
-                unknowns = self._unknowns(shown["id"]) if any(counts[address] > 1 for address in recipients) else {}
+                in_question = shown["state"] == "expired" or any(counts[address] > 1 for address in recipients)
+                unknowns = self._unknowns(shown["id"]) if in_question else {}
                 names = shown["id"], shown["notification_id"], shown["idempotency_key"]
                 yield Message(*names, shown["state"], recipients, unknowns)
 

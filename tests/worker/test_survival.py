@@ -168,6 +168,26 @@ def test_a_result_that_cannot_be_written_is_never_sent_again_and_holds_up_no_oth
     assert sent_once_each(site, relay, 50)
 
 
+def test_a_worker_that_cannot_write_results_stops_sending_and_exits_non_zero(site, relay):
+    site.send_many(1000)
+    with site.connect() as locker:
+        locker.execute("LOCK attempts")
+        worker = site.start_worker(drain_seconds=0.1)
+        wait_until(lambda: site.count("pg_locks WHERE NOT granted AND relation = 'attempts'::regclass"))
+        assert worker.stop() == 1
+    assert 0 < len(relay.copies) <= site.count("outbox WHERE status = 'leased' AND started") <= 30
+
+
+def test_a_row_that_cannot_be_decoded_is_held_and_stops_no_other(site, relay):
+    broken, *_ = site.send_many(20)
+    site.sql(
+        "INSERT INTO outcomes (message_id, changed_at, state, recipients) VALUES (%s, now(), 'retrying', '[7]')",
+        broken["id"],
+    )
+    site.start_worker()
+    wait_until(lambda: site.states() == {"held": 1, "sent": 19})
+
+
 def test_a_loop_that_dies_takes_the_process_with_it(site):
     worker = site.start_worker()
     site.sql("DROP TABLE breakers")

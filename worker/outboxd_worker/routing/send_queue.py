@@ -13,7 +13,8 @@ from outboxd_worker.mail import ClaimedMail
 
 PREFETCH_SECONDS = 0.1
 MAX_PREFETCH = 1000
-WINDOW_SECONDS = 0.02
+WINDOW_SECONDS = 0.05
+SAMPLE_SECONDS = 0.02
 MIN_WINDOW_PER_CONNECTION, MAX_WINDOW_PER_CONNECTION = 3, 25
 KEPT_FOR_OTHER_ACCOUNTS = 2  # Places in the window.
 ACTIVE_SECONDS = 2
@@ -85,7 +86,7 @@ class SendQueue:
         return self._clock.monotonic() < self._shared_until
 
     def window(self) -> int:
-        """Return how much mail may be started and not yet recorded: about 20 ms of sending."""
+        """Return how much mail may be started and not yet recorded: about 50 ms of sending."""
         least, most = MIN_WINDOW_PER_CONNECTION * self._connections, MAX_WINDOW_PER_CONNECTION * self._connections
         return min(max(least, int(self._recent_pace() * WINDOW_SECONDS)), most)
 
@@ -137,7 +138,7 @@ class SendQueue:
 
     def _recent_pace(self) -> float:
         now = self._clock.monotonic()
-        if (elapsed := now - self._counted_since) >= WINDOW_SECONDS:
+        if (elapsed := now - self._counted_since) >= SAMPLE_SECONDS:
             # Each 100 ms of measurement replaces the estimate; less moves it in proportion.
             self._pace += (self._taken / elapsed - self._pace) * min(1, elapsed / PREFETCH_SECONDS)
             self._taken, self._counted_since = 0, now

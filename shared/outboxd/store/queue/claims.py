@@ -177,7 +177,7 @@ def claim(connection: Connection, request: ClaimRequest) -> ClaimResult:
 
 def lock_unchanged(connection: Connection, claims: Sequence[Claim]) -> set[Claim]:
     """Lock these claims' rows, and return the claims that are still held and whose rows nobody else has changed."""
-    return {(row.message_id, row.claim_token) for row in connection.execute(_LOCK_HELD, _keys(claims)).all()}
+    return {(message_id, token) for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()}
 
 
 def mark_started(connection: Connection, message_ids: Sequence[str], provider: ProviderInfo) -> None:

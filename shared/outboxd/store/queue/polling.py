@@ -44,7 +44,7 @@ _EXPIRED = f"""
     SELECT message_id FROM outbox WHERE status = 'leased' AND lease_until < now() AND {_SERVER_IS_SETTLED}
     UNION ALL
     SELECT message_id FROM outbox
-    WHERE status = 'leased' AND cardinality({workers.DEAD}) > 0 AND {_OF_DEAD_WORKER} AND {_SERVER_IS_SETTLED}
+    WHERE status = 'leased' AND cardinality({workers.DEAD}) > 0 AND {_OF_DEAD_WORKER}
 """
 _PAST_DEADLINE = "SELECT message_id FROM outbox WHERE review_at <= now() AND claim_token IS NULL ORDER BY review_at"
 
