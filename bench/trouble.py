@@ -75,7 +75,7 @@ def retries(lab: Lab) -> Iterator[Row]:
     """The slowest of 20 new mails, beside their account's 200,000 retries that are all due and deferred again."""
     relay: Any
     with Outboxd.running(lab) as side, ScriptedRelay() as relay:
-        relay.script = lambda step: step.stage == "rcpt" and not step.recipient.startswith("user") and "450 Later"
+        relay.script = lambda step: step.stage == "rcpt" and step.recipient.startswith("user") and "450 Later"
         side.fill(mails := lab.mails(200_000))
         side.sql("UPDATE outbox SET status = 'waiting', deferrals = 1, failed_at = now(), failing_since = now()")
         side.deployment.send_through("relay", relay.port)
@@ -122,7 +122,7 @@ def _post(side: Outboxd, mails: int, gap: float) -> dict[str, float]:
     """Returns when each was posted, by its notification ID."""
     posted_at = {}
     for number in range(mails):
-        message, now = {"to": f"user{number}@example.org", "text": "Your code is 123456."}, time.time()
+        message, now = {"to": f"new{number}@example.org", "text": "Your code is 123456."}, time.time()
         _, receipt = call_api(side.api.port, side.api.keys[0], "/v1/messages", message, uuid.uuid4().hex)
         posted_at[receipt["notification_id"]] = now
         time.sleep(gap)

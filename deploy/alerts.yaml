@@ -48,6 +48,24 @@ groups:
           summary: "A provider keeps refusing a sender, whose mail is parked."
           runbook_url: docs/runbook.md#sender-paused
 
+      - alert: OutboxdNothingSent
+        expr: max(outboxd_findings{rule=~"nothing_sent|sender|provider", level="critical"}) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Mail is not getting through, and has nowhere else to go."
+          runbook_url: docs/runbook.md#nothing-sent
+
+      - alert: OutboxdNoProvider
+        expr: max(outboxd_findings{rule="no_provider"}) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Mail waits for a provider that no worker has."
+          runbook_url: docs/runbook.md#no-provider
+
       - alert: OutboxdMailRefused
         expr: >-
           sum by (provider) (increase(outboxd_attempts_total{result="refused"}[10m])) > 20

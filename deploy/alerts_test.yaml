@@ -83,6 +83,32 @@ tests:
               summary: A provider keeps refusing a sender, whose mail is parked.
               runbook_url: docs/runbook.md#sender-paused
 
+  - name: Mail with nowhere to go pages, and mail that fails over does not
+    interval: 1m
+    input_series:
+      - series: outboxd_findings{rule="sender", level="warning"}
+        values: 1x9
+      - series: outboxd_findings{rule="nothing_sent", level="critical"}
+        values: 0x4 1x5
+      - series: outboxd_findings{rule="no_provider", level="critical"}
+        values: 0x4 1x5
+    alert_rule_test:
+      - {eval_time: 4m, alertname: OutboxdNothingSent, exp_alerts: []}
+      - eval_time: 8m
+        alertname: OutboxdNothingSent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Mail is not getting through, and has nowhere else to go.
+              runbook_url: docs/runbook.md#nothing-sent
+      - eval_time: 8m
+        alertname: OutboxdNoProvider
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Mail waits for a provider that no worker has.
+              runbook_url: docs/runbook.md#no-provider
+
   - name: A surge of refusals pages, and the usual bounces do not
     interval: 1m
     input_series:

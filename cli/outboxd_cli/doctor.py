@@ -1,28 +1,18 @@
-"""`outboxd doctor`. The checks of Redis and the providers are here, and the rest in `oncall/doctor.py`."""
+"""`outboxd doctor`. The check of Redis is here. The rest are in `provider_checks.py` and `oncall/doctor.py`."""
 
 import asyncio
 
 import typer
 
-from outboxd.config.providers import ProviderSettings, SmtpSettings
 from outboxd.config.settings import Settings, load_settings
-from outboxd.delivery.results import Hint
-from outboxd.errors import BadSettings, OutboxdError
+from outboxd.errors import BadSettings
 from outboxd.oncall import doctor
 from outboxd.oncall.doctor import Finding
 from outboxd.store.db import Database
+from outboxd_cli.provider_checks import check_provider
 from outboxd_cli.terminal import AsJson, badge, print_json, say, styled
-from outboxd_worker.providers.registry import open_provider
 
 REDIS_SECONDS = 3
-
-_FIXES: dict[Hint | None, str] = {
-    Hint.BAD_CERTIFICATE: "Check host against the certificate's name. For a private authority, set ca_file.",
-    Hint.TLS_FAILED: "Match tls to the port: usually starttls on 587, and implicit on 465.",
-    Hint.UNREACHABLE: "Check the host and port, and that this machine may reach them.",
-    Hint.LOGIN_FAILED: "Check the credentials, then restart the workers.",
-    Hint.THROTTLED: "Wait, lower connections and rate_per_second, or raise the provider's limit.",
-}
 
 
 def run_doctor(as_json: AsJson = False) -> None:
@@ -49,11 +39,11 @@ def _check_all(settings: Settings) -> list[Finding]:
         fix = "Run this where a worker runs, or add [providers.main] to outboxd.toml."
         return [*findings, Finding("providers", "warning", "These settings name none, so none was checked.", fix)]
 
-    async def reach_all() -> list[Finding]:
-        return await asyncio.gather(*(_reach(name, provider) for name, provider in settings.providers.items()))
+    async def reach_all() -> list[list[Finding]]:
+        return await asyncio.gather(*(check_provider(name, provider) for name, provider in settings.providers.items()))
 
     for (name, provider), reached in zip(settings.providers.items(), asyncio.run(reach_all()), strict=True):
-        findings += [reached, *doctor.check_dedupe(name, provider, settings)]
+        findings += [*reached, *doctor.check_dedupe(name, provider, settings)]
     return findings
 
 
@@ -78,22 +68,3 @@ def _check_redis(url: str | None) -> Finding:
         text = f"It does not answer ({type(error).__name__}). {without}"
         return Finding("redis", "error", text, "Check redis_url, and that the server is up.")
     return Finding("redis", "ok", "It answers.")
-
-
-async def _reach(name: str, settings: ProviderSettings) -> Finding:
-    check = f"provider {name}"
-    try:
-        provider = open_provider(settings)
-    except OutboxdError as error:
-        return Finding(check, "error", str(error), f"Correct [providers.{name}].")
-    try:
-        fault = await provider.connection().check()
-    finally:
-        await provider.close()
-    if fault:
-        fix = _FIXES.get(fault.hint, "Compare the settings with what the provider asks for.")
-        return Finding(check, "error", fault.reply, f"In [providers.{name}]: {fix}")
-    if not isinstance(settings, SmtpSettings):
-        return Finding(check, "ok", "It answers, and accepts the API key.")
-    tls = "without TLS" if settings.tls == "none" else "with verified TLS"
-    return Finding(check, "ok", f"Connected {tls}{', and logged in' if settings.username else '; no login is set'}.")

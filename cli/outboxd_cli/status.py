@@ -101,8 +101,11 @@ def _print(found: Status) -> None:
     if not found.problems:
         say(badge("ok"), ": Nothing is stuck.")
     say()
-    oldest = f", the oldest for {duration(backlog.oldest_due_seconds)}" if backlog.due else ""
+    ages = [f"{name} {duration(age)}" for name, age in backlog.oldest_due_by_priority.items() if age]
+    oldest = f" (oldest: {', '.join(ages)})" if ages else ""
     say("Backlog      ", f"{backlog.due:,} due{oldest}; {backlog.sending:,} sending; {backlog.later:,} for later")
+    if pace := backlog.describe_pace():
+        say("Pace         ", pace)
     say("Last minute  ", ", ".join(f"{n:,} {what}" for what, n in msgspec.structs.asdict(found.last_minute).items()))
     say("Not sent     ", ", ".join(f"{count:,} {state}" for state, count in found.unsent.items()))
     say("As of        ", timestamp(now))

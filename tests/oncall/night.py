@@ -85,8 +85,8 @@ class Night(Outbox):
         statement = "UPDATE outbox SET status = 'waiting', due_at = now() + '30 min' WHERE message_id = ANY(%s)"
         self.sql(statement, message_ids)
 
-    def heartbeat(self, trouble=None, name="box:1"):
-        views = {"main": ProviderHealth(trouble, trouble and 90, 10, 86_400)}
+    def heartbeat(self, trouble=None, name="box:1", **provider):
+        views = {"main": ProviderHealth(trouble, trouble and 90, 10, 86_400, **provider)}
         self.database.run(workers.register, Heartbeat(new_id(), name, "1.2.3", False, 7, views))
 
     def view(self, message_id):

@@ -1,11 +1,14 @@
 import json
+import ssl
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from outboxd.oncall import doctor
 from outboxd.store.reports import pg_health
 from outboxd_cli.local.ports import HOST, free_port
-from tests.support.relay import Relay
+from tests.support.relay import Hold, Relay
 
 
 def by_check(findings):
@@ -47,6 +50,36 @@ def test_each_provider_is_reached_and_judged_and_no_mail_is_sent(night, monkeypa
         assert fix in found[f"provider {name}"]["fix"]
     assert [found[check]["level"] for check in ("database", "schema", "redis")] == ["ok"] * 3
     assert "s3cret" not in str(found)
+
+
+def test_the_real_cause_is_named_for_each_odd_relay(night, monkeypatch):
+    with (
+        Relay() as slow,
+        Relay(tls="implicit") as implicit,
+        Relay(tls="starttls") as old,
+        Relay(tls="starttls", password="x", mechanisms=["NTLM"]) as ntlm,
+        Relay(password="x") as clear,
+    ):
+        slow.answer("connect", Hold())
+        old.context.maximum_version = ssl.TLSVersion.TLSv1_2
+        old.context.set_ciphers("ECDHE-ECDSA-AES128-SHA")
+        cases = {
+            "slow to greet": slow.settings(connect_timeout_seconds=0.5),
+            "expects TLS at once": implicit.settings(tls="starttls", connect_timeout_seconds=2),
+            "old ciphers": old.settings(),
+            "only AUTH NTLM": ntlm.settings(),
+            "sent in clear": clear.settings(),
+        }
+        monkeypatch.setenv("OUTBOXD_PROVIDERS", json.dumps({f"p{n}": one for n, one in enumerate(cases.values())}))
+        found = by_check(night.json("doctor", code=1))
+    for number, words in enumerate(cases):
+        assert [said for said in cases if said in str(found[f"provider p{number}"])] == [words]
+
+
+def test_a_skewed_clock_is_a_warning(night, monkeypatch):
+    assert by_check(night.json("doctor"))["clock"]["level"] == "ok"
+    monkeypatch.setattr(doctor, "time", SimpleNamespace(time=lambda: time.time() + 600))
+    assert "ahead of the database's" in by_check(night.json("doctor"))["clock"]["text"]
 
 
 def test_it_goes_on_when_the_database_and_redis_are_away(night, monkeypatch):

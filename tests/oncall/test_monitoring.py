@@ -68,7 +68,11 @@ def test_every_metric_in_the_alerts_and_dashboard_is_exported_with_bounded_label
     for name, label, value in re.findall(r'(outboxd_\w+)\{(\w+)="(\w+)"', used):
         assert any(sample.name == name and sample.labels[label] == value for sample in ours), (name, label, value)
     labels = {label for sample in ours for label in sample.labels}
-    assert labels <= {"provider", "result", "state", "stage", "method", "route", "status", "le", "replayed", "what"}
+    assert labels <= {"provider", "result", "state", "stage", "method", "route", "status", "le", "replayed", "what"} | {
+        "priority",
+        "rule",
+        "level",
+    }
 
 
 def gauges(context):

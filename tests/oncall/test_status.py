@@ -45,7 +45,7 @@ def test_parked_and_paused_mail_is_backlog_and_is_explained(night):
     [paused] = night.accept(bearer=night.add_account("shop")[1])
     night.command("pause", "--account", "shop", "--reason", "abuse report")
 
-    status = night.json("status", code=1)
+    status = night.json("status", code=2)
 
     assert status["backlog"]["due"] == 3
     sender, account = (problem["text"] for problem in status["problems"])
@@ -73,7 +73,7 @@ def test_a_throttle_says_until_when_and_resume_lifts_it(night):
 @pytest.mark.parametrize("cause", [REJECTED, '550 it\'s $(no) `way` "out"'])
 def test_the_next_command_selects_exactly_the_largest_group(night, cause):
     night.heartbeat(), night.failed(12, cause), night.failed(3, f"{cause} too"), night.retrying(2)
-    status = night.json("status", code=1)
+    status = night.json("status", code=2)
     assert [(group["state"], group["count"]) for group in status["failures"]] == [
         ("failed", 12),
         ("failed", 3),
@@ -83,8 +83,54 @@ def test_the_next_command_selects_exactly_the_largest_group(night, cause):
 
 
 def test_the_usual_share_of_bounces_is_not_a_warning(night):
-    night.heartbeat(), night.mail("sent", 200), night.failed(10)
+    night.heartbeat(), night.failed(10), night.mail("sent", 200)
     assert night.json("status")["failures"][0]["count"] == 10
+
+
+def rules(status):
+    return [(problem["rule"], problem["level"]) for problem in status["problems"]]
+
+
+@pytest.mark.parametrize("result", ["refused", "deferred"])
+def test_a_few_unsent_mails_in_a_row_are_critical_whatever_was_sent_before(night, result):
+    night.heartbeat(), night.mail("sent", 500), night.mail(result, 3)
+    status = night.json("status", code=2)
+    assert (rules(status), REJECTED in status["problems"][0]["text"]) == ([("nothing_sent", "critical")], True)
+    night.command(*shlex.split(status["next_command"])[1:], *["--dry-run"] * (result == "refused"))
+
+    night.sql("UPDATE outbox SET status = 'waiting', due_at = now() + '30 min'")
+    night.mail("sent")
+    night.sql("UPDATE outbox SET status = 'ready', due_at = now()")
+    night.attempt("deferred")  # Retries of older mail say nothing new.
+    assert rules(night.json("status")) == []
+
+
+def test_an_earlier_bulk_send_does_not_dilute_failures(night):
+    night.heartbeat(), night.mail("sent", 500), night.failed(10), night.mail("sent")
+    assert rules(night.json("status", code=1)) == [("failures", "warning")]
+
+
+def test_a_hanging_provider_is_critical_only_while_nothing_gets_through(night):
+    night.heartbeat(), night.accept(), night.claim()
+    night.open_breaker(BreakerKey("main", 1, "desk@example.com"), "no answer for 10 s", Trouble.STALLED)
+    assert rules(night.json("status", code=2)) == [("sender", "critical")]
+    night.mail("sent", bearer=night.add_account("other")[1])
+    assert rules(night.json("status", code=1)) == [("sender", "warning")]
+
+
+@pytest.mark.parametrize(
+    ("priority", "at_the_limit", "code"), [("low", True, 0), ("low", False, 2), ("normal", True, 2)]
+)
+def test_only_low_mail_that_moves_at_a_rate_limit_may_be_old(night, priority, at_the_limit, code):
+    night.heartbeat(rate_per_second=2), night.accept(200, priority=priority)
+    night.sql("UPDATE outbox SET due_at = now() - interval '20 minutes'")
+    night.sql("UPDATE providers SET next_slot = now() + %s * interval '1 minute'", 1 if at_the_limit else -1)
+
+    shown = night.command("status", code=code).out
+
+    assert f"oldest: {priority} 20m" in shown
+    assert ("main's rate_per_second of 2. What is due will take about 1m 40s" in shown) == at_the_limit
+    assert ("add workers" in shown) != at_the_limit
 
 
 def test_a_database_that_is_away_is_critical(night, monkeypatch):

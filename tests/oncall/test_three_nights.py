@@ -44,7 +44,7 @@ def test_500_mails_that_a_relay_rejected_for_an_hour_are_replayed_with_one_comma
 
     status = site.cli_json("status", check=False)
     [group] = status["failures"]
-    assert (status["level"], group["count"]) == ("warning", 500)
+    assert (status["level"], group["count"]) == ("critical", 500)
     too_soon = follow(site, status["next_command"], check=False)
     assert "500  never sent" in too_soon.stdout
     assert "main may still be failing" in too_soon.stdout

@@ -29,7 +29,7 @@ async def test_tls_works_when_both_sides_agree_and_never_falls_back(connect, off
         assert (mail.summary, relay.logins) == ("sent", 1)
     else:
         assert (mail.summary, relay.logins) == ("unavailable", 0)
-        assert "tls" in mail.outcome.cause.lower()
+        assert ("no greeting" if offered == "implicit" else "tls") in mail.outcome.cause.lower()
 
 
 @pytest.mark.parametrize("tls", ["starttls", "implicit"])

@@ -136,6 +136,12 @@ class Worker:
             cause, seconds = (pool.local.cause, now - opened_at) if opened_at else (None, None)
             identity = pool.info.identity
             health[name] = ProviderHealth(
-                cause, seconds, settings.connections, settings.dedupe_seconds, identity, settings.dedicated
+                cause,
+                seconds,
+                settings.connections,
+                settings.dedupe_seconds,
+                identity,
+                settings.dedicated,
+                settings.rate_per_second,
             )
         return Heartbeat(self._id, self._name, self._version, self._draining, len(self.leases), health)

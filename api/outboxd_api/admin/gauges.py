@@ -1,5 +1,7 @@
 """The installation's gauges, read afresh at each scrape. No label holds an account, an address or a cause."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import get_args
 
@@ -9,6 +11,7 @@ from prometheus_client.registry import Collector
 from outboxd.errors import DatabaseError
 from outboxd.oncall import status
 from outboxd.oncall.context import AdminContext
+from outboxd.oncall.findings import Severity
 from outboxd.oncall.fleet import ProviderState
 
 
@@ -31,9 +34,10 @@ class FleetGauges(Collector):
         backlog = found.backlog
         stages = {"due": backlog.due, "sending": backlog.sending, "later": backlog.later}
         yield _labelled("outboxd_backlog_messages", "Unfinished messages.", "stage", stages)
-        yield Gauge(
-            "outboxd_oldest_due_seconds", "How long the oldest due mail has waited.", backlog.oldest_due_seconds
-        )
+        late = "How long the oldest due mail has waited, leaving out low mail that is moving at a rate limit."
+        yield Gauge("outboxd_oldest_due_seconds", late, backlog.delay_seconds)
+        ages = backlog.oldest_due_by_priority
+        yield _labelled("outboxd_due_age_seconds", "How long the oldest due mail has waited.", "priority", ages)
         unsent = {state.value: count for state, count in found.unsent.items()}
         yield _labelled("outboxd_unsent_messages", "Stored messages that have met trouble.", "state", unsent)
         yield Gauge("outboxd_workers", "Workers with a recent heartbeat.", len(found.workers))
@@ -44,6 +48,11 @@ class FleetGauges(Collector):
             for state in get_args(ProviderState):
                 states.add_metric([provider.name, state], provider.state == state)
         yield states
+        findings = Gauge("outboxd_findings", "Problems that `status` lists for a rule.", labels=["rule", "level"])
+        counts = Counter((problem.rule, problem.level) for problem in found.problems)
+        for labels in itertools.product(status.RULES, get_args(Severity)):
+            findings.add_metric(labels, counts[labels])
+        yield findings
 
 
 def _labelled(name: str, description: str, label: str, values: Mapping[str, float]) -> Gauge:

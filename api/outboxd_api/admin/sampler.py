@@ -6,7 +6,7 @@ from typing import NoReturn
 from sqlalchemy import Connection
 
 from outboxd.errors import DatabaseError
-from outboxd.oncall.status import backlog_of
+from outboxd.oncall import backlog
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store.bulk import runs
 from outboxd.store.db import SEARCH, AsyncDatabase, transaction
@@ -29,4 +29,4 @@ async def sample_forever(database: AsyncDatabase) -> NoReturn:
 @transaction(SEARCH)
 def sample(connection: Connection) -> bool:
     runs.trim(connection, MARKS_TRIMMED_A_STEP)
-    return samples.record(connection, backlog_of(overview.queues(connection)).oldest_due_seconds)
+    return samples.record(connection, backlog.oldest(overview.queues(connection)))

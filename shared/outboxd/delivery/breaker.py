@@ -12,6 +12,7 @@ from outboxd.delivery.backoff import Backoff
 
 DEFAULT_FAILOVER_SECONDS = 10
 FAILED_MAILS_TO_OPEN = 5
+FAILED_MAILS_TO_REOPEN = 3  # Just after throttling.
 MISSING_MAILBOXES_TO_OPEN = 10
 RECENT_ATTEMPTS = 20
 SLOW_START_MAILS = 100
@@ -127,7 +128,7 @@ class CircuitBreaker(Struct, omit_defaults=True):
                 self._describe(failure)
             return
 
-        was_slow = self.allowance is not None
+        enough = FAILED_MAILS_TO_OPEN if self.allowance is None else FAILED_MAILS_TO_REOPEN
         self._describe(failure)
         if self.failing_since is None:
             self.failing_since = now
@@ -142,7 +143,7 @@ class CircuitBreaker(Struct, omit_defaults=True):
 
         if not self.widespread:
             return
-        if len(self.failed_mails) >= FAILED_MAILS_TO_OPEN or (was_slow and self.trouble is Trouble.THROTTLING):
+        if len(self.failed_mails) >= enough:
             self.open(now)
         elif source is None and self._mostly_failing():
             self.failing_since = min(self.failing_since, now - failover_seconds)

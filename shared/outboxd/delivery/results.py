@@ -49,7 +49,10 @@ class Hint(StrEnum):
     MANUAL_REVIEW = "manual_review"  # The result is unknown, and no retry can tell.
     UNREACHABLE = "unreachable"
     BAD_CERTIFICATE = "bad_certificate"
+    NO_GREETING = "no_greeting"
     TLS_FAILED = "tls_failed"
+    OLD_TLS = "old_tls"
+    NO_LOGIN_METHOD = "no_login_method"
     LOGIN_FAILED = "login_failed"
 
 

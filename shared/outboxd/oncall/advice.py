@@ -9,6 +9,7 @@ from outboxd.delivery.breaker import Trouble
 from outboxd.oncall.filters import as_arguments
 from outboxd.oncall.fleet import PausedAccount, PausedSender, ProviderStatus
 from outboxd.store.reports.message_filter import MessageFilter
+from outboxd.store.reports.overview import FailureGroup
 
 
 class Advice(Struct, omit_defaults=True):
@@ -26,6 +27,10 @@ START_A_WORKER = Advice("Start one, or read the logs of those that stopped.", "o
 def to(action: Literal["list", "replay", "resolve"], filters: MessageFilter, text: str, risky: bool = False) -> Advice:
     options = " --as sent" if action == "resolve" else " --allow-duplicates" if risky else ""
     return Advice(text, f"outboxd {action} {as_arguments(filters)}{options}", action, filters, risky)
+
+
+def filters_of(group: FailureGroup) -> MessageFilter:
+    return MessageFilter(state=[group.state], exact_cause=group.cause or None)
 
 
 def about_provider(provider: ProviderStatus) -> Advice:

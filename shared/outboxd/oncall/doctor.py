@@ -1,21 +1,24 @@
 """The checks that `outboxd doctor` makes of the database and the settings. Each problem names its fix."""
 
+import time
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
+from sqlalchemy import Connection
 
 from outboxd.config.providers import ProviderSettings
 from outboxd.config.settings import Settings
 from outboxd.errors import DatabaseError
 from outboxd.oncall.formatting import counted, duration
-from outboxd.store.db import Database, schema
+from outboxd.store.db import Database, db_now, schema
 from outboxd.store.queue import workers
 from outboxd.store.reports import pg_health
 from outboxd.store.reports.pg_health import PgHealth
 
 MIN_POSTGRES = 15
 LONG_TRANSACTION_SECONDS = 300
+MAX_SKEW_SECONDS = 5
 MANY_DEAD_ROWS = 100_000
 LARGE_OUTBOX_BYTES, BYTES_A_ROW = 1024**3, 2000
 
@@ -39,6 +42,7 @@ def check_database(database: Database) -> Iterator[Finding]:
             yield Finding("schema", "note", f"Revision {revision} is newer than this release.", "Finish the upgrade.")
         else:
             yield Finding("schema", "ok", f"Revision {revision}.")
+        yield database.run(_check_clock)
         if live := sum(worker.live for worker in database.run(workers.list_all)):
             yield Finding("workers", "ok", f"{counted(live, 'live worker')}.")
         else:
@@ -80,6 +84,15 @@ def check_dedupe(name: str, provider: ProviderSettings, settings: Settings) -> I
         )
     else:
         yield Finding(check, "ok", f"It dedupes for {window}, and a retry waits {duration(longest_wait)} at most.")
+
+
+def _check_clock(connection: Connection) -> Finding:
+    ahead = time.time() - db_now(connection).timestamp()
+    if abs(ahead) <= MAX_SKEW_SECONDS:
+        return Finding("clock", "ok", "This machine's clock agrees with the database's.")
+    text = f"This machine's clock is {duration(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'} the database's."
+    fix = "Run NTP on both. Schedules and expiry follow the database, and a wrong clock breaks signatures and TLS."
+    return Finding("clock", "warning", text, fix)
 
 
 def _durability(found: PgHealth) -> Iterator[Finding]:

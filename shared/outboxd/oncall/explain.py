@@ -72,7 +72,7 @@ def _explain(connection: Connection, context: AdminContext, reference: str) -> E
     risk, until = (None, None) if actions.why_not_replay(delivery, now) else actions.replay_risk(delivery, now)
     route = accounts.get_by_name(connection, message.account).route
     only = delivery.pinned_to or delivery.via
-    destination = Destination(only, bool(delivery.pinned_to), delivery.pinned_identity, route, message.account)
+    destination = Destination(message.account, route, only, bool(delivery.pinned_to), delivery.pinned_identity)
     why, steps = _diagnose(message, delivery, destination, snapshot)
     return Explanation(
         **structs.asdict(message),
@@ -147,7 +147,7 @@ def _why_it_waits(
     if not snapshot.workers:
         return "It is due, but no worker is running.", [advice.START_A_WORKER]
 
-    routes = snapshot.route([destination.provider] if destination.provider else destination.route)
+    routes = snapshot.route(destination.names)
     pinned = f" Only {delivery.pinned_to} may send it, as that provider drops a repeat." if delivery.pinned_to else ""
     if any(provider.connections for provider in routes):
         priority = delivery.priority.name.lower()

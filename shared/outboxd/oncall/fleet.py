@@ -38,6 +38,8 @@ class ProviderStatus(Struct):
     dedupe_seconds: float | None = None
     dedicated: bool = False
     trouble: Trouble | None = None
+    rate_per_second: float | None = None
+    busy_until: datetime | None = None  # When its rate limit next has room.
 
     def describe(self) -> str:
         if self.state == "paused":
@@ -89,8 +91,10 @@ class Fleet(Struct):
         present = [provider for provider in self.providers if provider.workers]
         return [one for one in present if (one.name in names if names else not one.dedicated)]
 
-    def can_send(self) -> bool:
-        return any(provider.connections for provider in self.providers)
+    def usable(self, names: Sequence[str], account: str) -> list[ProviderStatus]:
+        """Return the providers of this route that are healthy for all of this account's senders."""
+        troubled = {pause.provider for pause in self.paused_senders if pause.account == account}
+        return [one for one in self.route(names) if one.connections and one.name not in troubled]
 
 
 def read(connection: Connection, context: AdminContext) -> Fleet:
@@ -135,7 +139,9 @@ def _provider(
     ]
     provider = ProviderStatus(shared.name, "healthy" if views else "unused", workers=len(views))
     if views:
-        provider.dedupe_seconds, provider.dedicated = views[0][1].dedupe_seconds, views[0][1].dedicated
+        _, view = views[0]
+        provider.dedupe_seconds, provider.dedicated = view.dedupe_seconds, view.dedicated
+        provider.rate_per_second, provider.busy_until = view.rate_per_second, shared.next_slot
     if troubles:
         provider.state, provider.workers_backing_off = "backing_off", len(troubles)
         provider.since, provider.why = min(troubles)

@@ -26,7 +26,7 @@ def needs(destination: Destination) -> str:
     if destination.pinned:
         was = f" ({destination.identity})" if destination.identity else ""
         return f"the provider {destination.provider}{was}, to which it is pinned"
-    if names := destination.provider or " or ".join(destination.route):
+    if names := " or ".join(destination.names):
         return f"the provider {names}"
     return "a provider that is not dedicated"
 

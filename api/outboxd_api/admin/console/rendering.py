@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from markupsafe import Markup
 
 from outboxd.errors import DatabaseError, OutboxdError, invalid
-from outboxd.oncall import formatting, status
+from outboxd.oncall import advice, formatting
 from outboxd.oncall.filters import as_arguments
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_api.admin import parameters
@@ -51,7 +51,7 @@ _templates.filters |= {
     name: getattr(formatting, name) for name in ("counted", "duration", "relative", "timestamp", "pairs")
 }
 _templates.filters |= {"number": "{:,}".format, "as_arguments": as_arguments}
-_templates.globals |= {"link": parameters.link, "filters_of": status.filters_of, "MessageFilter": MessageFilter}
+_templates.globals |= {"link": parameters.link, "filters_of": advice.filters_of, "MessageFilter": MessageFilter}
 
 
 def render(

@@ -14,6 +14,7 @@ class ProviderRow(NamedTuple):
     name: str
     paused_at: datetime | None = None
     pause_reason: str | None = None
+    next_slot: datetime | None = None  # When its rate limit next has room.
 
 
 _NEXT_SLOT = text("""

@@ -21,6 +21,7 @@ class ProviderHealth(Struct):
     dedupe_seconds: float | None
     identity: str | None = None
     dedicated: bool = False
+    rate_per_second: float | None = None
 
 
 class Heartbeat(Struct):

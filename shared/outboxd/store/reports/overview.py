@@ -7,32 +7,46 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.delivery.model import State
+from outboxd.delivery.model import Priority, State
 from outboxd.delivery.results import Result
 from outboxd.store.db import SEARCH, rows_as, transaction
 from outboxd.store.queue.claims import ONLY_PROVIDER
 
 
-class Queue(NamedTuple):
-    """The outbox rows of one account, or those of them that one breaker has parked."""
+class Destination(Struct):
+    """Where an account's mail may go."""
+
+    account: str
+    route: list[str]  # The account's. Empty for the default.
+    provider: str = ""  # The only one, because of a pin or a replay's --via.
+    pinned: bool = False
+    identity: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [self.provider] if self.provider else self.route
+
+
+class Queue(Destination, kw_only=True):
+    """The outbox rows that have one destination and priority, and are parked by the same breaker or by none."""
 
     account_id: int
+    priority: Priority
     parked_by: int | None
     size: int
     due: int
     sending: int
+    scheduled: int  # Not due, and never tried.
     oldest_due_seconds: float | None
 
 
-class Destination(NamedTuple):
-    """Where some waiting mail may go."""
+class Streak(NamedTuple):
+    """What has happened since a provider last took any mail."""
 
-    provider: str  # The only one, because of a pin or a replay's --via.
-    pinned: bool
-    identity: str | None
-    route: list[str]  # Otherwise its account's route. Empty for the default.
-    account: str
-    size: int = 1
+    last_sent_at: datetime | None
+    messages: int  # Those first tried since then, and still unsent.
+    example: str | None
+    cause: str | None
 
 
 class Flow(Struct):
@@ -64,26 +78,43 @@ class RecentAttempts(NamedTuple):
     last_reply: str
     last_at: datetime
     mean_seconds: float | None
+    sent_per_second: float  # Recipients, over the last minute at most.
 
 
 # An expired lease counts as due: with no worker left, nothing else would ever show it.
 _DUE = "CASE status WHEN 'leased' THEN lease_until < now() WHEN 'waiting' THEN due_at <= now() ELSE true END"
 
 _QUEUES = text(f"""
-    SELECT account_id, CASE status WHEN 'parked' THEN parked_by END AS parked_by, count(*) AS size,
-        count(*) FILTER (WHERE {_DUE}) AS due, count(*) FILTER (WHERE lease_until >= now()) AS sending,
-        CAST(extract(epoch FROM now() - min(least(due_at, now())) FILTER (WHERE {_DUE})) AS float8)
-            AS oldest_due_seconds
-    FROM outbox GROUP BY 1, 2
+    SELECT queues.*, name AS account, route FROM (
+        SELECT account_id, priority, CASE status WHEN 'parked' THEN parked_by END AS parked_by,
+            {ONLY_PROVIDER} AS provider, pinned_to <> '' AS pinned, pinned_identity AS identity, count(*) AS size,
+            count(*) FILTER (WHERE {_DUE}) AS due, count(*) FILTER (WHERE lease_until >= now()) AS sending,
+            count(*) FILTER (WHERE status = 'waiting' AND due_at > now() AND failed_at IS NULL) AS scheduled,
+            CAST(extract(epoch FROM now() - min(least(due_at, now())) FILTER (WHERE {_DUE})) AS float8)
+                AS oldest_due_seconds
+        FROM outbox GROUP BY 1, 2, 3, 4, 5, 6
+    ) queues JOIN accounts ON id = account_id
+    ORDER BY size DESC
 """)
 
-_DESTINATIONS = text(f"""
-    SELECT provider, pinned, identity, route, name AS account, size FROM (
-        SELECT {ONLY_PROVIDER} AS provider, pinned_to <> '' AS pinned, pinned_identity AS identity, account_id,
-            count(*) AS size
-        FROM outbox GROUP BY 1, 2, 3, 4
-    ) waiting JOIN accounts ON id = account_id
-    ORDER BY size DESC
+_LATEST_ATTEMPTS = "SELECT * FROM attempts ORDER BY finished_at DESC LIMIT 1000"
+
+# Retries of older mail are left out, because a few of those follow every large send.
+_STREAK = text(f"""
+    WITH latest AS MATERIALIZED ({_LATEST_ATTEMPTS}), last_sent AS (
+        SELECT max(finished_at) AS at FROM latest WHERE recipients @> '[{{"result": "sent"}}]'
+    ), unsent AS (
+        SELECT message_id, cause, changed_at FROM outcomes oc, last_sent
+        WHERE message_id = ANY(ARRAY(
+            SELECT message_id FROM latest, last_sent WHERE finished_at > coalesce(at, '-infinity')
+        ))
+            AND state IN ('retrying', 'failed', 'held', 'expired')
+            AND NOT EXISTS (SELECT FROM attempts WHERE message_id = oc.message_id AND finished_at <= at)
+    )
+    SELECT at AS last_sent_at, (SELECT count(*) FROM unsent) AS messages, message_id AS example, cause
+    FROM last_sent LEFT JOIN (
+        SELECT * FROM unsent WHERE changed_at > now() - make_interval(secs => :seconds) ORDER BY changed_at DESC LIMIT 1
+    ) newest ON true
 """)
 
 COUNTS_BY_RESULT = ", ".join(f"count(*) FILTER (WHERE result = '{result}') AS {result}" for result in Result)
@@ -94,8 +125,17 @@ _LAST_MINUTE = text(f"""
     FROM attempts WHERE finished_at > now() - interval '1 minute'
 """)
 
-_ACCEPTED_LAST_HOUR = text("""
-    SELECT count(*) FROM (SELECT FROM messages WHERE accepted_at > now() - interval '1 hour' LIMIT :most) recent
+# IDs grow with time, so the lowest is the first to have been accepted.
+_ACCEPTED_SINCE_FIRST = text("""
+    SELECT count(*) FROM (
+        SELECT FROM messages WHERE id >= (
+            SELECT message_id FROM outcomes
+            WHERE state = :state AND state <> 'sent' AND cause IS NOT DISTINCT FROM :cause
+                AND changed_at > now() - interval '1 hour'
+            ORDER BY message_id LIMIT 1
+        ) AND accepted_at > now() - interval '1 hour'
+        LIMIT :most
+    ) recent
 """)
 
 # The ranking keeps each state's largest groups, so a flood of one kind cannot hide held mail.
@@ -115,13 +155,18 @@ _FAILURES = text("""
     FROM groups WHERE rank <= :most ORDER BY last_hour DESC, count DESC, cause
 """)
 
-_RECENT_ATTEMPTS = text("""
+_JUST_SENT = "result = 'sent' AND finished_at > now() - interval '1 minute'"
+_RECENT_ATTEMPTS = text(f"""
     SELECT provider, count(*) FILTER (WHERE last_sent_at IS NULL OR finished_at > last_sent_at) AS unsent_in_a_row,
         (array_agg(reply ORDER BY finished_at DESC))[1] AS last_reply, max(finished_at) AS last_at,
-        CAST(avg(duration_ms) FILTER (WHERE result <> 'unavailable') / 1000 AS float8) AS mean_seconds
+        CAST(avg(duration_ms) FILTER (WHERE result <> 'unavailable') / 1000 AS float8) AS mean_seconds,
+        CAST(coalesce(
+            sum(jsonb_array_length(recipients)) FILTER (WHERE {_JUST_SENT})
+                / greatest(1, extract(epoch FROM now() - min(finished_at) FILTER (WHERE {_JUST_SENT}))), 0
+        ) AS float8) AS sent_per_second
     FROM (
         SELECT *, max(finished_at) FILTER (WHERE result = 'sent') OVER (PARTITION BY provider) AS last_sent_at
-        FROM (SELECT * FROM attempts ORDER BY finished_at DESC LIMIT 1000) latest
+        FROM ({_LATEST_ATTEMPTS}) latest
     ) marked
     GROUP BY provider ORDER BY provider
 """)
@@ -129,12 +174,13 @@ _RECENT_ATTEMPTS = text("""
 
 @transaction(SEARCH)
 def queues(connection: Connection) -> list[Queue]:
-    return rows_as(Queue, connection.execute(_QUEUES))
+    return msgspec.convert(connection.execute(_QUEUES).all(), list[Queue], from_attributes=True)
 
 
 @transaction(SEARCH)
-def destinations(connection: Connection) -> list[Destination]:
-    return rows_as(Destination, connection.execute(_DESTINATIONS))
+def streak(connection: Connection, within_seconds: float) -> Streak:
+    """Return the streak. It has an example only if one of its messages failed within that time."""
+    return Streak(**connection.execute(_STREAK, {"seconds": within_seconds}).one()._mapping)
 
 
 @transaction(SEARCH)
@@ -143,8 +189,10 @@ def last_minute(connection: Connection) -> Flow:
 
 
 @transaction(SEARCH)
-def accepted_last_hour(connection: Connection, count_up_to: int) -> int:
-    accepted: int = connection.execute(_ACCEPTED_LAST_HOUR, {"most": count_up_to}).scalar_one()
+def accepted_since_first(connection: Connection, group: FailureGroup, count_up_to: int) -> int:
+    """Return how many messages were accepted in the last hour, from the first of this group's recent ones on."""
+    parameters = {"state": group.state, "cause": group.cause, "most": count_up_to}
+    accepted: int = connection.execute(_ACCEPTED_SINCE_FIRST, parameters).scalar_one()
     return accepted
 
 

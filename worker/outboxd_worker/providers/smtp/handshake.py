@@ -2,18 +2,26 @@
 
 import asyncio
 import socket
+import ssl
 from base64 import b64encode
 from typing import TYPE_CHECKING, cast
 
-from aiosmtplib import SMTP, SMTPException, SMTPHeloError, SMTPResponseException
+from aiosmtplib import (
+    SMTP,
+    SMTPConnectTimeoutError,
+    SMTPException,
+    SMTPHeloError,
+    SMTPResponseException,
+    SMTPTimeoutError,
+)
 from aiosmtplib.auth import auth_plain_encode, auth_xoauth2_encode
 from msgspec import structs
 
 from outboxd.config.providers import SmtpSettings
-from outboxd.delivery.results import Blame, Hint, RecipientOutcome, Result
-from outboxd_worker.net.errors import CannotConnect
+from outboxd.delivery.results import Hint, RecipientOutcome
+from outboxd_worker.net.errors import CannotConnect, no_common_tls
 from outboxd_worker.net.tls import tls_context
-from outboxd_worker.providers.replies import cannot_connect, failure
+from outboxd_worker.providers.replies import cannot_connect
 from outboxd_worker.providers.smtp.classify import Stage, classify_refusal
 from outboxd_worker.providers.smtp.session import Session
 from outboxd_worker.providers.smtp.transaction import EhloExtensions
@@ -47,8 +55,9 @@ class Handshake:
         session = None
         try:
             token = await self._tokens.get() if self._tokens else None
-            async with asyncio.timeout(settings.connect_timeout_seconds):
-                await client.connect()
+            deadline = asyncio.get_running_loop().time() + settings.connect_timeout_seconds
+            await self._connect(client)
+            async with asyncio.timeout_at(deadline):
                 client.local_hostname = settings.ehlo_name or _own_name(client)
                 await self._greet(client)
                 if settings.username:
@@ -63,13 +72,21 @@ class Handshake:
             # There are secrets once the login has begun.
             return structs.replace(outcome, hint=outcome.hint or Hint.LOGIN_FAILED) if secrets else outcome
         except (CannotConnect, SMTPException, OSError, ValueError) as error:
-            if settings.tls != "implicit" and isinstance(error, TimeoutError):
-                words = 'Timed out while connecting. If this port expects TLS at once, set tls = "implicit"'
-                return failure(Result.UNAVAILABLE, words, Blame.CONNECTION, Hint.TLS_FAILED)
             return cannot_connect(error, secrets)
         finally:
             if session is None and client.transport:
                 cast(asyncio.Transport, client.transport).abort()
+
+    async def _connect(self, client: SMTP) -> None:
+        seconds = self._settings.connect_timeout_seconds
+        try:
+            await client.connect(timeout=seconds)
+        except SMTPConnectTimeoutError as error:
+            if isinstance(error.__cause__, SMTPTimeoutError):  # Otherwise TCP or TLS did not connect.
+                raise CannotConnect(
+                    f"Connected, but the relay sent no greeting in {seconds:g} s", Hint.NO_GREETING
+                ) from None
+            raise
 
     async def _greet(self, client: SMTP) -> None:
         try:
@@ -82,7 +99,13 @@ class Handshake:
             if not client.supports_extension("starttls"):
                 text = 'The relay does not offer STARTTLS. Check the port, and the setting "tls"'
                 raise CannotConnect(text, Hint.TLS_FAILED)
-            await client.starttls()
+            try:
+                await client.starttls()
+            except ConnectionError as error:
+                if isinstance(error.__cause__, ssl.SSLError):
+                    raise
+                # Many servers hang up, with no alert, on a client that they share no cipher with.
+                raise no_common_tls("the relay hung up") from None
             await client.ehlo()
 
     async def _log_in(self, client: SMTP, username: str, token: str | None, secrets: list[str]) -> None:
@@ -105,9 +128,14 @@ class Handshake:
                 await client.auth_plain(username, password)
             elif "login" in offered:
                 await client.auth_login(username, password)
+            elif offered:
+                text = (
+                    f"The relay offers only AUTH {' '.join(sorted(set(offered))).upper()}, and we need PLAIN or LOGIN"
+                )
+                raise CannotConnect(text, Hint.NO_LOGIN_METHOD)
             else:
                 raise CannotConnect(
-                    'The relay offers neither AUTH PLAIN nor LOGIN. Check the setting "tls"', Hint.TLS_FAILED
+                    'The relay offers no login on this connection. Check the setting "tls"', Hint.TLS_FAILED
                 )
 
     def _extensions(self, client: SMTP) -> EhloExtensions:
