@@ -47,6 +47,8 @@ BEGIN
             'SELECT, UPDATE (erased_at), DELETE',
             'SELECT, UPDATE (erased_at)'),
         ('contents', 'SELECT (message_id), INSERT, DELETE', 'SELECT, DELETE', 'SELECT, DELETE'),
+        ('message_id_headers', 'SELECT, INSERT', 'SELECT (message_id), DELETE', 'SELECT'),
+        ('erasures', 'INSERT', 'SELECT, INSERT, DELETE', 'INSERT'),
         ('audit', 'INSERT', 'SELECT (message_id), INSERT, DELETE', 'SELECT, INSERT'),
 
         -- Delivery

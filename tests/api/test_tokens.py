@@ -1,5 +1,6 @@
 """What a browser token may do, and from which pages."""
 
+from outboxd.intake import idempotency
 from outboxd.services import keys
 from tests.support.quotas import extend_quota_windows
 from tests.support.site import NOTIFY, new_key
@@ -13,12 +14,31 @@ def mint(site, user="customer-7", **fields):
 
 def test_a_tokens_mail_goes_to_the_notify_addresses_and_names_its_user(site, relay):
     site.start_worker()
-    site.post({"subject": "Help", "text": "It broke."}, bearer=mint(site, reply_to="Ada <ada@example.org>"))
+    token = mint(site, 7, reply_to="Ada <ada@example.org>", expires_in=900.0)
+    receipt = site.post({"subject": "Help", "text": "It broke."}, bearer=token).json()
     site.wait_until_drained()
 
     [copy] = relay.copies
     assert (copy.recipients, copy.message["Reply-To"]) == ([NOTIFY], "Ada <ada@example.org>")
-    assert copy.message.get_content().splitlines() == ["From user customer-7:", "", "It broke."]
+    assert copy.message.get_content().splitlines() == [
+        "From user 7:",
+        "",
+        "It broke.",
+        "",
+        f"Reference: {receipt['id']}",
+    ]
+    assert "Auto-Submitted" not in copy.message
+
+
+def test_a_blank_message_is_refused_but_one_that_was_once_accepted_still_replays(site):
+    token, key = mint(site), new_key()
+    for text in (" ", "\r\n\t", "\u00a0\u3000", "\u200b\ufeff\ufe0f", "\u3164"):
+        refusal = site.post({"subject": "Help", "text": text}, bearer=token).json()
+        assert refusal["errors"] == [{"field": "text", "cause": "must not be blank"}]
+
+    receipt = site.post({"text": "?"}, key, bearer=token).json()
+    site.sql("UPDATE receipts SET fingerprint = %s", idempotency.fingerprint({"text": " "}))
+    assert site.post({"text": " "}, key, bearer=token).json() == receipt
 
 
 def test_a_token_can_do_nothing_but_post_text_and_read_its_receipts(site):

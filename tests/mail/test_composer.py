@@ -17,7 +17,7 @@ def shape(part):
     return part.get_content_type()
 
 
-def test_version_1_writes_a_plain_mail_exactly_so():
+def test_the_composer_writes_a_plain_mail_exactly_so():
     assert mail({"to": "Lovelace, Ada <ada@example.org>", "subject": "Hi", "text": "One\n.\nTwo"}) == (
         b"Date: Fri, 15 Jan 2027 08:00:00 +0000\r\n"
         b"From: Acme <app@example.com>\r\n"
@@ -53,6 +53,7 @@ GOLDEN = {
             file("logo.png", bytes(range(256)), content_id="logo"),
             file('résumé; 四月 "v2".csv', b"a,b\n"),
             file("earlier.eml", FORWARDED),
+            file("invite.ics", b"BEGIN:VCALENDAR\r\nMETHOD:REQUEST\r\n"),
         ],
     },
 }
@@ -60,15 +61,15 @@ GOLDEN = {
 
 @pytest.mark.parametrize(
     ("name", "digest"),
-    [("scripts", "703a0b6a5fbe122c2b15d24b9c6a4b9e"), ("everything", "078fd6a55e72e97893fcfa5b7c0d1d02")],
+    [("scripts", "703a0b6a5fbe122c2b15d24b9c6a4b9e"), ("everything", "5bc84ee210fd328689890e7d59792e1f")],
 )
-def test_version_1_never_changes_its_bytes(name, digest):
+def test_version_2_never_changes_its_bytes(name, digest):
     assert hashlib.sha256(mail(GOLDEN[name])).hexdigest()[:32] == digest
 
 
 def test_content_from_a_later_version_is_not_composed_differently():
-    with pytest.raises(ValueError, match="composer version 2"):
-        compose(msgspec.structs.replace(content({"text": "Hi"}), composer=2), NOTIFICATION_ID)
+    with pytest.raises(ValueError, match="composer version 3"):
+        compose(msgspec.structs.replace(content({"text": "Hi"}), composer=3), NOTIFICATION_ID)
 
 
 LOGO, PDF = file("logo.png", b"png", content_id="logo"), file("a.pdf", b"pdf")

@@ -2,7 +2,7 @@ import pytest
 
 from outboxd.mail.headers import check_header_syntax, check_headers
 
-OURS = ["From", "TO", "cc", "bcc", "Reply-To", "Subject", "Date", "Message-Id", "MIME-Version", "X-Notification-Id"]
+OURS = ["From", "TO", "cc", "bcc", "Reply-To", "Subject", "Date", "MIME-Version", "X-Notification-Id"]
 SERVERS = ["Sender", "Return-Path", "Resent-To", "Content-Type", "DKIM-Signature", "Received", "ARC-Seal"]
 PROVIDERS = ["X-SES-SOURCE-ARN", "X-PM-Tag", "X-SMTPAPI", "X-Mailgun-Tag", "X-MC-BccAddress", "X-MSYS-API"]
 
@@ -31,9 +31,16 @@ def test_an_ordinary_header_is_kept_and_trimmed(name):
         ({f"X-{n}": "secret " * 1000 for n in range(5)}, "at most 32000"),
         ({f"X-{n}": "" for n in range(51)}, "at most 50"),
         ({"List-Unsubscribe": "<https://example.com/secret/ü>"}, "plain ASCII"),
+        ({"References": "<secret@example.com>\r\nBcc: <b@example.com>"}, "one line"),
     ],
 )
 def test_a_malformed_header_is_refused_without_its_value(headers, cause):
     with pytest.raises(ValueError, match=cause) as refusal:
         check_header_syntax(headers)
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("value", ["secret", "<secret@a> <b@c>", "<secret é@a>", f"<{'s' * 900}@a>"], ids=range(4))
+def test_a_message_id_must_be_one_id(value):
+    with pytest.raises(ValueError, match="must be one ID"):
+        check_headers({"Message-ID": value})

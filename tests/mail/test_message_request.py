@@ -39,7 +39,7 @@ def one_line_fields(value):
 
 
 def test_text_alone_is_a_whole_request():
-    assert content({"text": "Hi"}) == Content(1, DATE, SENDER, "New message", text="Hi", to=[NOTIFY])
+    assert content({"text": "Hi"}) == Content(2, DATE, SENDER, "New message", text="Hi", to=[NOTIFY])
 
 
 def test_notify_addresses_are_not_added_to_a_blind_copy():
@@ -123,7 +123,10 @@ def test_no_break_or_control_gets_into_a_one_line_field(character):
         ({"cc": ["a@example.com"] * 51}, "cc", "at most 50"),
         ({"to": ["a@example.com"] * 50, "bcc": "b@example.com"}, "to", "50 addresses in all"),
         ({"headers": {"bcc": "secret@example.com"}}, "headers", "bcc is reserved"),
-        ({"headers": {"X-A": 1}}, "headers.X-A", "must be a string"),
+        ({"headers": {"X-A": ["secret", "b"]}}, "headers.X-A", "must be a string"),
+        ({"headers": ["X-A: secret"]}, "headers", "must be an object"),
+        ({"headers": {"Return-Path": "secret"}}, "headers", "return_path"),
+        ({"to": ""}, "to", "with an @"),
         ({"metadata": {"a": "secret\0"}}, "metadata.a", "NUL"),
         ({"metadata": {"": "secret"}}, "metadata", "a key must have 1 or more"),
         ({"metadata": {"a": "s" * 2001}}, "metadata.a", "at most 2000"),
@@ -134,12 +137,12 @@ def test_no_break_or_control_gets_into_a_one_line_field(character):
         (attached(content_type="a/b; c=1; C=2"), "attachments[0].content_type", "twice"),
         *(
             (attached(content=bad), "attachments[0].content", "base64")
-            for bad in ["secret", "YQ=", "Y===", "YQ==YQ==", "Y=Q=", "-_-_", "YWJé", "data:text/plain;base64,YQ=="]
+            for bad in ["secret", "YQ=", "Y===", "YQ==YQ==", "Y=Q=", "YWJé", "Hi to A", "data:text/plain,YQ=="]
         ),
         ({"attachments": [file("a", b"", content_id="x")] * 2}, "attachments[1].content_id", "already used"),
         *(
             ({"send_at": bad}, "send_at", "RFC 3339")
-            for bad in [1900000000, "2030-01-31", "2030-01-31T09:00:00", "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"]
+            for bad in [1900000000, "2030-01-31", "2030-01-31T09:00:00", "1969-01-01T00:00:00Z", "9999-12-31T23:59:59Z"]
         ),
         ({"send_at": "2030-02-30T09:00:00Z"}, "send_at", "exists"),
         ({"send_at": "2030-01-31T09:00:00+24:00"}, "send_at", "exists"),

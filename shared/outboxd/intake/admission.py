@@ -1,5 +1,6 @@
 """Decides what a submission becomes: a new message, a replay of an earlier receipt, or an error."""
 
+import unicodedata
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,12 +14,15 @@ from outboxd.intake import idempotency
 from outboxd.intake.model import NewMessage, Receipt, StoredReceipt, Submission
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.content import Content, envelope
+from outboxd.mail.headers import MESSAGE_ID
 from outboxd.mail.request import MessageRequest
 from outboxd.mail.validation import validate
 
 TOKEN_FIELDS = frozenset({"text", "subject"})
 
 _PRIORITIES = {priority.name.lower(): priority for priority in Priority}
+# Hangul fillers and the empty Braille pattern count as letters and symbols, but show nothing.
+_BLANK_SYMBOLS = "\u115f\u1160\u3164\uffa0\u2800"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -33,16 +37,19 @@ def parse_submission(principal: Principal, key: str, document: Any, request_id: 
 def admit(submission: Submission) -> tuple[NewMessage, bytes]:
     """Fill in the account's defaults, and return the message's row and its content.
 
-    The errors here depend on the time and the account's settings, so they apply only to a key with no receipt.
+    The errors here apply only to a key with no receipt: an earlier time, setting or release may have accepted it.
     """
     request, principal, now = submission.request, submission.principal, submission.principal.now()
-    if request.sender and not principal.may_send_as(request.sender.address):
-        raise Forbidden("from: this account may not send as that address. An operator can allow it or its domain.")
+    for field, mailbox in (("from", request.sender), ("return_path", request.return_path)):
+        if mailbox and not principal.may_send_as(mailbox.address):
+            raise Forbidden(
+                f"{field}: this account may not send as that address. An operator can allow it or its domain."
+            )
     content = request.content(
         sender=principal.default_sender, default_to=principal.default_recipients, date=int(now.timestamp())
     )
     if principal.user:
-        content = _from_user(content, principal)
+        content = _from_user(content, submission)
     if not (addresses := envelope(content)):
         raise invalid("to", "name a recipient: this account has no notify addresses")
     document = _encode(content)
@@ -65,6 +72,7 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
         send_at=request.send_at,
         expires_at=_expiry(request, now),
         metadata=request.metadata or None,
+        message_id_header=content.headers.get(MESSAGE_ID),
     )
     return message, document
 
@@ -96,7 +104,19 @@ def _expiry(request: MessageRequest, now: datetime) -> datetime | None:
     return expires_at
 
 
-def _from_user(content: Content, principal: Principal) -> Content:
-    """Put the user's ID before their text, so that the text cannot forge it."""
-    reply_to = [parse_mailbox(principal.reply_to)] if principal.reply_to else []
-    return structs.replace(content, text=f"From user {principal.user}:\n\n{content.text}", reply_to=reply_to)
+def _from_user(content: Content, submission: Submission) -> Content:
+    """Put the user's ID before their text and their reference after it, where the text cannot forge them."""
+    principal, text = submission.principal, content.text or ""
+    if not any(map(_is_visible, set(text))):
+        raise invalid("text", "must not be blank")
+    return structs.replace(
+        content,
+        text=f"From user {principal.user}:\n\n{text}\n\nReference: {submission.message_id}",
+        reply_to=[parse_mailbox(principal.reply_to)] if principal.reply_to else [],
+        written_by_person=True,
+    )
+
+
+def _is_visible(character: str) -> bool:
+    category = unicodedata.category(character)
+    return category[0] not in "ZM" and category not in ("Cc", "Cf") and character not in _BLANK_SYMBOLS

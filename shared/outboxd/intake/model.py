@@ -55,6 +55,7 @@ class NewMessage(Struct, omit_defaults=True, gc=False):
     send_at: datetime | None = None
     expires_at: datetime | None = None
     metadata: dict[str, str] | None = None
+    message_id_header: str | None = None  # If the caller chose it.
     content_at: int = 0  # Where its content begins among those of its batch.
 
 

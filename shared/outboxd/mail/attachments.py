@@ -1,73 +1,32 @@
-"""An attachment in a request, and its media type."""
+"""An attachment in a request."""
 
 import re
 import string
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from outboxd.mail import encoded_words, media_types
 from outboxd.mail.content import Attachment
-from outboxd.mail.validation import OneLine, RequestBody
+from outboxd.mail.validation import EMPTY_IS_NULL, IS_ONE_LINE, ONE_LINE_SCHEMA, OneLine, RequestBody
 
 MAX_BASE64 = 40 * 1024 * 1024
-
-# Our own table: the standard library's differs between machines and between Python versions.
-_TYPES = {
-    "7z": "application/x-7z-compressed",
-    "avif": "image/avif",
-    "bmp": "image/bmp",
-    "csv": "text/csv",
-    "doc": "application/msword",
-    "docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
-    "eml": "message/rfc822",
-    "epub": "application/epub+zip",
-    "gif": "image/gif",
-    "gz": "application/gzip",
-    "heic": "image/heic",
-    "htm": "text/html",
-    "html": "text/html",
-    "ics": "text/calendar",
-    "jpeg": "image/jpeg",
-    "jpg": "image/jpeg",
-    "json": "application/json",
-    "log": "text/plain",
-    "m4a": "audio/mp4",
-    "md": "text/markdown",
-    "mov": "video/quicktime",
-    "mp3": "audio/mpeg",
-    "mp4": "video/mp4",
-    "odp": "application/vnd.oasis.opendocument.presentation",
-    "ods": "application/vnd.oasis.opendocument.spreadsheet",
-    "odt": "application/vnd.oasis.opendocument.text",
-    "pdf": "application/pdf",
-    "pkpass": "application/vnd.apple.pkpass",
-    "png": "image/png",
-    "ppt": "application/vnd.ms-powerpoint",
-    "pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
-    "rtf": "application/rtf",
-    "svg": "image/svg+xml",
-    "tar": "application/x-tar",
-    "tif": "image/tiff",
-    "tiff": "image/tiff",
-    "tsv": "text/tab-separated-values",
-    "txt": "text/plain",
-    "vcf": "text/vcard",
-    "wav": "audio/wav",
-    "webp": "image/webp",
-    "xls": "application/vnd.ms-excel",
-    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
-    "xml": "application/xml",
-    "zip": "application/zip",
-}
+MAX_ENCODED_FILENAME = 4_000
 
 _BASE64_DIGITS = f"{string.ascii_letters}{string.digits}+/".encode()
-_WITHOUT_WHITE_SPACE = str.maketrans("", "", " \t\r\n")
+_TO_STANDARD = str.maketrans("-_", "+/", " \t\r\n")
+_DATA_URL = re.compile(r"data:[ -+\--~]{0,255};base64,")
+# The digits that an encoder can end on, by how many are left over after the last group of four.
+_LAST_DIGITS = {2: "AQgw", 3: "AEIMQUYcgkosw048"}
 
-_TOKEN = r"[A-Za-z0-9!#$&^_.+-]+"
-_PARAMETER = re.compile(rf'; *({_TOKEN}) *= *({_TOKEN}|"[ !#-<>-\[\]-~]*") *')
-_CONTENT_TYPE = re.compile(rf"^ *({_TOKEN}/{_TOKEN}) *(?:{_PARAMETER.pattern})*(?:; *)?$")
 _ID = r"[A-Za-z0-9!#$%&'*+/=^_`{|}~.@:-]+"
-_CONTENT_ID = re.compile(rf"^(?:{_ID}|<{_ID}>)$")
+_CONTENT_ID = re.compile(rf"^(?:{_ID}|<{_ID}>)?$")
+
+
+def _decode_filename(value: object) -> object:
+    if isinstance(value, str) and len(value) <= MAX_ENCODED_FILENAME:
+        return encoded_words.decode(encoded_words.unfold(value))
+    return value
 
 
 def _clean_filename(filename: str) -> str:
@@ -77,25 +36,26 @@ def _clean_filename(filename: str) -> str:
 
 
 def _clean_base64(text: str) -> str:
-    """Check base64 and strip its white space, without decoding it: the composer sends these same characters."""
+    """Return standard, padded base64 on one line, without decoding it: the composer sends these same characters."""
+    if prefix := _DATA_URL.match(text):
+        text = text[prefix.end() :]
     if text.isascii():
         others = text.encode().translate(None, _BASE64_DIGITS).decode()
-        padding = others.translate(_WITHOUT_WHITE_SPACE)
-        if padding != others:
-            text = text.translate(_WITHOUT_WHITE_SPACE)
-        if len(text) % 4 == 0 and padding in ("", "=", "==") and text.endswith(padding):
+        if others.strip("="):
+            text = text.translate(_TO_STANDARD)
+        padding = others.translate(_TO_STANDARD).replace("+", "").replace("/", "")
+        left_over = len(text) % 4
+        if not left_over and padding in ("", "=", "==") and text.endswith(padding):
             return text
-    raise ValueError("must be padded base64 in the standard alphabet (A-Z, a-z, 0-9, + and /), with no data: prefix")
+        # Without padding, only what an encoder could have written is taken, or plain text would pass for base64.
+        if left_over and not padding and " " not in others and text[-1] in _LAST_DIGITS.get(left_over, ""):
+            return text + "=" * (4 - left_over)
+    raise ValueError("must be the file's bytes in base64")
 
 
-def _clean_content_type(text: str) -> str:
-    match = _CONTENT_TYPE.fullmatch(text)
-    if not match:
-        raise ValueError("must be a media type, such as application/pdf or text/csv; charset=utf-8")
-    parameters = [(name.lower(), value) for name, value in _PARAMETER.findall(text)]
-    if len(dict(parameters)) < len(parameters):
-        raise ValueError("gives a parameter twice")
-    return match[1].lower() + "".join(f"; {name}={value}" for name, value in parameters)
+def _check_content_type(text: str) -> str:
+    media_types.parse(text)
+    return text
 
 
 def _clean_content_id(text: str) -> str:
@@ -104,15 +64,12 @@ def _clean_content_id(text: str) -> str:
     return text.strip("<>")
 
 
+Filename = Annotated[OneLine, AfterValidator(_clean_filename), BeforeValidator(_decode_filename)]
 Base64 = Annotated[
-    str,
-    Field(max_length=MAX_BASE64, json_schema_extra={"format": "byte", "pattern": r"^[A-Za-z0-9+/= \t\r\n]*$"}),
-    AfterValidator(_clean_base64),
+    str, Field(max_length=MAX_BASE64, json_schema_extra={"format": "byte"}), AfterValidator(_clean_base64)
 ]
 ContentType = Annotated[
-    str,
-    Field(max_length=255, json_schema_extra={"pattern": _CONTENT_TYPE.pattern}),
-    AfterValidator(_clean_content_type),
+    str, Field(max_length=255, json_schema_extra=ONE_LINE_SCHEMA), IS_ONE_LINE, AfterValidator(_check_content_type)
 ]
 ContentId = Annotated[
     str, Field(max_length=255, json_schema_extra={"pattern": _CONTENT_ID.pattern}), AfterValidator(_clean_content_id)
@@ -122,22 +79,24 @@ ContentId = Annotated[
 class AttachmentRequest(RequestBody):
     """A file to send with the message."""
 
-    filename: Annotated[OneLine, AfterValidator(_clean_filename)] = Field(
-        description="The name that the recipient sees, in any script.", examples=["invoice.csv"]
-    )
+    filename: Filename = Field(description="The name that the recipient sees, in any script.", examples=["invoice.csv"])
     content: Base64 = Field(description="The file in base64. Line breaks are ignored.", examples=["dG90YWwKNDIK"])
-    content_type: ContentType | None = Field(
+    content_type: Annotated[ContentType | None, EMPTY_IS_NULL] = Field(
         None,
-        description="By default, chosen by the file name's extension. Text with no `charset` is labelled UTF-8.",
+        description="By default, chosen by the file name's extension. Text is labelled UTF-8 only if it is UTF-8, so "
+        "name any other `charset`. A calendar file gets its `method` from its own `METHOD` line.",
         examples=["text/csv; charset=utf-8"],
     )
-    content_id: ContentId | None = Field(
+    content_id: Annotated[ContentId | None, EMPTY_IS_NULL] = Field(
         None, description='Makes the file inline: `logo` is shown by `<img src="cid:logo">`.', examples=["logo"]
     )
 
+    @model_validator(mode="after")
+    def _choose_content_type(self) -> Self:
+        # It may read the whole file, so it is done here and not in the transaction that stores the message.
+        self.content_type = media_types.choose(self.content_type, self.filename, self.content)
+        return self
+
     def attachment(self) -> Attachment:
-        _, dot, extension = self.filename.lower().rpartition(".")
-        content_type = self.content_type or _TYPES.get(extension if dot else "", "application/octet-stream")
-        if content_type.startswith("text/") and "; charset=" not in content_type:
-            content_type += "; charset=utf-8"
-        return Attachment(self.filename, content_type, self.content, self.content_id)
+        assert self.content_type
+        return Attachment(self.filename, self.content_type, self.content, self.content_id)

@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
-COMPOSER_VERSION = 1
+# 2 names a file in its Content-Type too, and shows an invitation as a version of the body.
+COMPOSER_VERSION = 2
 
 
 class Mailbox(Struct, frozen=True, omit_defaults=True, gc=False):
-    address: str  # The domain is lower-case ASCII (IDNA); the local part is as given.
+    address: str  # The domain is lower-case ASCII (IDNA); the local part is quoted if SMTP needs that.
     name: str = ""
 
 
@@ -30,6 +31,12 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     reply_to: list[Mailbox] = []
     headers: dict[str, str] = {}
     attachments: list[Attachment] = []
+    return_path: str | None = None  # The envelope sender, if it is not the sender's address.
+    written_by_person: bool = False  # It is not marked Auto-Submitted.
+
+    @property
+    def envelope_sender(self) -> str:
+        return self.return_path or self.sender.address
 
 
 def envelope(content: Content) -> list[str]:

@@ -14,11 +14,13 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema
 
+from outboxd.mail import spellings
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.attachments import AttachmentRequest
 from outboxd.mail.content import COMPOSER_VERSION, Content, Mailbox
 from outboxd.mail.headers import MAX_HEADERS, MAX_TOTAL, MAX_VALUE, NAME_PATTERN, check_headers
 from outboxd.mail.validation import (
+    EMPTY_IS_NULL,
     HAS_NO_NUL,
     IS_ONE_LINE,
     MAILBOX_SCHEMA,
@@ -44,9 +46,14 @@ MAX_EXPIRES_IN = 10 * 365 * 86_400
 def _one_or_many(value: object, as_list: ValidatorFunctionWrapHandler) -> Any:
     if isinstance(value, str):
         return [parse_mailbox(value)]
-    if not isinstance(value, list):
+    if not isinstance(value := spellings.as_list(value), list):
         raise ValueError("must be an address or a list of addresses")
     return as_list(value)
+
+
+def _nobody_if_empty(value: object) -> object:
+    """This is not for `to`, where an address that the caller lacks would send the mail to the notify addresses."""
+    return [] if value in ("", [""]) else value
 
 
 def _at_most(limit: int) -> BeforeValidator:
@@ -66,10 +73,22 @@ Mailboxes = Annotated[
     WrapValidator(_one_or_many),
     WithJsonSchema({"anyOf": [MAILBOX_SCHEMA, {"type": "array", "items": MAILBOX_SCHEMA, "maxItems": MAX_RECIPIENTS}]}),
 ]
+OptionalMailboxes = Annotated[Mailboxes, BeforeValidator(_nobody_if_empty)]
+OptionalMailbox = Annotated[MailboxField | None, EMPTY_IS_NULL]
+OptionalTime = Annotated[Time | None, BeforeValidator(spellings.none_if_zero_time)]
+Priority = Annotated[
+    Literal["high", "normal", "low"],
+    BeforeValidator(lambda value: "normal" if value == "" else spellings.as_choice(value)),
+]
+IfUnsure = Annotated[Literal["resend", "hold"] | None, BeforeValidator(spellings.as_choice)]
+Attachments = Annotated[list[AttachmentRequest], Field(max_length=MAX_ATTACHMENTS), BeforeValidator(spellings.as_list)]
 Subject = Annotated[str, Field(max_length=MAX_SUBJECT, json_schema_extra=ONE_LINE_SCHEMA), IS_ONE_LINE]
 Body = Annotated[str, Field(max_length=MAX_BODY, json_schema_extra=NO_NUL_SCHEMA), HAS_NO_NUL]
+# Of several BeforeValidators, the last runs first.
 Headers = Annotated[
     dict[str, str],
+    BeforeValidator(spellings.as_text_map),
+    BeforeValidator(spellings.as_headers),
     _at_most(MAX_HEADERS),
     AfterValidator(check_headers),
     WithJsonSchema(
@@ -83,6 +102,7 @@ Headers = Annotated[
 ]
 Metadata = Annotated[
     dict[OneLine, Annotated[str, Field(max_length=MAX_METADATA_VALUE), HAS_NO_NUL]],
+    BeforeValidator(spellings.as_text_map),
     _at_most(MAX_METADATA),
     WithJsonSchema(
         {
@@ -98,11 +118,17 @@ Metadata = Annotated[
 class MessageRequest(RequestBody):
     """One email. It needs `text` or `html`; every other field has a default, and `null` means the default."""
 
-    sender: MailboxField | None = Field(
+    sender: OptionalMailbox = Field(
         None,
         alias="from",
         description="By default, the account's sender. Another address must be allowed for the account.",
         examples=["Acme Billing <billing@example.com>"],
+    )
+    return_path: OptionalMailbox = Field(
+        None,
+        description="The envelope sender, where an SMTP relay sends bounces. By default, `from`. It must be allowed "
+        "for the account, as `from` must. Resend's API always uses its own.",
+        examples=["bounces@example.com"],
     )
     to: Mailboxes = Field(
         default_factory=list,
@@ -110,11 +136,13 @@ class MessageRequest(RequestBody):
         "`bcc`. Commas do not separate addresses. With no recipient, the mail goes to the account's notify addresses.",
         examples=[["Ada Lovelace <ada@example.com>"]],
     )
-    cc: Mailboxes = Field(default_factory=list, description="As `to`.", examples=["accounts@example.com"])
-    bcc: Mailboxes = Field(
+    cc: OptionalMailboxes = Field(default_factory=list, description="As `to`.", examples=["accounts@example.com"])
+    bcc: OptionalMailboxes = Field(
         default_factory=list, description="As `to`, but named nowhere in the mail.", examples=["archive@example.com"]
     )
-    reply_to: Mailboxes = Field(default_factory=list, description="Where replies go.", examples=["help@example.com"])
+    reply_to: OptionalMailboxes = Field(
+        default_factory=list, description="Where replies go.", examples=["help@example.com"]
+    )
     subject: Subject = Field("New message", description="One line, in any script.", examples=["Your invoice"])
     text: Body | None = Field(
         None, description="The body as plain text. It may be empty only beside `html` or a file.", examples=["Thanks!"]
@@ -123,8 +151,8 @@ class MessageRequest(RequestBody):
     headers: Headers = Field(
         default_factory=dict,
         description=f"More mail headers, with {MAX_TOTAL} characters in all values together. Refused: those that "
-        "outboxd writes (but `Auto-Submitted`), `Sender`, `Return-Path`, `Resent-*`, `Content-*`, signatures, trace "
-        "headers and providers' control headers.",
+        "outboxd writes (but `Message-ID` and `Auto-Submitted`), `Sender`, `Return-Path`, `Resent-*`, signatures, "
+        "trace headers and providers' control headers.",
         examples=[{"List-Unsubscribe": "<https://example.com/unsubscribe/7f3a>"}],
     )
     metadata: Metadata = Field(
@@ -132,18 +160,18 @@ class MessageRequest(RequestBody):
         description="Your own labels. They are kept with the message and are not part of the mail.",
         examples=[{"invoice": "1042"}],
     )
-    attachments: list[AttachmentRequest] = Field(
-        default_factory=list, max_length=MAX_ATTACHMENTS, description="Attached and inline files."
+    attachments: Attachments = Field(default_factory=list, description="Attached and inline files.")
+    send_at: OptionalTime = Field(
+        None, description="Send no earlier than this. It is the mail's `Date`.", examples=["2030-01-31T09:00:00Z"]
     )
-    send_at: Time | None = Field(None, description="Send no earlier than this.", examples=["2030-01-31T09:00:00Z"])
-    expires_at: Time | None = Field(
+    expires_at: OptionalTime = Field(
         None, description="Do not send after this. It must follow `send_at`.", examples=["2030-02-01T09:00:00+01:00"]
     )
     expires_in: float | None = Field(
         None, gt=0, le=MAX_EXPIRES_IN, description="Seconds until the message expires, in place of `expires_at`."
     )
-    priority: Literal["high", "normal", "low"] = Field("normal", description="The order among the account's mail.")
-    if_unsure: Literal["resend", "hold"] | None = Field(
+    priority: Priority = Field("normal", description="The order among the account's mail.")
+    if_unsure: IfUnsure = Field(
         None,
         description="When a provider may or may not have taken the mail: `resend` risks a second copy, and `hold` "
         "waits for a person. By default, the account's choice.",
@@ -179,10 +207,10 @@ class MessageRequest(RequestBody):
         return schema
 
     def content(self, *, sender: Mailbox, default_to: list[Mailbox], date: int) -> Content:
-        """Return the mail, with the account's defaults filled in."""
+        """Return the mail, with the account's defaults filled in. `date` is the time of acceptance."""
         return Content(
             composer=COMPOSER_VERSION,
-            date=date,
+            date=max(date, int(self.send_at.timestamp())) if self.send_at else date,
             sender=self.sender or sender,
             subject=self.subject.strip(),
             # An empty alternative is left out, or some readers would show it in place of the other.
@@ -194,4 +222,5 @@ class MessageRequest(RequestBody):
             reply_to=self.reply_to,
             headers=self.headers,
             attachments=[file.attachment() for file in self.attachments],
+            return_path=self.return_path.address if self.return_path else None,
         )

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
@@ -19,6 +20,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from outboxd.errors import FieldError, InvalidFields
+from outboxd.mail import spellings
 from outboxd.mail.addresses import MAX_MAILBOX, format_mailbox, parse_mailbox
 from outboxd.mail.content import Mailbox
 from outboxd.mail.headers import CONTROLS, check_one_line
@@ -30,9 +32,10 @@ MAX_FIELDS = 100
 MAX_ONE_LINE = 255
 
 _SHOWABLE_KEY = re.compile(r"[\w .$-]{1,64}")
-_RFC_3339 = re.compile(
-    r"^(19[7-9][0-9]|2[0-9]{3})-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]{1,12})?"
-    r"([Zz]|[+-][0-9]{2}:?[0-5][0-9])$"
+# RFC 3339. Java leaves out zero seconds and adds [Europe/Paris]; Ruby ends with " +0100" or " UTC"; Postgres, with +01.
+_TIME = re.compile(
+    r"^((?:19[7-9][0-9]|2[0-9]{3})-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,12})?)?)"
+    r" ?(?:[Zz]|UTC|([+-][0-9]{2}(?::?[0-5][0-9])?))(?:\[[A-Za-z0-9/_:+-]{1,64}\])?$"
 )
 _CAUSES = {
     "missing": "is required",
@@ -133,10 +136,10 @@ def _parse_mailbox_field(value: object) -> Mailbox:
 
 
 def _parse_time(value: object) -> datetime:
-    if not isinstance(value, str) or not _RFC_3339.fullmatch(value):
+    if not isinstance(value, str) or not (found := _TIME.fullmatch(value)):
         raise ValueError("must be an RFC 3339 time with an offset, from 1970 to 2999, such as 2030-01-31T09:00:00Z")
     try:
-        return datetime.fromisoformat(value.upper()).astimezone(UTC)
+        return datetime.fromisoformat(found[1] + (found[2] or "Z")).astimezone(UTC)
     except ValueError:
         raise ValueError("is not a date and time that exists") from None
 
@@ -146,6 +149,7 @@ MAILBOX_SCHEMA = {"type": "string", "maxLength": MAX_MAILBOX, "pattern": f"^[^{C
 # Put these after a length limit, so that the limit is checked first: Annotated[str, Field(max_length=9), IS_ONE_LINE].
 IS_ONE_LINE = AfterValidator(check_one_line)
 HAS_NO_NUL = AfterValidator(_check_no_nul)
+EMPTY_IS_NULL = BeforeValidator(spellings.none_if_empty)
 ONE_LINE_SCHEMA: dict[str, Any] = {"pattern": f"^[^{CONTROLS}]*$"}
 NO_NUL_SCHEMA: dict[str, Any] = {"pattern": r"^[^\x00]*$"}
 
@@ -156,5 +160,5 @@ MailboxField = Annotated[
 Time = Annotated[
     datetime,
     PlainValidator(_parse_time),
-    WithJsonSchema({"type": "string", "format": "date-time", "pattern": _RFC_3339.pattern}),
+    WithJsonSchema({"type": "string", "format": "date-time", "pattern": _TIME.pattern}),
 ]

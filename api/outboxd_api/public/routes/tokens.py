@@ -3,11 +3,12 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from outboxd.mail import spellings
 from outboxd.mail.addresses import format_mailbox
 from outboxd.mail.strict_json import parse_json
-from outboxd.mail.validation import MailboxField, OneLine, RequestBody, validate
+from outboxd.mail.validation import EMPTY_IS_NULL, MailboxField, OneLine, RequestBody, validate
 from outboxd.services import keys
 from outboxd.services.keys import NewToken
 from outboxd_api.http.bodies import Body
@@ -19,12 +20,16 @@ router = APIRouter(tags=["Browsers"])
 
 
 class TokenRequest(RequestBody):
-    user: Annotated[OneLine, Field(min_length=1, max_length=200)] = Field(
+    user: Annotated[OneLine, Field(min_length=1, max_length=200), BeforeValidator(spellings.as_text)] = Field(
         description="Your own lasting ID for the user. It is the token's scope, and the mail names it.",
         examples=["customer-1042"],
     )
-    reply_to: MailboxField | None = Field(None, description="The user's address.", examples=["ada@example.com"])
-    expires_in: int = Field(900, ge=1, le=86_400, description="Seconds.")
+    reply_to: Annotated[MailboxField | None, EMPTY_IS_NULL] = Field(
+        None, description="The user's address.", examples=["ada@example.com"]
+    )
+    expires_in: Annotated[int, Field(ge=1, le=86_400), BeforeValidator(spellings.as_whole_number)] = Field(
+        900, description="Seconds."
+    )
 
 
 @router.post(

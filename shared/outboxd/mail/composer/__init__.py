@@ -17,7 +17,7 @@ from outboxd.mail.headers import identity_headers, merge_headers
 
 __all__ = ["compose"]
 
-_ONLY_DEFAULTS = "".join(starmap(custom_header, merge_headers().items()))
+_ONLY_DEFAULTS = "Auto-Submitted: auto-generated\r\n"
 
 
 def compose(content: Content, notification_id: str, extra_headers: Mapping[str, str] = {}) -> bytes:
@@ -26,7 +26,7 @@ def compose(content: Content, notification_id: str, extra_headers: Mapping[str, 
     It is 7-bit unless an address in its headers has a non-ASCII local part. `extra_headers` must have passed
     `check_header_syntax`. They replace the caller's of the same name, but never one that we write.
     """
-    if content.composer != COMPOSER_VERSION:
+    if content.composer > COMPOSER_VERSION:
         raise ValueError(f"This mail needs composer version {content.composer}. Upgrade this worker.")
     mail = BytesIO()  # It hands over its buffer without a copy, so a large file is never held in pieces as well.
     mail.write(_head(content, notification_id, extra_headers).encode())
@@ -38,10 +38,10 @@ def _head(content: Content, notification_id: str, extra_headers: Mapping[str, st
     recipients = address_header("To", content.to) + address_header("Cc", content.cc)
     # Filters distrust a mail that names no recipient.
     recipients = recipients or "To: undisclosed-recipients:;\r\n"
-    identity = identity_headers(notification_id, content.sender.address)
+    identity = identity_headers(content, notification_id)
     custom = _ONLY_DEFAULTS
-    if content.headers or extra_headers:
-        custom = "".join(starmap(custom_header, merge_headers(content.headers, extra_headers).items()))
+    if content.headers or extra_headers or content.written_by_person:
+        custom = "".join(starmap(custom_header, merge_headers(content, extra_headers).items()))
     return (
         f"Date: {_date(content.date)}\r\n"
         f"{address_header('From', [content.sender])}"

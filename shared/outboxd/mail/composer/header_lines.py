@@ -40,7 +40,7 @@ def custom_header(name: str, value: str) -> str:
 
 
 def disposition_header(disposition: str, filename: str) -> str:
-    if _PLAIN_FILENAME.fullmatch(filename) and "=?" not in filename:
+    if _is_plain(filename):
         parameter = f'filename="{filename}"'
     else:
         sections = [quote(piece, safe="") for piece in _utf8_pieces(filename, _FILENAME_SECTION_BYTES)]
@@ -50,6 +50,15 @@ def disposition_header(disposition: str, filename: str) -> str:
         else:
             parameter = ";\r\n ".join(f"filename*{number}*={section}" for number, section in enumerate(sections))
     return f"Content-Disposition: {disposition};\r\n {parameter}\r\n"
+
+
+def name_parameter(filename: str) -> str:
+    """Return Content-Type's `name`, for readers that lack RFC 2231. They expect encoded-words inside the quotes."""
+    return f';\r\n name="{filename if _is_plain(filename) else _encoded_words(filename)}"'
+
+
+def _is_plain(filename: str) -> bool:
+    return _PLAIN_FILENAME.fullmatch(filename) is not None and "=?" not in filename
 
 
 def _mailbox(mailbox: Mailbox) -> str:

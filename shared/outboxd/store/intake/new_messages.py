@@ -19,7 +19,8 @@ _INSERT = text(f"""
             credential_version text, scope_id bigint, key text, fingerprint text, id uuid, notification_id uuid,
             account_id int, actor text, request_id text,
             size int, content_at int, priority smallint, sensitive boolean, sender text,
-            addresses text[], if_unsure text, send_at timestamptz, expires_at timestamptz, metadata jsonb
+            addresses text[], if_unsure text, send_at timestamptz, expires_at timestamptz, metadata jsonb,
+            message_id_header text
         )
     ), reserved AS (
         INSERT INTO receipts (scope_id, key, message_id, fingerprint, accepted_at, expires_at)
@@ -41,6 +42,9 @@ _INSERT = text(f"""
         -- The contents arrive joined in one binary value, which spares escaping them and parsing them back.
         INSERT INTO contents (message_id, document)
         SELECT id, convert_from(substring(:contents FROM content_at FOR size), 'UTF8') FROM marked WHERE is_new
+    ), header AS (
+        INSERT INTO message_id_headers (message_id, header)
+        SELECT id, btrim(message_id_header, '<>') FROM marked WHERE is_new AND message_id_header IS NOT NULL
     ), queued AS (
         INSERT INTO outbox (message_id, account_id, size, priority, recipient_count, due_at, status, review_at)
         SELECT id, account_id, size, priority, cardinality(addresses), greatest(send_at, now()),

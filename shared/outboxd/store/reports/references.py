@@ -18,6 +18,7 @@ _FIND = text("""
         UNION SELECT id FROM messages WHERE notification_id = wanted.id
         UNION SELECT message_id FROM attempts WHERE provider_message_id = word
         UNION SELECT message_id FROM receipts WHERE key = word
+        UNION SELECT message_id FROM message_id_headers WHERE header = word
     ) found (message_id)
     ORDER BY message_id DESC
 """)

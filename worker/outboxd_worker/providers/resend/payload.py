@@ -24,8 +24,9 @@ def payload(mail: Mail, provider_headers: Mapping[str, str]) -> bytes | None:
         to, bcc = bcc, []
     elif not to:
         return None
-    headers = merge_headers(content.headers, provider_headers)
-    headers |= identity_headers(mail.notification_id, content.sender.address)
+    # It also sets its own Date and envelope sender, so `date` and `return_path` are not sent.
+    headers = merge_headers(content, provider_headers)
+    headers |= identity_headers(content, mail.notification_id)
     fields = {
         "from": format_mailbox(content.sender),
         "to": to,

@@ -35,7 +35,7 @@ class SmtpTransaction:
 
     def commands(self, extensions: EhloExtensions) -> list[str] | None:
         """Return MAIL, each RCPT, and DATA. If this relay cannot take the mail at all, report that and return None."""
-        sender, recipients, size = self.mail.content.sender.address, self.mail.envelope, len(self.body)
+        sender, recipients, size = self.mail.content.envelope_sender, self.mail.envelope, len(self.body)
         if extensions.size and size > extensions.size:
             words = f"The mail is {size} bytes, and the relay takes {extensions.size} at most"
             self.end(failure(Result.REFUSED, words, Blame.MAIL))
@@ -55,7 +55,7 @@ class SmtpTransaction:
 
     def _sendable_recipients(self, extensions: EhloExtensions) -> list[str]:
         envelope = self.mail.envelope
-        for_all = _address_error(self.mail.content.sender.address, extensions)
+        for_all = _address_error(self.mail.content.envelope_sender, extensions)
         if not (for_all or extensions.smtputf8 or self.body.isascii()):
             for_all = NEEDS_SMTPUTF8  # Only an address in a header makes the composer leave ASCII.
         for index, address in enumerate(envelope):
