@@ -39,7 +39,7 @@ def retry(connection, outbox):
 
 
 def test_content_goes_after_30_days_and_history_after_90(outbox):
-    finish(outbox, "sent")
+    finish(outbox, "sent", headers={"Message-ID": "<1@shop.test>"})
     finish(outbox, "refused")
     outbox.database.run(audit.record, "someone", "key.create")
 
@@ -53,6 +53,7 @@ def test_content_goes_after_30_days_and_history_after_90(outbox):
     age(outbox, 2)
     assert prune(outbox) == {"histories": 2}
     assert [outbox.count(table) for table in (*HISTORY, "receipts")] == [0, 0, 0, 0, 1, 2]
+    assert outbox.count("message_id_headers") == 0
 
 
 def test_a_history_window_shorter_than_the_content_window_leaves_no_content_behind(outbox):

@@ -9,6 +9,7 @@ from outboxd.delivery.attempts import Claimed
 from outboxd.delivery.breaker import BreakerKey
 from outboxd.delivery.results import RecipientOutcome, Result
 from outboxd.mail.content import COMPOSER_VERSION, Content
+from outboxd_worker.providers.quotes import without_quotes
 
 _UNREADABLE = RecipientOutcome(
     Result.REFUSED, "The stored content cannot be read.", "the stored content cannot be read"
@@ -60,7 +61,7 @@ class ClaimedMail:
             try:
                 self.content, self._stored_content = _decode_content(self._stored_content or ""), ""
             except msgspec.DecodeError:
-                self.report([_UNREADABLE] * len(self.envelope))
+                self.on_end(self, [_UNREADABLE] * len(self.envelope))
             else:
                 if self.content.composer > COMPOSER_VERSION:
                     self.report([_TOO_NEW] * len(self.envelope))
@@ -76,7 +77,7 @@ class ClaimedMail:
 
     def report(self, outcomes: Sequence[RecipientOutcome]) -> None:
         if not self.ended:  # The worker may have taken it back from a connection that was stuck.
-            self.on_end(self, outcomes)
+            self.on_end(self, without_quotes(outcomes, self.content))
 
     def give_back(self) -> None:
         if not self.ended:

@@ -16,8 +16,9 @@ class Result(StrEnum):
 class CauseCode(StrEnum):
     """Stored beside each cause. The cause's text is for people, and rules read only this code."""
 
-    PROVIDER = "provider"  # The text is what the provider, or the connection to it, said.
-    RECIPIENT_DEFERRED = "recipient_deferred"  # The same, for a 4xx to RCPT.
+    PROVIDER = "provider"  # The text is what the provider said of this mail.
+    UNAVAILABLE = "unavailable"  # The same, of the connection or our account. API clients are not shown the text.
+    RECIPIENT_DEFERRED = "recipient_deferred"  # The provider's 4xx to RCPT.
     NO_SUCH_MAILBOX = "no_such_mailbox"
     BOUNCED = "bounced"
     COMPLAINT = "complaint"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.backoff import Backoff
-from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Doubt, Recipient, RecipientState, State
+from outboxd.delivery.client_text import cause_for_client
+from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, IN_OUTBOX, Delivery, Doubt, Recipient, RecipientState, State
 from outboxd.delivery.results import LEASE_EXPIRED, Blame, CauseCode, Hint, Result
 
 MAX_RESENDS = 2
@@ -129,6 +130,13 @@ def derive_state(delivery: Delivery) -> None:
 def must_erase(delivery: Delivery) -> bool:
     """Return whether this is sensitive mail that can no longer be sent or replayed."""
     return delivery.sensitive and (delivery.state in (State.SENT, State.EXPIRED) or delivery.cancelled_by == "sender")
+
+
+def must_erase_at_expiry(delivery: Delivery) -> bool:
+    """Return whether this is sensitive mail that only a replay could still send, and only until it expires."""
+    return bool(
+        delivery.sensitive and delivery.expires_at and delivery.state not in IN_OUTBOX and not must_erase(delivery)
+    )
 
 
 def _record_outcomes(delivery: Delivery, attempt: AttemptResult, now: datetime) -> None:
@@ -255,7 +263,8 @@ def _note_failure(delivery: Delivery, attempt: AttemptResult, now: datetime) -> 
 
 
 def _give_up(delivery: Delivery) -> None:
-    close_pending(delivery, RecipientState.FAILED, CauseCode.GAVE_UP, f"gave up: {delivery.cause}")
+    cause = cause_for_client(delivery.cause, delivery.cause_code)  # Its new code no longer says who may read it.
+    close_pending(delivery, RecipientState.FAILED, CauseCode.GAVE_UP, f"gave up: {cause}")
 
 
 def _hold(delivery: Delivery, cause_code: CauseCode, cause: str) -> None:

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from outboxd.delivery.client_text import cause_for_client
 from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Recipient, RecipientState, State, StoredOutcome
 from outboxd.runtime.ids import new_id
 
@@ -54,9 +55,10 @@ def webhooks_for(delivery: Delivery, stored: StoredOutcome | None) -> Iterator[W
         if recipient.state in ACCEPTED_BY_PROVIDER and before not in ACCEPTED_BY_PROVIDER:
             yield _webhook(WebhookType.SENT, delivery, recipient, None)
         if recipient.state is not before and recipient.state in _ON_REACHING:
-            yield _webhook(_ON_REACHING[recipient.state], delivery, recipient, recipient.cause)
+            cause = cause_for_client(recipient.cause, recipient.cause_code)
+            yield _webhook(_ON_REACHING[recipient.state], delivery, recipient, cause)
         if newly_held and recipient.state is RecipientState.PENDING:
-            yield _webhook(WebhookType.HELD, delivery, recipient, delivery.cause)
+            yield _webhook(WebhookType.HELD, delivery, recipient, cause_for_client(delivery.cause, delivery.cause_code))
 
 
 def _webhook(kind: WebhookType, delivery: Delivery, recipient: Recipient, cause: str | None) -> Webhook:

@@ -177,7 +177,8 @@ def _next_steps(message: MessageView, delivery: Delivery, now: datetime) -> list
     this = MessageFilter(ids=[message.id])
     steps = []
     if delivery.state is State.HELD:
-        text = f"Search the log of {delivery.provider or 'the provider'} for {message.notification_id}. If it is there:"
+        wanted = message.message_id_header or message.notification_id  # Relays log the Message-ID.
+        text = f"Search the log of {delivery.provider or 'the provider'} for {wanted}. If it is there:"
         steps.append(advice.to("resolve", this, text))
     if reason := actions.why_not_replay(delivery, now):
         return [*steps, Advice(f"It cannot be replayed: {reason}. Its sender must post it again under a new key.")]

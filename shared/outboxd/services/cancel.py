@@ -2,10 +2,12 @@
 
 from sqlalchemy import Connection
 
+from outboxd.auth.principal import Principal
 from outboxd.delivery import actions
 from outboxd.delivery.model import Delivery, State
 from outboxd.errors import NotFound, WrongState
 from outboxd.services.authenticate import authorize
+from outboxd.services.history import client_view
 from outboxd.services.save import save_deliveries
 from outboxd.store import audit
 from outboxd.store.queue import deliveries
@@ -15,31 +17,31 @@ from outboxd.store.reports.messages import MessageView
 
 def cancel(connection: Connection, secret_hash: bytes, message_id: str) -> MessageView:
     """Cancel the message for good, and return it. If an operator cancelled it first, it can no longer be replayed."""
-    actor, delivery = _lock_own(connection, secret_hash, message_id)
+    principal, delivery = _lock_own(connection, secret_hash, message_id)
     if delivery.cancelled_by != "sender":
         if delivery.state is not State.CANCELLED and (reason := actions.why_not_cancel(delivery)):
             raise WrongState(f"This message cannot be cancelled: {reason}.")
-        _cancel(connection, actor, delivery)
-    return messages.view(connection, message_id)
+        _cancel(connection, principal.actor, delivery)
+    return client_view(connection, message_id, principal.scope_id)
 
 
 def erase(connection: Connection, secret_hash: bytes, message_id: str) -> None:
     """Cancel the message if it is unfinished, and erase its content. The receipt stays, so a retry creates nothing."""
-    actor, delivery = _lock_own(connection, secret_hash, message_id)
+    principal, delivery = _lock_own(connection, secret_hash, message_id)
     if delivery.lease:
         raise WrongState("This message is being sent now. Delete it once that attempt has ended.", retry_after=1)
     if delivery.pending():
-        _cancel(connection, actor, delivery)
+        _cancel(connection, principal.actor, delivery)
     if not delivery.erased:
         deliveries.erase(connection, [message_id])
-        audit.record(connection, actor, "erase", message_ids=[message_id])
+        audit.record(connection, principal.actor, "erase", message_ids=[message_id])
 
 
-def _lock_own(connection: Connection, secret_hash: bytes, message_id: str) -> tuple[str, Delivery]:
+def _lock_own(connection: Connection, secret_hash: bytes, message_id: str) -> tuple[Principal, Delivery]:
     principal = authorize(connection, secret_hash)
     if messages.is_in_scope(connection, message_id, principal.scope_id):
         for delivery in deliveries.lock(connection, [message_id]):
-            return principal.actor, delivery
+            return principal, delivery
     raise NotFound("No such message.")
 
 

@@ -19,6 +19,7 @@ class Sweep:
     def __init__(self, settings: Settings) -> None:
         self._steps: dict[str, tuple[retention.Step, float]] = {
             "receipts": (retention.tombstone_receipts, 0),
+            "sensitive": (retention.erase_expired, 0),
             "contents": (retention.erase_contents, min(settings.content_seconds, settings.history_seconds)),
             "histories": (retention.delete_history, settings.history_seconds),
             "stranded_events": (retention.fail_stranded_webhooks, settings.webhook_give_up_seconds),

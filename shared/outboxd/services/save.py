@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import Delivery
-from outboxd.delivery.transitions import must_erase
+from outboxd.delivery.transitions import must_erase, must_erase_at_expiry
 from outboxd.delivery.webhook_events import webhooks_for
-from outboxd.store.queue import deliveries
+from outboxd.store.queue import deliveries, erasures
 from outboxd.store.webhooks import webhook_queue
 
 
@@ -21,3 +21,4 @@ def save_deliveries(connection: Connection, changed: Sequence[Delivery]) -> None
         )
     deliveries.update(connection, changed)
     deliveries.erase(connection, [delivery.message_id for delivery in changed if must_erase(delivery)])
+    erasures.schedule(connection, [delivery.message_id for delivery in changed if must_erase_at_expiry(delivery)])

@@ -1,6 +1,6 @@
 """Each step removes one small batch of old rows. A row that someone has locked is left for later."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
@@ -102,9 +102,36 @@ _MARK_PRUNED = text("UPDATE outcomes SET content_pruned = true WHERE message_id 
 _DELETE_HISTORY = text("""
     WITH outcomes_gone AS (DELETE FROM outcomes WHERE message_id = ANY(CAST(:ids AS uuid[]))),
         attempts_gone AS (DELETE FROM attempts WHERE message_id = ANY(CAST(:ids AS uuid[]))),
+        headers_gone AS (DELETE FROM message_id_headers WHERE message_id = ANY(CAST(:ids AS uuid[]))),
+        erasures_gone AS (DELETE FROM erasures WHERE message_id = ANY(CAST(:ids AS uuid[]))),
         audit_gone AS (DELETE FROM audit WHERE message_id = ANY(CAST(:ids AS uuid[])))
     DELETE FROM messages WHERE id = ANY(CAST(:ids AS uuid[]))
 """)
+
+_LOCK_EXPIRED = text(f"""
+    SELECT m.id, m.size, due_at
+    FROM erasures, LATERAL (SELECT id, size FROM messages WHERE id = message_id FOR NO KEY UPDATE SKIP LOCKED) m
+    WHERE due_at >= :after AND due_at <= :before ORDER BY due_at LIMIT {BATCH_ROWS}
+""")
+
+# Mail that a replay has put back in the outbox is left to the workers, which erase it as they expire it.
+_TAKE_ERASURES = text("""
+    WITH taken AS (DELETE FROM erasures WHERE message_id = ANY(CAST(:ids AS uuid[])) RETURNING message_id)
+    SELECT message_id FROM taken
+    WHERE (SELECT erased_at IS NULL FROM messages WHERE id = taken.message_id)
+        AND (SELECT true FROM outbox WHERE message_id = taken.message_id) IS NULL
+""")
+
+
+def erase_expired(connection: Connection, span: Span) -> Batch:
+    """Erase sensitive mail that was held, failed or cancelled by an operator, and has now expired."""
+    found = connection.execute(_LOCK_EXPIRED, span._asdict()).all()
+    if not found:
+        return Batch(0, None)
+    batch = found[: _how_many_fit(row.size for row in found)]
+    message_ids = connection.scalars(_TAKE_ERASURES, {"ids": [row.id for row in batch]}).all()
+    deliveries.erase(connection, message_ids)
+    return Batch(len(message_ids), batch[-1].due_at if len(found) == BATCH_ROWS or len(batch) < len(found) else None)
 
 
 def erase_contents(connection: Connection, span: Span) -> Batch:
@@ -126,9 +153,12 @@ def _lock_finished(connection: Connection, span: Span, content_pruned: bool) -> 
     found = connection.execute(_LOCK_FINISHED, span._asdict() | {"content_pruned": content_pruned}).all()
     if not found:
         return [], None
-    sizes = accumulate(0 if content_pruned else row.size for row in found)
-    batch = found[: max(1, sum(total <= BATCH_BYTES for total in sizes))]
+    batch = found[: _how_many_fit(0 if content_pruned else row.size for row in found)]
     # A new statement, for a new snapshot: a replay may have committed just before we took its message's lock.
     states = connection.execute(_STATES, {"ids": [row.id for row in batch]})
     message_ids = [row.message_id for row in states if row.finished and row.changed_at <= span.before]
     return message_ids, batch[-1].changed_at if len(found) == BATCH_ROWS or len(batch) < len(found) else None
+
+
+def _how_many_fit(sizes: Iterable[int]) -> int:
+    return max(1, sum(total <= BATCH_BYTES for total in accumulate(sizes)))

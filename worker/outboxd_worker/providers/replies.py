@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 
-from outboxd.delivery.results import Blame, Hint, RecipientOutcome, Result
+from outboxd.delivery.results import Blame, CauseCode, Hint, RecipientOutcome, Result
 from outboxd_worker.net.errors import CannotConnect, why_no_connection
 
 MAX_REPLY_LENGTH = 500
 MAX_CAUSE_LENGTH = 160
+QUOTE_REMOVED = "[content]"
 
 CODES = re.compile(r"(?:HTTP )?\d{3}\b(?: [245]\.\d{1,3}\.\d{1,3}\b)?")
 ADDRESS = re.compile(r"""<[^<>]*@[^<>]*>|(?:"[^"]*"|[^\s<>@]+)@[^\s<>,;:)]+""")
@@ -36,7 +37,7 @@ def without_addresses(text: str) -> str:
 def cause_of(reply: str) -> str:
     """Return the reply without what differs from mail to mail, so that like failures can be grouped."""
     codes = found[0] if (found := CODES.match(reply)) else ""
-    words = GMAIL_SESSION.sub("", without_addresses(reply[len(codes) :]))
+    words = GMAIL_SESSION.sub("", without_addresses(reply[len(codes) :]).replace(QUOTE_REMOVED, "*"))
     return (codes + RUN_OF_GAPS.sub("*", VARYING.sub("*", words)))[:MAX_CAUSE_LENGTH].strip()
 
 
@@ -50,7 +51,8 @@ def failure(
     retry_after: float | None = None,
 ) -> RecipientOutcome:
     reply = one_line(words, secrets)
-    return RecipientOutcome(result, reply, cause_of(reply), hint, retry_after=retry_after, blame=blame)
+    code = CauseCode.UNAVAILABLE if result is Result.UNAVAILABLE else CauseCode.PROVIDER
+    return RecipientOutcome(result, reply, cause_of(reply), hint, retry_after=retry_after, cause_code=code, blame=blame)
 
 
 def cannot_compose(error: Exception) -> RecipientOutcome:

@@ -8,8 +8,9 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.attempts import RecipientResult
+from outboxd.delivery.client_text import UNAVAILABLE
 from outboxd.delivery.model import Priority, RecipientState, State
-from outboxd.delivery.results import Result
+from outboxd.delivery.results import CauseCode, Result
 from outboxd.errors import NotFound
 from outboxd.mail.content import Content
 from outboxd.store.db import SEARCH, transaction
@@ -59,6 +60,7 @@ class MessageSummary(Struct):
 
 class MessageView(MessageSummary):
     attempts: list[AttemptView]
+    message_id_header: str | None  # Only if the caller chose it.
 
 
 class MessagePage(Struct):
@@ -68,13 +70,21 @@ class MessagePage(Struct):
 
 _PRIORITY_NAMES = ", ".join(f"'{priority.name.lower()}'" for priority in Priority)
 
+
+def _cause(cause: str, code: str) -> str:
+    """Return SQL for a cause. One about the connection is hidden within a scope, which is how API clients read."""
+    hidden = f"CAST(:scope_id AS bigint) IS NOT NULL AND {code} = '{CauseCode.UNAVAILABLE}'"
+    return f"CASE WHEN {hidden} THEN '{UNAVAILABLE}' ELSE {cause} END"
+
+
 _SUMMARY = f"""
     m.id, m.notification_id, m.key AS idempotency_key, (SELECT name FROM accounts WHERE id = m.account_id) AS account,
-    {PUBLIC_STATE} AS state, oc.cause,
+    {PUBLIC_STATE} AS state, {_cause("oc.cause", "oc.cause_code")} AS cause,
     coalesce(o.provider, oc.provider) AS provider, m.sender AS "from",
     (
         SELECT json_agg(json_build_object(
-            'address', r->'address', 'state', r->'state', 'cause', r->'cause', 'in_doubt', r->'doubts' IS NOT NULL
+            'address', r->'address', 'state', r->'state', 'cause', {_cause("r->>'cause'", "r->>'cause_code'")},
+            'in_doubt', r->'doubts' IS NOT NULL
         ))
         FROM jsonb_array_elements({deliveries.RECIPIENTS}) r
     ) AS recipients,
@@ -89,7 +99,8 @@ _VIEW = text(f"""
             SELECT coalesce(json_agg(latest ORDER BY finished_at, claimed_at), '[]') FROM (
                 SELECT * FROM attempts WHERE message_id = m.id ORDER BY finished_at DESC LIMIT {MAX_ATTEMPTS_SHOWN}
             ) latest
-        ) AS attempts
+        ) AS attempts,
+        (SELECT '<' || header || '>' FROM message_id_headers WHERE message_id = m.id) AS message_id_header
         FROM {TABLES} WHERE m.id = CAST(:id AS uuid) AND m.scope_id = coalesce(:scope_id, m.scope_id)
     ) message
 """)
