@@ -5,7 +5,6 @@ import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -18,10 +17,18 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from outboxd.config.events import ProviderEventSettings
+from outboxd.config.layers import FILE_SUFFIX, Table, merge
 from outboxd.config.providers import PROVIDER_NAME, ProviderSettings
+from outboxd.config.redis_url import check_redis_url
 from outboxd.errors import BadSettings
 
 DAY = 86_400
@@ -35,18 +42,8 @@ def _database_url(url: str) -> str:
     return f"{scheme[1]}://{url[scheme.end() :]}"
 
 
-def _redis_url(url: str) -> str:
-    if not re.match(r"(rediss?|unix)://", url):
-        raise ValueError("must begin with redis://, rediss:// or unix://")
-    try:
-        _ = urlsplit(url).port
-    except ValueError:
-        raise ValueError("has a bad host or port. Percent-encode any / ? # or @ in its password") from None
-    return url
-
-
 DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
-RedisUrl = Annotated[str, AfterValidator(_redis_url)]
+RedisUrl = Annotated[str, AfterValidator(check_redis_url)]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())]
 ProviderName = Annotated[str, StringConstraints(pattern=PROVIDER_NAME)]
 Window = Annotated[float, Field(gt=0, le=100 * 365 * DAY)]
@@ -106,25 +103,42 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
+        return (init_settings,)  # `read_layers` reads the environment.
 
 
 def load_settings(**defaults: Any) -> Settings:
     """Read the settings. The environment wins over the file, and the file over `defaults`."""
-    in_file = _read_file()
+    return check_settings(merge([*read_layers(), defaults], Settings))
+
+
+def read_layers() -> list[Table]:
+    """Return what the environment and the settings file hold, in that order and unchecked."""
+    return [_read_environment(), _read_file()]
+
+
+def check_settings(values: Table) -> Settings:
     # Checked here, because BaseSettings would take a name that begins with an underscore as an option of its own.
-    if unknown := sorted(in_file.keys() - Settings.model_fields.keys()):
+    if unknown := sorted(values.keys() - Settings.model_fields.keys()):
         raise BadSettings(f"Bad settings. {', '.join(unknown)}: no such setting")
     try:
-        return Settings(**(defaults | in_file))
+        return Settings(**values)
     except ValidationError as error:
         problems = "; ".join(_describe(problem["loc"], problem["type"], problem["msg"]) for problem in error.errors())
         raise BadSettings(f"Bad settings. {problems}") from None
+
+
+def _read_environment() -> Table:
+    source = EnvSettingsSource(Settings)
+    # The source finds nested variables that name a file, but at the top level it looks only for fields.
+    file_keys = [name + FILE_SUFFIX for name in Settings.model_fields]
+    files = {key: path for key in file_keys if (path := source.env_vars.get(f"outboxd_{key}"))}
+    try:
+        return files | source()
     except SettingsError as error:
         raise BadSettings(f"Bad settings: {error}") from None
 
 
-def _read_file() -> dict[str, Any]:
+def _read_file() -> Table:
     named = os.environ.get("OUTBOXD_CONFIG")
     path = Path(named or "outboxd.toml")
     if not named and not path.exists():
