@@ -1,4 +1,8 @@
-"""Tells workers through Redis that work is due. A lost wake-up costs only time, because workers also poll."""
+"""Tells workers through Redis that work is due.
+
+A lost wake-up costs only time, because workers also poll. So no error may end these loops, whatever its type:
+for a reply that it does not expect, redis-py raises more than RedisError.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -8,7 +12,6 @@ from redis.asyncio import Redis
 from redis.asyncio.client import PubSub
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
 
 from outboxd.runtime.logs import log
 
@@ -37,7 +40,7 @@ class Wakeups:
                 try:
                     async with asyncio.timeout(TIMEOUT_SECONDS):
                         await redis.publish(CHANNEL, "")
-                except (RedisError, OSError) as error:
+                except Exception as error:
                     await self._lost(error)
                 else:
                     self._reached()
@@ -49,7 +52,7 @@ class Wakeups:
                 try:
                     async with redis.pubsub() as subscription:
                         await self._listen(subscription, wake)
-                except (RedisError, OSError) as error:
+                except Exception as error:
                     await self._lost(error)
 
     async def _listen(self, subscription: PubSub, wake: Callable[[], None]) -> NoReturn:
@@ -70,7 +73,8 @@ class Wakeups:
         if self._url is None:
             await asyncio.Event().wait()
         # The time limits are ours. redis-py's own start a task for each write, and on Python 3.11 can swallow a cancel.
-        client: Redis = Redis.from_url(str(self._url), socket_timeout=None, retry=Retry(NoBackoff(), 1))
+        client: Redis = Redis.from_url(str(self._url), retry=Retry(NoBackoff(), 1))
+        client.connection_pool.connection_kwargs["socket_timeout"] = None  # As an argument, it would lose to the URL.
         return client
 
     def _reached(self) -> None:

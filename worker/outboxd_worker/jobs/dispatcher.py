@@ -7,8 +7,6 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from redis.exceptions import RedisError
-
 from outboxd.config.settings import Settings
 from outboxd.delivery.backoff import Backoff
 from outboxd.errors import DatabaseError
@@ -79,7 +77,7 @@ class Dispatcher:
             return
         try:
             await asyncio.to_thread(self._actors.send, messages)
-        except (RedisError, OSError) as error:
+        except Exception as error:  # For a reply that it does not expect, redis-py raises more than RedisError.
             self._lost("redis", error)  # Their leases expire, and they are due again.
         else:
             self._reached("redis")
@@ -125,7 +123,7 @@ class Dispatcher:
 
     async def _drain(self) -> None:
         """Give running jobs a moment to finish, then cancel them. At worst an endpoint gets a webhook twice."""
-        with contextlib.suppress(RedisError, OSError):
+        with contextlib.suppress(Exception):
             if self._actors:
                 await asyncio.to_thread(self._actors.stop)
         for _ in ("to finish", "to record what was done"):
