@@ -1,6 +1,7 @@
 """The port on which a process shows its metrics and its health."""
 
 import os
+import socket
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -22,6 +23,10 @@ class _QuietHandler(WSGIRequestHandler):
         pass
 
 
+class _Ipv6Server(ThreadingWSGIServer):
+    address_family = socket.AF_INET6
+
+
 def serve_monitoring(host: str, port: int, checks: Mapping[str, HealthCheck]) -> None:
     """Serve /metrics and the health checks from a thread, so that they answer even if the event loop has stalled."""
     metrics = make_wsgi_app(_registry())
@@ -35,8 +40,9 @@ def serve_monitoring(host: str, port: int, checks: Mapping[str, HealthCheck]) ->
         start_response("503 Service Unavailable" if fault else "200 OK", [("Content-Type", "text/plain")])
         return [f"{fault or 'ok'}\n".encode()]
 
+    server_class = _Ipv6Server if ":" in host else ThreadingWSGIServer
     try:
-        server = make_server(host, port, application, ThreadingWSGIServer, _QuietHandler)
+        server = make_server(host.strip("[]"), port, application, server_class, _QuietHandler)
     except OSError as error:
         raise OutboxdError(f"Cannot serve metrics on {host}:{port}: {error.strerror}.") from None
     threading.Thread(target=server.serve_forever, name="monitoring", daemon=True).start()
