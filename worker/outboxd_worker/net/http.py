@@ -5,6 +5,8 @@ from importlib.metadata import version
 
 import aiohttp
 
+from outboxd_worker.net.proxies import Proxies
+
 MAX_RESPONSE_BYTES = 65_536
 
 
@@ -15,6 +17,7 @@ def open_client(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
         headers={"User-Agent": f"outboxd/{version('outboxd')}"},
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
+        middlewares=[Proxies().route],
     )
 
 
