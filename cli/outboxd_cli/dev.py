@@ -2,17 +2,36 @@
 
 import contextlib
 import signal
+from typing import Annotated
+
+import typer
+
+UseDatabase = Annotated[
+    bool,
+    typer.Option(
+        "--use-database",
+        help="Use the database of your settings. This migrates it, adds keys to it, and sends all its queued mail: "
+        "to the local inbox, unless you add --use-providers.",
+    ),
+]
+UseRedis = Annotated[bool, typer.Option("--use-redis", help="Use the Redis of your settings.")]
+UseProviders = Annotated[
+    bool, typer.Option("--use-providers", help="Send real mail, through the providers of your settings.")
+]
 
 
-def dev() -> None:
+def dev(use_database: UseDatabase = False, use_redis: UseRedis = False, use_providers: UseProviders = False) -> None:
     """Run everything on this machine: Postgres, Valkey, an inbox, the API, a worker and the console.
 
-    A database, Redis or provider that the settings name is used instead. Data is kept in .outboxd/.
+    A database, Redis or provider in your settings is left alone, unless an option asks for it.
+    Data and ports are kept in .outboxd/.
     """
     from outboxd_cli.local.development import develop
+    from outboxd_cli.local.isolation import Service
 
+    asked = {Service.DATABASE: use_database, Service.REDIS: use_redis, Service.PROVIDERS: use_providers}
     # SIGINT is named too because a shell starts its background jobs with it ignored.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
-        develop()
+        develop([service for service in Service if asked[service]])

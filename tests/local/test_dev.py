@@ -1,24 +1,25 @@
 import contextlib
 import os
 import re
+import select
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import httpx
 import psycopg
 import pytest
 
 from outboxd_cli.local import packages
-from outboxd_cli.local.development import ADMIN_PORT, API_PORT, INBOX_PORT, POSTGRES_PORT, SMTP_PORT, VALKEY_PORT
 from outboxd_cli.local.errors import LocalStackError
 from outboxd_cli.local.ports import HOST
+from outboxd_cli.local.state import USUAL_PORTS, remembered_ports
 from tests.support.waiting import wait_until
 
 COMMAND = [sys.executable, "-m", "outboxd_cli", "dev"]
-USUAL_PORTS = [API_PORT, ADMIN_PORT, INBOX_PORT, SMTP_PORT, POSTGRES_PORT, VALKEY_PORT]
 
 pytestmark = pytest.mark.needs("ps")
 
@@ -30,11 +31,11 @@ def living_processes():
 
 
 class Dev:
-    def __init__(self, folder, environment):
+    def __init__(self, folder, flags, environment):
         self._output = folder / "output"
         with self._output.open("w") as output:
             self.process = subprocess.Popen(
-                COMMAND, cwd=folder, env=os.environ | environment, stdout=output, stderr=output
+                [*COMMAND, *flags], cwd=folder, env=os.environ | environment, stdout=output, stderr=output
             )
 
     @property
@@ -47,6 +48,9 @@ class Dev:
 
     def line(self, start):
         return re.search(rf"(?m)^{start} +(.*)", self.output)[1]
+
+    def ports(self):
+        return {int(port) for port in re.findall(rf"{HOST}:(\d+)", self.output)}
 
     def subjects(self):
         return [mail["Subject"] for mail in httpx.get(f"{self.line('Inbox')}/api/v1/messages").json()["messages"]]
@@ -66,8 +70,8 @@ class Dev:
 def start_dev(tmp_path):
     started = []
 
-    def start(until="Ready.", **environment):
-        started.append(dev := Dev(tmp_path, environment))
+    def start(*flags, until="Ready.", **environment):
+        started.append(dev := Dev(tmp_path, flags, environment))
         dev.wait_for(until)
         return dev
 
@@ -80,10 +84,28 @@ def start_dev(tmp_path):
 @pytest.fixture
 def busy_ports():
     with contextlib.ExitStack() as listeners:
-        for port in USUAL_PORTS:
+        for port in USUAL_PORTS.values():
             with contextlib.suppress(OSError):
                 listeners.enter_context(socket.create_server((HOST, port)))
         yield
+
+
+@pytest.fixture
+def production(tmp_path):
+    """A shell whose settings name a database, Redis and provider, which are all one socket that never answers."""
+    with socket.create_server((HOST, 0)) as listener:
+        port = listener.getsockname()[1]
+        settings = tmp_path / "production.toml"
+        settings.write_text(
+            f'redis_url = "redis://{HOST}:{port}"\n[providers.live]\nhost = "{HOST}"\nport = {port}\norder = 0\n'
+            f'username = "ops"\npassword_file = "{tmp_path}/not-mounted"'
+        )
+        environment = {
+            "OUTBOXD_CONFIG": str(settings),
+            "outboxd_database_url": f"postgres://{HOST}:{port}/live",
+            "PGSSLMODE": "require",
+        }
+        yield SimpleNamespace(environment=environment, was_reached=lambda: select.select([listener], [], [], 0)[0])
 
 
 def paste(line):
@@ -91,15 +113,18 @@ def paste(line):
 
 
 @pytest.mark.needs("curl")
-def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data(start_dev, busy_ports, tmp_path):
+def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
+    start_dev, busy_ports, production, tmp_path
+):
     dev = start_dev()
-    ports = {int(port) for port in re.findall(rf"{HOST}:(\d+)", dev.output)}
+    ports = dev.ports()
     assert len(ports) == 5
-    assert ports.isdisjoint(USUAL_PORTS)
+    assert ports.isdisjoint(USUAL_PORTS.values())
     assert "The first message arrived" in dev.output
     assert dev.subjects() == ["outboxd is running"]
 
-    curl, first_api = f"curl {dev.line('curl')}", dev.line("API")
+    curl, api = f"curl {dev.line('curl')}", dev.line("API")
+    assert "POST v1/messages" in httpx.get(api).raise_for_status().text
     assert "idempotency-replayed: false" in paste(curl)
     wait_until(lambda: "Hello" in dev.subjects())
 
@@ -109,7 +134,7 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data(start_dev, busy
     form, token = dev.line("Form").split("#user=you&token=")
     assert httpx.get(form).status_code == 200
     headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": "from-the-support-form"}
-    httpx.post(f"{first_api}/v1/messages", json={"subject": "Help", "text": "?"}, headers=headers).raise_for_status()
+    httpx.post(f"{api}/v1/messages", json={"subject": "Help", "text": "?"}, headers=headers).raise_for_status()
     wait_until(lambda: "Help" in dev.subjects())
 
     second = subprocess.run(COMMAND, cwd=tmp_path, capture_output=True, text=True, timeout=60)
@@ -120,8 +145,11 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data(start_dev, busy
     assert dev.stop(signal.SIGINT) == 0
     assert processes.isdisjoint(living_processes())
 
-    dev = start_dev()
-    assert "idempotency-replayed: true" in paste(curl.replace(first_api, dev.line("API")))
+    dev = start_dev(**production.environment)
+    assert dev.ports() == ports
+    assert "idempotency-replayed: true" in paste(curl)
+    assert dev.output.count("Not using") == 3
+    assert not production.was_reached()
     assert dev.subjects() == ["outboxd is running", "Help", "Hello", "outboxd is running"]
     assert dev.line("Console").endswith(console_key)
 
@@ -138,18 +166,28 @@ def test_dev_leaves_no_process_when_killed_while_starting(start_dev, busy_ports)
     wait_until(lambda: processes.isdisjoint(living_processes()))
 
 
-def test_dev_uses_the_services_that_settings_name(
+def test_dev_uses_the_services_that_settings_name_when_asked(
     start_dev, busy_ports, tmp_path, empty_database_url, redis_url, mailpit
 ):
     relay = f'kind = "smtp"\nhost = "{mailpit.smtp_host}"\nport = {mailpit.smtp_port}\ntls = "none"'
     (tmp_path / "outboxd.toml").write_text(f'redis_url = "{redis_url}"\n[providers.mine]\n{relay}')
 
-    start_dev(OUTBOXD_CONFIG="", OUTBOXD_DATABASE_URL=empty_database_url)
+    start_dev(
+        "--use-database", "--use-redis", "--use-providers", OUTBOXD_CONFIG="", OUTBOXD_DATABASE_URL=empty_database_url
+    )
 
     assert httpx.get(f"{mailpit.url}/api/v1/messages").json()["total"] == 1
     with psycopg.connect(empty_database_url) as connection:
         assert connection.execute("SELECT count(*) FROM outboxd.messages").fetchone() == (1,)
     assert {log.stem for log in tmp_path.glob(".outboxd/*.log")} == {"api", "worker", "admin"}
+
+
+def test_a_remembered_port_is_replaced_only_when_it_is_busy(tmp_path, busy_ports):
+    first = remembered_ports(tmp_path)
+    with socket.create_server((HOST, first["api"])):
+        second = remembered_ports(tmp_path)
+    assert [name for name in first if first[name] != second[name]] == ["api"]
+    assert remembered_ports(tmp_path) == second
 
 
 def test_without_the_local_extra_the_fix_is_named(monkeypatch, tmp_path):

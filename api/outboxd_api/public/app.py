@@ -26,7 +26,7 @@ from outboxd_api.public import openapi
 from outboxd_api.public.auth_cache import AuthCache
 from outboxd_api.public.cors import Cors
 from outboxd_api.public.dependencies import Services
-from outboxd_api.public.routes import events, history, messages, suppressions, tokens
+from outboxd_api.public.routes import events, history, messages, root, suppressions, tokens
 
 DESCRIPTION = """\
 Post an email under an idempotency key. For one client and key, retries with the same body commit at most one
@@ -61,6 +61,7 @@ def create_app() -> ASGIApp:
     for router in (messages.router, history.router, tokens.router, suppressions.router, health.router(database)):
         app.include_router(router)
     app.include_router(events.router(database, settings.provider_events))
+    app.include_router(root.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     answer_with_problems(app)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]

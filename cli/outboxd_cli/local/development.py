@@ -5,84 +5,90 @@ import os
 import secrets
 import time
 import uuid
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from outboxd.config.settings import DAY, Settings, load_settings
+from outboxd.config.settings import DAY
 from outboxd.store.db import Database
 from outboxd_cli.local import keys
 from outboxd_cli.local.deployment import Deployment, call_api
 from outboxd_cli.local.errors import LocalStackError
+from outboxd_cli.local.isolation import Service, isolate
 from outboxd_cli.local.mailpit import Mailpit
 from outboxd_cli.local.ports import HOST
 from outboxd_cli.local.postgres import Postgres
-from outboxd_cli.local.state import locked_state_folder, save_secret
+from outboxd_cli.local.state import locked_state_folder, remembered_ports, save_secret
 from outboxd_cli.local.valkey import Valkey
 from outboxd_migrations.migrate import migrate
 
 ACCOUNT = "dev"
-
-# Preferred ports: a free one replaces any that is busy. Postgres and Valkey avoid their standard ports.
-API_PORT, ADMIN_PORT, INBOX_PORT, SMTP_PORT, POSTGRES_PORT, VALKEY_PORT = 8000, 8001, 8025, 1025, 15432, 16379
-
-NO_DATABASE = "postgresql://"
-FROM_SETTINGS = "as your settings name it"
+DATABASE_URL = "OUTBOXD_DATABASE_URL"
+FROM_SETTINGS = "from your settings"
 FIRST_MESSAGE_SECONDS = 20
 
 
-def develop() -> None:
-    """Runs the whole service until it is interrupted or one of its processes ends."""
-    settings = load_settings(database_url=NO_DATABASE)
+def develop(wanted: Collection[Service]) -> None:
+    """Runs the whole service until it is interrupted or one of its processes ends.
+
+    Only the `wanted` services are taken from the settings. The others are started here.
+    """
+    settings = isolate(wanted)
     with locked_state_folder() as folder, Deployment(folder, os.environ) as deployment:
-        database_url = _ensure_database(deployment, settings)
-        _ensure_redis(deployment, settings)
-        _ensure_inbox(deployment, settings)
+        ports = remembered_ports(folder)
+        if Service.DATABASE in wanted:
+            _show("Postgres", FROM_SETTINGS)
+        else:
+            _start_postgres(deployment, ports["postgres"])
+        if Service.REDIS in wanted:
+            _show("Redis", FROM_SETTINGS)
+        else:
+            _start_valkey(deployment, ports["valkey"])
+        if Service.PROVIDERS in wanted:
+            _show("Provider", f"{', '.join(settings.providers)}, {FROM_SETTINGS}")
+        else:
+            _start_inbox(deployment, ports["inbox"], ports["smtp"])
+        database_url = settings.database_url if Service.DATABASE in wanted else deployment.environment[DATABASE_URL]
         migrate(database_url)
         with Database(database_url, prepared_statements=settings.prepared_statements) as database:
             key = _ensure_key(database, folder / "api-key")
             console_key = _ensure_console_key(database, folder / "console-key")
-        deployment.start("worker")
-        api_port = deployment.serve("api", API_PORT)
-        _show("API", f"http://{HOST}:{api_port}")
-        _show("Form", f"http://{HOST}:{api_port}/static/support.html#user=you&token={_mint_token(api_port, key)}")
-        _show("Console", f"http://{HOST}:{deployment.serve('admin', ADMIN_PORT)}  Sign in with: {console_key}")
-        _show("Logs", str(folder))
-        _send_first_message(deployment, api_port, key)
-        _print(f"\nSend another. Repeat it, and you get the same receipt and no second mail:\n\n{_curl(api_port, key)}")
-        _print("\nReady. Ctrl-C stops everything.")
+        _start_outboxd(deployment, ports, key, console_key)
         while True:
             deployment.check()
             time.sleep(0.5)
 
 
-def _ensure_database(deployment: Deployment, settings: Settings) -> str:
-    if settings.database_url != NO_DATABASE:
-        _show("Postgres", FROM_SETTINGS)
-        return settings.database_url
+def _start_postgres(deployment: Deployment, port: int) -> None:
     password_file = deployment.folder / "postgres-password"
     if not password_file.exists():
         save_secret(password_file, secrets.token_hex(12))
-    postgres = deployment.add(Postgres(deployment.folder, POSTGRES_PORT, password=password_file.read_text()))
-    deployment.environment["OUTBOXD_DATABASE_URL"] = postgres.url
-    _show("Postgres", f"OUTBOXD_DATABASE_URL={postgres.url}")
-    return postgres.url
+    postgres = deployment.add(Postgres(deployment.folder, port, password=password_file.read_text()))
+    deployment.environment[DATABASE_URL] = postgres.url
+    _show("Postgres", f"{DATABASE_URL}={postgres.url}")
 
 
-def _ensure_redis(deployment: Deployment, settings: Settings) -> None:
-    if settings.redis_url:
-        _show("Redis", FROM_SETTINGS)
-        return
-    valkey = deployment.add(Valkey(deployment.folder, VALKEY_PORT))
+def _start_valkey(deployment: Deployment, port: int) -> None:
+    valkey = deployment.add(Valkey(deployment.folder, port))
     deployment.environment["OUTBOXD_REDIS_URL"] = valkey.url
     _show("Valkey", f"OUTBOXD_REDIS_URL={valkey.url}")
 
 
-def _ensure_inbox(deployment: Deployment, settings: Settings) -> None:
-    if settings.providers:
-        _show("Provider", f"{', '.join(settings.providers)}, {FROM_SETTINGS}")
-        return
-    mailpit = deployment.add(Mailpit(deployment.folder, INBOX_PORT, SMTP_PORT))
+def _start_inbox(deployment: Deployment, port: int, smtp_port: int) -> None:
+    mailpit = deployment.add(Mailpit(deployment.folder, port, smtp_port))
     deployment.send_through("mailpit", mailpit.smtp_port)
     _show("Inbox", mailpit.url)
+
+
+def _start_outboxd(deployment: Deployment, ports: Mapping[str, int], key: str, console_key: str) -> None:
+    deployment.start("worker")
+    api_port = deployment.serve("api", ports["api"])
+    _show("API", f"http://{HOST}:{api_port}")
+    _show("Form", f"http://{HOST}:{api_port}/static/support.html#user=you&token={_mint_token(api_port, key)}")
+    _show("Console", f"http://{HOST}:{deployment.serve('admin', ports['admin'])}  Sign in with: {console_key}")
+    _show("Logs", str(deployment.folder))
+    _send_first_message(deployment, api_port, key)
+    _print(f"\nSend another. Repeat it, and you get the same receipt and no second mail:\n\n{_curl(api_port, key)}")
+    _print("\nReady. Ctrl-C stops everything.")
 
 
 def _ensure_key(database: Database, key_file: Path) -> str:

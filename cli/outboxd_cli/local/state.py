@@ -2,11 +2,16 @@
 
 import contextlib
 import fcntl
+import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from outboxd_cli.local.errors import LocalStackError
+from outboxd_cli.local.ports import free_port
+
+# Postgres and Valkey avoid their standard ports.
+USUAL_PORTS = {"api": 8000, "admin": 8001, "inbox": 8025, "smtp": 1025, "postgres": 15432, "valkey": 16379}
 
 
 @contextlib.contextmanager
@@ -24,6 +29,18 @@ def locked_state_folder() -> Iterator[Path]:
         except BlockingIOError:
             raise LocalStackError("`outboxd dev` is already running in this folder. Stop that one first.") from None
         yield folder
+
+
+def remembered_ports(folder: Path) -> dict[str, int]:
+    """Returns each service's port: that of the last run, at first its usual one, or any free one if that is busy."""
+    file = folder / "ports.json"
+    try:
+        preferred = USUAL_PORTS | (json.loads(file.read_bytes()) if file.exists() else {})
+        ports = {name: free_port(preferred[name]) for name in USUAL_PORTS}
+    except (ValueError, TypeError, OverflowError):
+        raise LocalStackError(f"{file} must be a JSON object of port numbers. Correct it or delete it.") from None
+    file.write_text(json.dumps(ports, indent=2) + "\n")
+    return ports
 
 
 def save_secret(path: Path, secret: str) -> None:
