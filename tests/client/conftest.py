@@ -4,6 +4,7 @@ import pytest
 
 from outboxd_client import SqliteDrafts
 from tests.client.callers import AsyncCaller, BrowserCaller, SyncCaller
+from tests.client.form import Form
 from tests.client.scripted import ScriptedServer
 from tests.client.shop import Shop
 from tests.support.proxy import Proxy
@@ -51,3 +52,12 @@ def caller(request, url, drafts):
         page.evaluate("localStorage.clear()")
         return BrowserCaller(url, page)
     return {"sync": SyncCaller, "async": AsyncCaller}[request.param](url, drafts)
+
+
+@pytest.fixture
+def form(page, shop):
+    faults = []
+    page.context.on("weberror", lambda error: faults.append(error.error))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    yield Form(page, shop)
+    assert faults == []

@@ -4,46 +4,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.client.callers import BrowserCaller
+from tests.client.form import TEXT, Form
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.needs("chromium")
-
-TEXT = "<img src=x onerror=alert(1)> Grüße\n  second line "
-
-
-class Form:
-    def __init__(self, page, shop):
-        self.page, self.shop = page, shop
-        self.subject, self.text = page.get_by_label("Subject"), page.get_by_label("Message")
-        self.status = page.get_by_role("status")
-
-    def open(self, token, user=None):
-        self.page.goto("about:blank")
-        self.page.goto(f"{self.shop.url}/static/support.html#token={token}" + (f"&user={user}" if user else ""))
-
-    def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=True)
-
-    def send(self, text=TEXT):
-        self.text.fill(text)
-        self.button("Send message").click()
-
-    def send_and_lose_the_reply(self):
-        """Returns the stored messages."""
-        token = self.shop.token()
-        self.shop.lose_replies(token)
-        self.open(token, "ada")
-        self.send()
-        return wait_until(self.shop.messages)
-
-
-@pytest.fixture
-def form(page, shop):
-    faults = []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    yield Form(page, shop)
-    assert faults == []
 
 
 def test_a_reply_cut_after_the_commit_is_confirmed_after_a_reload(form, shop):
@@ -130,6 +94,7 @@ def test_users_of_one_browser_see_only_their_own_drafts(form, shop):
 
 def test_the_keyboard_alone_sends_a_message_and_starts_the_next(form, shop):
     form.open(shop.token())
+    expect(form.text).to_be_visible()
     keyboard = form.page.keyboard
     for words in ("A subject", "Some text", " "):
         keyboard.press("Tab")
@@ -167,11 +132,19 @@ def test_nothing_is_sent_when_the_browser_cannot_save_the_draft(form, shop):
     assert shop.messages() == {}
 
 
-def test_a_link_without_a_token_says_so_until_one_is_pasted(form, shop):
-    form.open("")
-    expect(form.status).to_contain_text("This link is incomplete")
-    form.page.goto(f"{shop.url}/static/support.html#token={shop.token()}")
-    expect(form.button("Send message")).to_be_visible()
+def test_a_broken_link_says_what_to_do_before_anything_is_typed(form, shop):
+    token = shop.token()
+    for broken, headline in [("", "is incomplete"), (token[:20] + "…", "is incomplete"), (token[:20], "does not work")]:
+        form.open(broken)
+        expect(form.status).to_contain_text(f"This link {headline}")
+        expect(form.status).to_contain_text("Open the form again from where you found it.")
+    form.send()
+    expect(form.status).to_contain_text("Copy your text first.")
+
+    with form.page.expect_response("**/v1/receipts/*"):
+        form.page.goto(f"{shop.url}/static/support.html#token={token}).")
+    form.send()
+    expect(form.status).to_contain_text("We have your message")
 
 
 def test_the_module_works_from_an_origin_only_once_the_account_allows_it(page, shop, server):

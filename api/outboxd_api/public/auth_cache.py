@@ -33,6 +33,7 @@ class AuthCache:
             origin
             and origin not in principal.cors_origins
             and origin.partition("://")[2] != request.headers.get("host")
+            and request.headers.get("sec-fetch-site") != "same-origin"  # A proxy may have rewritten Host.
         ):
             raise Forbidden("This account does not allow requests from this page's origin.")
         return principal

@@ -39,8 +39,8 @@ export class Outbox {
   }
 
   /** Save and send a new message under a new key. If the draft cannot be saved, this throws and nothing is sent. */
-  async send(message, { signal } = {}) {
-    return this.retry(this.save(message), { signal });
+  async send(message, options) {
+    return this.retry(this.save(message), options);
   }
 
   /** Save a new message without sending it, and return the key to give to `retry`. */
@@ -52,13 +52,14 @@ export class Outbox {
     return key;
   }
 
-  /** Send a saved draft, with the same key and body and a fresh budget. */
-  async retry(key, { signal } = {}) {
+  /** Send a saved draft, with the same key and body and a fresh budget. `onProblem` hears of each failed attempt. */
+  async retry(key, { signal, onProblem } = {}) {
     // Count this call before sending anything, so that it is still counted if the tab closes.
     const draft = this.#drafts.addDoubts(key, 1);
     if (!draft) throw new RangeError(`No draft has the key ${key}.`);
 
-    const { attempts, maybeAccepted, receipt, replayed, problem, reason } = await this.#tryWithinBudget(draft, signal);
+    const ending = await this.#tryWithinBudget(draft, signal, onProblem);
+    const { attempts, maybeAccepted, receipt, replayed, problem, reason } = ending;
     if (receipt) {
       this.discard(key);
       return { state: "confirmed", key, attempts, receipt, replayed };
@@ -81,7 +82,7 @@ export class Outbox {
     this.#drafts.remove(key);
   }
 
-  async #tryWithinBudget(draft, signal) {
+  async #tryWithinBudget(draft, signal, onProblem) {
     const budget = this.#budget;
     const deadline = performance.now() + budget.deadlineMs;
     const left = () => deadline - performance.now();
@@ -101,6 +102,7 @@ export class Outbox {
       }
 
       const problem = (seen.problem = answer.problem);
+      onProblem?.(problem);
       if (problem.outcome === "key_expired") return { ...seen, reason: "key_expired" };
       if (!isRetryable(problem)) {
         if (problem.code === "UNEXPECTED_REPLY") return { ...seen, reason: "unexpected_reply" };

@@ -1,61 +1,72 @@
-// The support form. Open it as support.html#token=TOKEN. Add &user=ID to keep drafts when the token changes.
+// The support form: its states, and what each button does.
 
 import { Outbox } from "./outboxd.js";
+import { cleanMessage, findMistake } from "./support-limits.js";
+import { isRefused, readLink } from "./support-link.js";
+import { drawList } from "./support-list.js";
+import { Typing } from "./support-typing.js";
+import * as words from "./support-words.js";
 
 const BUTTONS = {
   writing: ["send"],
   sending: ["stop"],
   confirmed: ["another"],
   elsewhere: ["another"],
+  mistake: ["send"], // Its notice goes at the next key press.
   rejected: ["send"],
   unconfirmed: ["retry", "another"],
 };
 
-const MAYBE_SENT = "We may already have your message. Retrying is safe: it cannot send it twice.";
-const NEW_LINK = "This link has expired or was withdrawn. Open the form again from where you found it.";
+const SHOWN_ENTRY = "outboxd:shown"; // In sessionStorage, so that a reload shows this tab's message and no other's.
 
 const element = (id) => document.getElementById(id);
 const fields = [element("subject"), element("text")];
+const shownState = () => element("notice").dataset.state;
 
+let link;
 let outbox;
-let typingEntry; // The localStorage entry for text that is not yet submitted.
+let typing;
 let shownKey = null; // The key of the draft shown in the form, or null while the user is writing.
 let currentCall = null; // The AbortController of the call in progress.
+let waitTimer;
 
-function start() {
-  // Move the token to this tab's storage, so that it is not in the address bar or in copied links.
-  if (new URLSearchParams(location.hash.slice(1)).has("token")) {
-    sessionStorage.setItem("outboxd:link", location.hash.slice(1));
-    history.replaceState(null, "", location.pathname);
+async function start() {
+  link = readLink();
+  if (!link) {
+    return setStatus("rejected", "This link is incomplete", `${words.GET_NEW_LINK} If you copied it, copy all of it.`);
   }
-  const link = new URLSearchParams(sessionStorage.getItem("outboxd:link") ?? "");
-  const token = link.get("token")?.trim();
-  if (!token) return setStatus("rejected", "This link is incomplete", "It should end in #token= and a token.");
-
-  const user = link.get("user") || hashToken(token);
-  outbox = new Outbox({ token, user });
-  typingEntry = `outboxd:typing:${user}`;
+  outbox = new Outbox(link);
+  typing = new Typing(link.user);
+  await typing.resume();
   element("form").hidden = false;
 
-  const newest = outbox.pending().at(-1);
-  if (newest && !localStorage.getItem(typingEntry)) showDraft(newest);
+  const pending = outbox.pending();
+  const draft = pending.find(({ key }) => key === sessionStorage.getItem(SHOWN_ENTRY)) ?? pending.at(-1);
+  if (draft && !typing.message) showDraft(draft);
   else showTyping();
+  addEventListener("storage", ({ oldValue, newValue }) => {
+    if (!oldValue || !newValue) listOthers(); // Another tab added or removed a draft.
+  });
+
+  if ((await isRefused(link.token)) && shownState() === "writing") {
+    show("rejected", "This link does not work", words.LINK_ENDED + keepYourText());
+  }
 }
 
-/** Return a 64-bit FNV-1a hash, which identifies a token's drafts without storing the token. */
-function hashToken(text) {
-  const mix = (hash, character) => BigInt.asUintN(64, (hash ^ BigInt(character.codePointAt(0))) * 0x100000001b3n);
-  return [...text].reduce(mix, 0xcbf29ce484222325n).toString(16);
+/** Without a lasting user, a new link will not find this one's drafts. */
+function keepYourText() {
+  if (!typing.message) return "";
+  return link.lasting ? " Your text will be there." : " Copy your text first.";
 }
 
-function formMessage() {
-  const subject = element("subject").value.trim();
-  return { text: element("text").value, ...(subject && { subject }) };
+function formValues() {
+  return { subject: element("subject").value, text: element("text").value };
 }
 
 function saveTyping() {
-  if (fields.some((field) => field.value)) localStorage.setItem(typingEntry, JSON.stringify(formMessage()));
-  else localStorage.removeItem(typingEntry);
+  const saved = typing.save(fields.some((field) => field.value) ? formValues() : null);
+  if (!saved) show("mistake", "Draft not saved", "This browser has no room for it. Copy your text before you leave.");
+  else if (shownState() === "mistake") show("writing");
 }
 
 function fill(message) {
@@ -64,121 +75,136 @@ function fill(message) {
 
 function showTyping() {
   shownKey = null;
-  fill(JSON.parse(localStorage.getItem(typingEntry)) ?? {});
+  fill(typing.message ?? {});
   show("writing");
 }
 
 function showDraft({ key, message }) {
   shownKey = key;
   fill(message);
-  show("unconfirmed", "Not confirmed yet", MAYBE_SENT);
+  show("unconfirmed", "Not confirmed yet", words.MAYBE_SENT);
 }
 
 function submit() {
   if (shownKey) return; // Enter in a read-only field still submits the form.
-  try {
-    shownKey = outbox.save(formMessage());
-  } catch {
-    return show("rejected", "Not sent", "This browser has no room to save the message. Shorten it and try again.");
+  const message = cleanMessage(formValues());
+  const mistake = findMistake(message);
+  if (mistake) {
+    show("mistake", "Not sent", mistake.advice);
+    element(mistake.field).setAttribute("aria-invalid", "true");
+    return focusNotice(mistake.field);
   }
-  localStorage.removeItem(typingEntry);
+  try {
+    shownKey = outbox.save(message);
+  } catch {
+    show("rejected", "Not sent", words.NO_ROOM);
+    return focusNotice();
+  }
+  typing.save(null);
   sendDraft();
 }
 
 async function sendDraft() {
   if (!outbox.pending().some(({ key }) => key === shownKey)) {
-    return show("elsewhere", "Handled in another tab", "This message was confirmed, refused or discarded there.");
+    show("elsewhere", "Handled in another tab", "This message was confirmed, refused or discarded there.");
+    return focusNotice();
   }
   currentCall = new AbortController();
   show("sending", "Sending…", "Waiting for confirmation.");
-  element("status").focus();
-  const result = await outbox.retry(shownKey, { signal: currentCall.signal });
+  focusNotice();
+  let allowedAt = 0;
+  const onProblem = ({ status, retryAfterMs = 0 }) => {
+    allowedAt = Date.now() + retryAfterMs;
+    setStatus("sending", "Sending…", status === 429 ? words.waitingText(retryAfterMs) : "Waiting for confirmation.");
+  };
+  const result = await outbox.retry(shownKey, { signal: currentCall.signal, onProblem });
   currentCall = null;
+  showResult(result, allowedAt - Date.now());
+  focusNotice();
+}
 
+function showResult(result, wait) {
   if (result.state === "confirmed" || result.messageId) {
     // An expired key counts as confirmed: it is random and only ever had this body, so its message is this one.
     outbox.discard(result.key);
     show("confirmed", "We have your message", `Your reference is ${result.receipt?.id ?? result.messageId}.`);
   } else if (result.state === "rejected") {
     shownKey = null;
-    show("rejected", "Not sent", errorText(result.problem));
-    saveTyping();
+    typing.replace(formValues());
+    const aboutText = result.problem.status === 401 ? keepYourText() : "";
+    show("rejected", "Not sent", words.refusalText(result.problem, wait) + aboutText);
+    if (wait > 0) waitTimer = setTimeout(() => show("mistake", "Not sent", words.WAIT_IS_OVER), wait);
   } else {
-    show("unconfirmed", "Not confirmed yet", adviceFor(result));
+    show("unconfirmed", "Not confirmed yet", words.unconfirmedText(result, wait));
   }
-  element("status").focus();
-}
-
-function errorText({ status, detail, errors }) {
-  if (status === 401) return NEW_LINK;
-  if (status === 429) return "Too many messages for now. Wait a little and try again.";
-  const label = (field) => (field === "subject" ? "Subject" : "Message");
-  return errors?.map(({ field, cause }) => `${label(field)}: ${cause}`).join(" ") || detail;
-}
-
-function adviceFor({ reason, problem, key }) {
-  if (problem?.status === 401 || reason === "refused") return `We may already have your message. ${errorText(problem)}`;
-  if (reason === "window_closed") return `This is too old to retry. Ask support whether they have message ${key}.`;
-  return MAYBE_SENT;
 }
 
 function setStatus(state, headline, advice) {
-  element("status").dataset.state = state;
+  element("notice").dataset.state = element("status").dataset.state = state;
   element("headline").textContent = headline;
   element("advice").textContent = advice;
 }
 
 function show(state, headline = "", advice = "") {
+  clearTimeout(waitTimer);
   setStatus(state, headline, advice);
-  for (const field of fields) field.readOnly = shownKey !== null;
-  for (const button of element("form").querySelectorAll("button")) button.hidden = !BUTTONS[state].includes(button.id);
-  listEarlier();
+  sessionStorage.setItem(SHOWN_ENTRY, shownKey ?? "");
+  for (const field of fields) {
+    field.readOnly = shownKey !== null;
+    field.removeAttribute("aria-invalid");
+  }
+  for (const button of document.querySelectorAll("button[id]")) button.hidden = !BUTTONS[state].includes(button.id);
+  listOthers();
 }
 
-function listEarlier() {
-  const earlier = outbox.pending().filter(({ key }) => key !== shownKey);
-  element("earlier").hidden = earlier.length === 0 || currentCall !== null;
-  element("earlier-list").replaceChildren(...earlier.map(earlierItem));
+/** Bring the notice and its button on screen. On a phone, Send is far below them. */
+function focusNotice(focused = "status") {
+  element(focused).focus({ preventScroll: true });
+  element("notice").scrollIntoView({ block: "nearest" });
 }
 
-function earlierItem(draft) {
-  const item = element("earlier-item").content.cloneNode(true);
-  const when = new Date(draft.createdAt).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  item.querySelector("strong").textContent = draft.message.subject ?? draft.message.text.slice(0, 200);
-  item.querySelector("time").textContent = when;
-  item.querySelector("[data-action=open]").addEventListener("click", () => {
-    showDraft(draft);
-    element("status").focus();
+async function listOthers() {
+  const unsent = await typing.others();
+  const unconfirmed = outbox.pending().filter(({ key }) => key !== shownKey);
+  drawList(element("earlier"), currentCall ? [] : unconfirmed, {
+    open(draft) {
+      showDraft(draft);
+      focusNotice();
+    },
+    discard: ({ key }) => outbox.discard(key),
   });
-  item.querySelector("[data-action=discard]").addEventListener("click", () => {
-    outbox.discard(draft.key);
-    listEarlier();
-    element("subject").focus();
+  drawList(element("unsent"), currentCall ? [] : unsent, {
+    open({ entry }) {
+      typing.take(entry);
+      showTyping();
+      element("text").focus();
+    },
+    discard: ({ entry }) => typing.discard(entry),
   });
-  return item;
 }
 
-/** Handle clicks, but ignore the second of a double click: it lands on the button that replaced the first. */
-function onSingleClick(id, action) {
-  element(id).addEventListener("click", (event) => (event.detail > 1 ? event.preventDefault() : action()));
+/** Ignore the second click of a double click. It lands on whichever button has taken the first one's place. */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
+addEventListener("click", ignoreSecondClick, { capture: true });
+addEventListener("hashchange", () => location.reload());
 element("form").addEventListener("input", saveTyping);
 element("form").addEventListener("submit", (event) => {
   event.preventDefault();
   submit();
 });
-onSingleClick("stop", () => currentCall.abort());
-onSingleClick("retry", sendDraft);
-onSingleClick("another", () => {
+element("stop").addEventListener("click", () => currentCall.abort());
+element("retry").addEventListener("click", sendDraft);
+element("another").addEventListener("click", () => {
   showTyping();
   element("subject").focus();
 });
-addEventListener("hashchange", () => location.reload());
 
-try {
-  start();
-} catch (error) {
+start().catch((error) => {
   setStatus("rejected", "This form cannot save drafts", "Allow this site to store data in your browser, then reload.");
   throw error;
-}
+});
