@@ -47,6 +47,8 @@ def test_the_limits_are_the_servers_own_and_are_checked_before_saving(form, shop
     longest = '"é' * 100 + "x " * ((room - 400) // 2) + "x" * (room % 2)
     form.send(longest + "語" * 1200)
     expect(form.status).to_contain_text("The message is 1,200 characters too long.")
+    form.page.keyboard.press("Backspace")
+    expect(form.status).to_contain_text("1,199 characters too long.")
     assert (posts, form.unconfirmed_count()) == ([], 0)
 
     form.send(longest)

@@ -12,7 +12,7 @@ const BUTTONS = {
   sending: ["stop"],
   confirmed: ["another"],
   elsewhere: ["another"],
-  mistake: ["send"], // Its notice goes at the next key press.
+  mistake: ["send"], // Its notice follows the typing, and goes once the mistake does.
   rejected: ["send"],
   unconfirmed: ["retry", "another"],
 };
@@ -66,7 +66,16 @@ function formValues() {
 function saveTyping() {
   const saved = typing.save(fields.some((field) => field.value) ? formValues() : null);
   if (!saved) show("mistake", "Draft not saved", "This browser has no room for it. Copy your text before you leave.");
-  else if (shownState() === "mistake") show("writing");
+  else if (shownState() === "mistake" && !showMistake()) show("writing");
+}
+
+/** Say what must change before the message can be sent. Return that field's name, or nothing if all is well. */
+function showMistake() {
+  const mistake = findMistake(cleanMessage(formValues()));
+  if (!mistake) return undefined;
+  show("mistake", "Not sent", mistake.advice);
+  element(mistake.field).setAttribute("aria-invalid", "true");
+  return mistake.field;
 }
 
 function fill(message) {
@@ -87,15 +96,10 @@ function showDraft({ key, message }) {
 
 function submit() {
   if (shownKey) return; // Enter in a read-only field still submits the form.
-  const message = cleanMessage(formValues());
-  const mistake = findMistake(message);
-  if (mistake) {
-    show("mistake", "Not sent", mistake.advice);
-    element(mistake.field).setAttribute("aria-invalid", "true");
-    return focusNotice(mistake.field);
-  }
+  const wrongField = showMistake();
+  if (wrongField) return focusNotice(wrongField);
   try {
-    shownKey = outbox.save(message);
+    shownKey = outbox.save(cleanMessage(formValues()));
   } catch {
     show("rejected", "Not sent", words.NO_ROOM);
     return focusNotice();
