@@ -6,11 +6,13 @@ import psycopg
 import pytest
 
 from outboxd.delivery.model import ProviderInfo
+from outboxd.delivery.results import Blame
 from outboxd.services import complete, maintenance
 from outboxd.services.start import StartRequest, release_unacknowledged
 from outboxd.store.queue import claims
 from outboxd.store.reports import messages
 from tests.support.outbox import POLICY, ending
+from tests.support.waiting import wait_until
 
 
 def lapse_all(outbox):
@@ -141,3 +143,23 @@ def test_a_claim_that_was_lost_cannot_be_started(outbox):
     [result] = outbox.database.run(complete.complete_and_start, [], [request], POLICY).starts
 
     assert (result.delays, result.lost, outbox.count("outbox WHERE started")) == ({}, set(request.claims), 0)
+
+
+def test_a_success_that_a_failing_breaker_needs_waits_for_its_lock(outbox):
+    outbox.accept(2)
+    failing, passing = outbox.claim()
+    failure = ending(failing, "deferred")
+    failure.attempt = failure.attempt.changed(lambda _: True, blame=Blame.UNPROVEN)
+    outbox.settle(failure)
+
+    with ThreadPoolExecutor() as pool, outbox.connect() as other_worker:
+        other_worker.execute("SELECT FROM breakers FOR UPDATE")
+        writing = pool.submit(outbox.settle, ending(passing, "sent"))
+        wait_until(
+            lambda: (
+                writing.done()
+                or outbox.count("pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()")
+            )
+        )
+
+    assert outbox.count("breakers WHERE state ->> 'accepted' = '1'") == 3

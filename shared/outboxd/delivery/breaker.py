@@ -93,6 +93,11 @@ class CircuitBreaker(Struct, omit_defaults=True):
         return not self.is_open or self.trouble in (Trouble.REJECTING, Trouble.STALLED)
 
     @property
+    def needs_successes(self) -> bool:
+        """Whether one success could change a decision. Otherwise a few may go uncounted."""
+        return self.is_open or self.failing_since is not None or bool(self.missing) or self.accepted < SLOW_START_MAILS
+
+    @property
     def allowance(self) -> int | None:
         """How many mails may be under way at once. After throttling it starts at one, and grows with each success."""
         slow = self.trouble is Trouble.THROTTLING and self.closed_at and self.accepted < SLOW_START_MAILS

@@ -14,12 +14,16 @@ from outboxd.store.queue.breakers import BreakerRow, BreakerUpdate
 class LockedBreakers:
     """The breakers of some senders, locked for one transaction.
 
-    A success counts only in a breaker that exists, so healthy senders cost no writes. It also never waits for one.
+    A success counts only in a breaker that exists, so healthy senders cost no writes. It waits for the lock only if
+    that breaker is in need of successes, so busy workers do not queue behind one another.
     """
 
     def __init__(self, connection: Connection, failing: Iterable[BreakerKey], passing: Iterable[BreakerKey]) -> None:
         needed = {key for sender in failing for key in sender.with_parents()}
         optional = {key for sender in passing for key in sender.with_parents()} - needed
+        existing = breakers.find(connection, optional)
+        needed |= {row.key for row in existing if row.state.needs_successes}
+        optional = {row.key for row in existing} - needed
         self.rows = breakers.lock_or_add(connection, needed) + breakers.lock_if_free(connection, optional)
         self._states = {row.key: row.state for row in self.rows}
 

@@ -51,6 +51,7 @@ _ADD = text(f"""
 """)
 
 _LOCK = f"SELECT found.* FROM {_WANTED}, LATERAL (SELECT {_ROW} FROM breakers WHERE {_IS_WANTED} FOR UPDATE {{}}) found"
+_FIND = text(f"SELECT CAST({as_json(f'SELECT {_ROW} FROM {_WANTED} JOIN breakers ON {_IS_WANTED}')} AS text)")
 _LOCK_WAITING = text(f"SELECT CAST({as_json(_LOCK.format(''))} AS text)")
 _LOCK_SKIPPING = text(f"SELECT CAST({as_json(_LOCK.format('SKIP LOCKED'))} AS text)")
 
@@ -66,6 +67,10 @@ _SAVE = text("""
     )
     WHERE id = ANY(:ids)
 """)
+
+
+def find(connection: Connection, keys: Collection[BreakerKey]) -> list[BreakerRow]:
+    return _decode(connection.execute(_FIND, {"keys": to_json(keys)}).scalar_one()) if keys else []
 
 
 def lock_or_add(connection: Connection, keys: Collection[BreakerKey]) -> list[BreakerRow]:
