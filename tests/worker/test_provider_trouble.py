@@ -114,3 +114,18 @@ def test_an_account_whose_mail_hangs_leaves_a_connection_for_the_others(site, re
 
     for _ in range(3):
         site.wait_for_state(site.send(bearer=other), "sent", bearer=other)
+
+
+def test_mail_that_is_pipelined_behind_one_that_hangs_goes_on_another_connection(site, relay):
+    relay.answer("dot", hold := Hold(), times=1)
+    first = site.send_many(40)
+    worker = site.start_worker(failover_seconds=1, providers={"main": relay.settings(connections=2)})
+
+    def all_but_one_have_arrived_while_other_mail_flows():
+        site.send()
+        return len({one["notification_id"] for one in first} - set(relay.copies_by_id())) == 1
+
+    wait_until(all_but_one_have_arrived_while_other_mail_flows)
+    hold.release()
+    site.wait_until_drained()
+    assert (set(relay.copies_by_id().values()), worker.stop()) == ({1}, 0)

@@ -168,6 +168,9 @@ class ProviderPool:
             self._context.health.announce(not self.local.is_open)
 
         for slot in self.connections.slots:
+            # A pipelined mail must not wait for a reply to the one before it that may take minutes.
+            if len(slot.mails) > 1 and now - slot.mails[1].progress_at >= failover_seconds:
+                slot.mails[1].give_back()
             for mail in slot.mails:
                 since = max(mail.progress_at, self._sent_at.get(mail.delivery.account_id, 0))
                 if now - since < failover_seconds:
