@@ -51,6 +51,7 @@ def _commands(side: Outboxd) -> Iterator[Row]:
     # An old message: a search from the newest finds it last.
     [old] = json.loads(side.run("list", "--recipient", "user100@example.org", "--json"))
     calls = {"status": ["status"], "list": ["list"], "audit": ["audit"]}
+    calls["stats, of 30 days"] = ["stats", "--since", "30d", "--by", "day,account,provider"]
     for name, value in _searches():
         calls[f"list --{name} {value}"] = ["list", f"--{name}", value]
     references = {
@@ -98,6 +99,7 @@ def _pages(side: Outboxd) -> Iterator[Row]:
         "/messages",
         "/messages/Q100",
         "/failures",
+        "/stats?since=30d",
         "/runs",
         "/providers",
         "/workers",

@@ -73,3 +73,11 @@ FROM made, generate_series(CASE WHEN n % 20 = 0 THEN 1 ELSE 2 END, 2) try, LATER
         WHEN state = 'failed' THEN 'refused' WHEN state = 'held' THEN 'unknown' END AS result
 ) ending
 WHERE state IN ('sent', 'failed', 'held', 'retrying');
+
+UPDATE outcomes SET account_id = made.account_id, can_expire = made.state = 'expired', finished_at = at
+FROM made WHERE id = message_id AND made.state IN ('sent', 'failed', 'expired') AND at > now() - interval '1 day';
+
+INSERT INTO hourly_counts
+SELECT date_trunc('hour', at), account_id, 'relay', count(*), count(*) FILTER (WHERE state = 'sent'), 0, 0, 0,
+    count(*) FILTER (WHERE state = 'failed'), count(*) FILTER (WHERE state = 'expired'), 0
+FROM made WHERE state NOT IN ('queued', 'retrying') GROUP BY 1, 2;

@@ -86,3 +86,60 @@ groups:
         annotations:
           summary: "No admin process can read the database, so the other alerts are blind."
           runbook_url: docs/runbook.md#no-metrics
+
+  # These follow the rules of `outboxd status`, which also give the severity.
+  - name: outboxd-outcomes
+    rules:
+      - alert: OutboxdMailExpiring
+        expr: max by (level) (outboxd_findings{rule="expired"}) > 0
+        for: 2m
+        labels:
+          severity: "{{ $labels.level }}"
+        annotations:
+          summary: "An account's mail is expiring before it can be sent."
+          runbook_url: docs/runbook.md#mail-expiring
+
+      - alert: OutboxdMailBouncing
+        expr: max by (level) (outboxd_findings{rule="bounced"}) > 0
+        for: 2m
+        labels:
+          severity: "{{ $labels.level }}"
+        annotations:
+          summary: "An unusual share of an account's mail is bouncing."
+          runbook_url: docs/runbook.md#mail-bouncing
+
+      - alert: OutboxdSpamComplaints
+        expr: max by (level) (outboxd_findings{rule="complained"}) > 0
+        for: 2m
+        labels:
+          severity: "{{ $labels.level }}"
+        annotations:
+          summary: "An account's recipients are reporting its mail as spam."
+          runbook_url: docs/runbook.md#spam-complaints
+
+      - alert: OutboxdWebhooksOverdue
+        expr: max by (level) (outboxd_findings{rule="webhooks_overdue"}) > 0
+        for: 2m
+        labels:
+          severity: "{{ $labels.level }}"
+        annotations:
+          summary: "Webhooks are over five minutes late."
+          runbook_url: docs/runbook.md#webhooks-overdue
+
+      - alert: OutboxdEndpointFailing
+        expr: max by (level) (outboxd_findings{rule="endpoint_failing"}) > 0
+        for: 2m
+        labels:
+          severity: "{{ $labels.level }}"
+        annotations:
+          summary: "A webhook endpoint keeps failing."
+          runbook_url: docs/runbook.md#endpoint-failing
+
+      - alert: OutboxdRedisBypassed
+        expr: max by (level) (outboxd_findings{rule="redis_bypassed"}) > 0
+        for: 2m
+        labels:
+          severity: "{{ $labels.level }}"
+        annotations:
+          summary: "Redis cannot carry jobs, so each process runs its own."
+          runbook_url: docs/runbook.md#redis-bypassed

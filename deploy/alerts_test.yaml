@@ -155,3 +155,68 @@ tests:
             exp_annotations:
               summary: No admin process can read the database, so the other alerts are blind.
               runbook_url: docs/runbook.md#no-metrics
+
+  - name: Each finding of status fires its own alert, at its own level, once it has lasted
+    interval: 1m
+    input_series:
+      - series: outboxd_findings{rule="expired", level="critical"}
+        values: 0x1 1x3 0x30
+      - series: outboxd_findings{rule="bounced", level="critical"}
+        values: 0x6 1x3 0x30
+      - series: outboxd_findings{rule="complained", level="warning"}
+        values: 0x11 1x3 0x30
+      - series: outboxd_findings{rule="webhooks_overdue", level="critical"}
+        values: 0x16 1x3 0x30
+      - series: outboxd_findings{rule="endpoint_failing", level="warning"}
+        values: 0x21 1x3 0x30
+      - series: outboxd_findings{rule="redis_bypassed", level="warning"}
+        values: 0x26 1x3 0x30
+    alert_rule_test:
+      - {eval_time: 3m, alertname: OutboxdMailExpiring, exp_alerts: []}
+      - eval_time: 4m
+        alertname: OutboxdMailExpiring
+        exp_alerts:
+          - exp_labels: {severity: critical, level: critical}
+            exp_annotations:
+              summary: An account's mail is expiring before it can be sent.
+              runbook_url: docs/runbook.md#mail-expiring
+      - {eval_time: 8m, alertname: OutboxdMailBouncing, exp_alerts: []}
+      - eval_time: 9m
+        alertname: OutboxdMailBouncing
+        exp_alerts:
+          - exp_labels: {severity: critical, level: critical}
+            exp_annotations:
+              summary: An unusual share of an account's mail is bouncing.
+              runbook_url: docs/runbook.md#mail-bouncing
+      - {eval_time: 13m, alertname: OutboxdSpamComplaints, exp_alerts: []}
+      - eval_time: 14m
+        alertname: OutboxdSpamComplaints
+        exp_alerts:
+          - exp_labels: {severity: warning, level: warning}
+            exp_annotations:
+              summary: An account's recipients are reporting its mail as spam.
+              runbook_url: docs/runbook.md#spam-complaints
+      - {eval_time: 18m, alertname: OutboxdWebhooksOverdue, exp_alerts: []}
+      - eval_time: 19m
+        alertname: OutboxdWebhooksOverdue
+        exp_alerts:
+          - exp_labels: {severity: critical, level: critical}
+            exp_annotations:
+              summary: Webhooks are over five minutes late.
+              runbook_url: docs/runbook.md#webhooks-overdue
+      - {eval_time: 23m, alertname: OutboxdEndpointFailing, exp_alerts: []}
+      - eval_time: 24m
+        alertname: OutboxdEndpointFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, level: warning}
+            exp_annotations:
+              summary: A webhook endpoint keeps failing.
+              runbook_url: docs/runbook.md#endpoint-failing
+      - {eval_time: 28m, alertname: OutboxdRedisBypassed, exp_alerts: []}
+      - eval_time: 29m
+        alertname: OutboxdRedisBypassed
+        exp_alerts:
+          - exp_labels: {severity: warning, level: warning}
+            exp_annotations:
+              summary: Redis cannot carry jobs, so each process runs its own.
+              runbook_url: docs/runbook.md#redis-bypassed

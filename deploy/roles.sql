@@ -46,7 +46,10 @@ BEGIN
             'SELECT, INSERT, UPDATE (erased_at)',
             'SELECT, UPDATE (erased_at), DELETE',
             'SELECT, UPDATE (erased_at)'),
-        ('contents', 'SELECT (message_id), INSERT, DELETE', 'SELECT, DELETE', 'SELECT, DELETE'),
+        ('contents',
+            'SELECT (message_id, event_replies), INSERT, UPDATE (event_replies), DELETE',
+            'SELECT, DELETE',
+            'SELECT, DELETE'),
         ('message_id_headers', 'SELECT, INSERT', 'SELECT (message_id), DELETE', 'SELECT'),
         ('erasures', 'INSERT', 'SELECT, INSERT, DELETE', 'INSERT'),
         ('audit', 'INSERT', 'SELECT (message_id), INSERT, DELETE', 'SELECT, INSERT'),
@@ -64,6 +67,11 @@ BEGIN
             'SELECT, INSERT (name), UPDATE (paused_at, pause_reason, resumed_at)'),
         ('breakers', NULL, 'SELECT, INSERT, UPDATE, DELETE', 'SELECT, UPDATE'),
         ('workers', NULL, 'SELECT, INSERT, UPDATE, DELETE', 'SELECT'),
+
+        -- Statistics, and providers' events
+        ('count_changes', 'INSERT', 'SELECT, INSERT, DELETE', 'SELECT, INSERT'),
+        ('hourly_counts', NULL, 'SELECT, INSERT, UPDATE', 'SELECT'),
+        ('event_signatures', 'SELECT, INSERT', 'SELECT, DELETE', NULL),
 
         -- On-call
         ('operators', NULL, NULL, 'SELECT, INSERT, UPDATE (revoked_at)'),

@@ -11,10 +11,12 @@ def admin(host: Host = "127.0.0.1", port: Port = 8001, metrics_port: MetricsPort
     from prometheus_client import REGISTRY
 
     from outboxd_api.admin.gauges import FleetGauges
+    from outboxd_api.admin.outcome_gauges import OutcomeGauges
     from outboxd_api.http.serving import serve
 
     settings = load_settings()
     configure_logs(settings.log_level)
     with admin_context() as context:
         REGISTRY.register(FleetGauges(context))
+        REGISTRY.register(OutcomeGauges(context))
         serve("outboxd_api.admin.app:create_app", settings, host, port, metrics_port)

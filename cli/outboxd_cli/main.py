@@ -19,6 +19,7 @@ COMMANDS = {
     "jobs": ("processes", "jobs"),
     "admin": ("admin", "admin"),
     "status": ("status", "status"),
+    "stats": ("stats", "show_stats"),
     "list": ("messages", "list_messages"),
     "explain": ("messages", "explain_message"),
     "replay": ("actions", "replay"),

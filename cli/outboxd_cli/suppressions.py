@@ -1,50 +1,127 @@
 """`outboxd suppressions`."""
 
+import shlex
+import sys
+from itertools import islice
 from typing import Annotated
 
 import typer
 
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.headers import check_one_line
+from outboxd.oncall import suppression_list
+from outboxd.oncall.formatting import counted, visible
+from outboxd.oncall.suppression_list import Selection
 from outboxd.services import suppressions
 from outboxd.store.identity import accounts
-from outboxd.store.suppressions import search
-from outboxd_cli.connecting import actor, run
+from outboxd_cli.connecting import actor, admin_context, run
 from outboxd_cli.options import checked
-from outboxd_cli.terminal import AsJson, show_table
+from outboxd_cli.terminal import AsJson, say, show, show_table
 
 app = typer.Typer(no_args_is_help=True, help="Addresses that an account no longer mails.")
 
+PAGE = 100
+MAX_LINES_SHOWN = 20
+
 _address = checked(lambda given: parse_mailbox(given).address)
-Addresses = Annotated[list[str], typer.Argument(metavar="ADDRESS...", parser=_address)]
+Reason = Annotated[
+    str, typer.Option(metavar="TEXT", parser=checked(check_one_line), help="Shown on the mail that this stops.")
+]
+Cause = Annotated[str | None, typer.Option(metavar="TEXT", help="A part of the cause.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="Suppressed since: 2h, 30m, or a time.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Suppressed before.")]
 
 
 @app.command("list")
 def list_suppressions(
     account: str,
-    address: Annotated[str | None, typer.Argument(metavar="[ADDRESS]", parser=_address)] = None,
+    address: Annotated[str | None, typer.Argument(metavar="[ADDRESS|@DOMAIN]")] = None,
+    cause: Cause = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=10**9, help=f"Default: {PAGE}, or all of them with --json.")
+    ] = None,
+    after: Annotated[str, typer.Option(metavar="ADDRESS", help="The last address of the page before.")] = "",
     as_json: AsJson = False,
 ) -> None:
-    """List an account's suppressed addresses, or look one up."""
+    """List an account's suppressed addresses in order, or look one up."""
+    selection = Selection(account, address, cause, since, until)
+    page = run(suppression_list.page, selection, after, limit or (None if as_json else PAGE))
     columns = {"Address": "address", "Since": "created_at", "Message": "message_id", "Cause": "cause"}
-    show_table(run(search, run(accounts.get_by_name, account).id, address), as_json, columns)
+    show_table(page.entries, as_json, columns)
+    if page.next_after:
+        next_page = f"--after {shlex.quote(visible(page.next_after))}"
+        print(f"{len(page.entries):,} of {page.seen.count:,}. For the next page, add {next_page}", file=sys.stderr)
 
 
 @app.command()
 def add(
     account: str,
-    addresses: Addresses,
-    reason: Annotated[
-        str, typer.Option(metavar="TEXT", parser=checked(check_one_line), help="Shown on the mail that this stops.")
-    ] = "added by an operator",
+    addresses: Annotated[list[str], typer.Argument(metavar="ADDRESS...", parser=_address)],
+    reason: Reason = "added by an operator",
 ) -> None:
     """Stop an account's mail to some addresses, including mail that is queued."""
     added = run(suppressions.add, actor(), run(accounts.get_by_name, account).id, addresses, reason)
     print(f"Added: {added}. Already suppressed: {len(addresses) - added}.")
 
 
+@app.command("import")
+def import_csv(
+    account: str,
+    file: Annotated[
+        typer.FileBinaryRead, typer.Argument(help="A CSV file, or an address a line. - is standard input.")
+    ],
+    column: Annotated[
+        str | None, typer.Option(metavar="HEADING|N", help="The column of addresses, if that is unclear.")
+    ] = None,
+    reason: Reason = "imported",
+    as_json: AsJson = False,
+) -> None:
+    """Suppress the addresses in a provider's export or a spreadsheet. It exits 1 if it had to skip a line."""
+    with admin_context() as context:
+        result = suppression_list.import_csv(context, account, file.read(), column, reason)
+    figures = f"Added: {result.added}. Already suppressed: {result.already_suppressed}. Skipped: {len(result.skipped)}."
+    show(result, as_json, "\n".join([figures, *result.skipped[:MAX_LINES_SHOWN]]))
+    if result.skipped:
+        raise typer.Exit(1)
+
+
 @app.command()
-def remove(account: str, addresses: Addresses) -> None:
-    """Let mail go to some addresses again. Mail that was stopped stays so until it is replayed."""
-    removed = run(suppressions.remove, actor(), run(accounts.get_by_name, account).id, addresses)
-    print(f"Removed: {removed}. Not suppressed: {len(addresses) - removed}.")
+def remove(
+    account: str,
+    addresses: Annotated[list[str] | None, typer.Argument(metavar="[ADDRESS]...", parser=_address)] = None,
+    cause: Cause = None,
+    since: Since = None,
+    until: Until = None,
+    domain: Annotated[str | None, typer.Option("--domain", metavar="DOMAIN", help="Every address there.")] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what the filters match, and stop.")] = False,
+) -> None:
+    """Lift suppressions: those named, or all that match. Mail that was stopped stays so until it is replayed."""
+    selection = Selection(account, domain and f"@{domain.removeprefix('@')}", cause, since, until)
+    if bool(addresses) == (selection != Selection(account)):
+        raise typer.BadParameter("name some addresses, or else give --cause, --since, --until or --domain")
+    if not addresses:
+        return _remove_matching(selection, reason, yes, dry_run)
+    if dry_run:
+        raise typer.BadParameter("it goes with filters. Look an address up with `list`", param_hint="--dry-run")
+    removed = run(suppressions.remove, actor(), run(accounts.get_by_name, account).id, addresses, reason)
+    return print(f"Removed: {removed}. Not suppressed: {len(addresses) - removed}.")
+
+
+def _remove_matching(selection: Selection, reason: str | None, yes: bool, dry_run: bool) -> None:
+    page = run(suppression_list.page, selection, "", 1)
+    for cause, count in islice(page.causes.items(), MAX_LINES_SHOWN):
+        say(f"{count:>9,}  {cause}")
+    if len(page.causes) > MAX_LINES_SHOWN:
+        say(f"and {counted(len(page.causes) - MAX_LINES_SHOWN, 'other cause')}")
+    matched = counted(page.seen.count, "suppression")
+    if dry_run or not page.seen.count:
+        return say(f"The filters match {matched}. Nothing was changed.")
+    if not yes and sys.stdin.isatty() and (yes := typer.confirm(f"Lift {matched}?")):
+        reason = reason or typer.prompt("Reason")
+    if not (yes and reason):
+        sys.exit("Nothing was changed. To go ahead without being asked, add --yes and --reason.")
+    return say(f"Removed: {run(suppression_list.lift, actor(), selection, page.seen, reason)}.")

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from outboxd_cli.main import build
 from outboxd_migrations.migrate import migrate
+from tests.jobs.samples import DEAD, MAILGUN_SECRET, mailgun_event
 from tests.support.relay import STORE_THEN_DROP
 from tests.support.services import new_database
 from tests.support.site import Site, as_environment, new_key
@@ -112,7 +113,9 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
     providers = {"main": relay.settings(rate_per_second=1000)}
     with Site(roles.owner, tmp_path, redis_url=redis_url, providers=providers) as site:
         worker = site.start_worker(database_url=roles.worker, wait=False)
-        api = site.start_api(database_url=roles.api)
+        api = site.start_api(
+            database_url=roles.api, provider_events={"main": {"kind": "mailgun", "secret": MAILGUN_SECRET}}
+        )
         admin = site.start_server("admin", database_url=roles.admin)
 
         command(roles.admin, "accounts", "create", "shop", "--from", "desk@example.com", "--notify", "us@example.com")
@@ -141,7 +144,10 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
         command(roles.admin, "replay", held["id"], "--allow-duplicates", "--reason", "A test", "--yes")
         command(roles.admin, "resume", "main")
         site.wait_for_state(held, "sent")
-        for path in ("status", "messages", f"messages/{sent['id']}", "audit", "runs"):
+        failure = {"severity": "permanent", "delivery-status": {"message": DEAD}}
+        bounce = mailgun_event("failed", {"notification_id": held["notification_id"]}, "unsure@example.org", **failure)
+        site.http.post(f"{api.url}/v1/events/main", content=bounce).raise_for_status()
+        for path in ("status", "stats", "messages", f"messages/{sent['id']}", "audit", "runs"):
             site.get(f"/v1/{path}", url=admin.url, bearer=operator).raise_for_status()
         command(roles.admin, "keys", "revoke", key["id"])
 

@@ -36,6 +36,9 @@ def test_old_rows_keep_their_states_and_receipts_and_unfinished_mail_goes_out(em
             assert (retry.headers["Idempotency-Replayed"], receipts[state]["id"]) == ("true", ids[key])
             assert site.message(receipts[state])["state"] == state
 
+        total = site.cli_json("stats", "--since", "2000-01-01")["total"]
+        assert (total["accepted"], total["sent"], total["failed"]) == (6, 1, 1)
+
         site.start_worker(history_seconds=3600, content_seconds=3600)
         site.wait_until_drained()
         assert relay.copies_by_id() == {receipts[state]["notification_id"]: 1 for state in STATES[3:]}

@@ -1,12 +1,26 @@
-"""Events in the shapes that Resend and Amazon SES document."""
+"""Events in the shapes that the providers document."""
 
+import base64
+import hmac
 import json
+import secrets
+import time
 from datetime import UTC, datetime
 
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from standardwebhooks import Webhook
 
 RESEND_SECRET = "whsec_" + "cmVzZW5k" * 4
 SES_SECRET = "ses-marker-" + "0123456789" * 3
+POSTMARK_SECRET = "postmark-marker-" + "0123456789" * 2
+MAILGUN_SECRET = "mailgun-marker-" + "0123456789"
+SENDGRID_SIGNER = ec.generate_private_key(ec.SECP256R1())
+SENDGRID_KEY = base64.b64encode(
+    SENDGRID_SIGNER.public_key().public_bytes(
+        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+).decode()
 DEAD = "smtp; 550 5.1.1 <ada@example.org>: user unknown"
 
 
@@ -39,3 +53,30 @@ def ses_complaint(notification_id, feedback="abuse"):
 
 def through_sns(message):
     return json.dumps({"Type": "Notification", "TopicArn": "arn:aws:sns:eu-west-1:1:mail", "Message": message})
+
+
+def postmark_event(kind, metadata, to="ada@example.org", **fields):
+    event = {"RecordType": kind, "MessageID": "883953f4-6105-42a2-a16a-77a8eac79483", "Metadata": metadata}
+    return json.dumps(event | {"Recipient" if kind == "Delivery" else "Email": to, "Subject": "marker"} | fields)
+
+
+def sendgrid_event(kind, unique_args, to="ada@example.org", **fields):
+    event = {"email": to, "event": kind, "timestamp": 1513299569, "sg_message_id": "14c5d75ce93.filter0001.16648.0"}
+    return event | unique_args | fields
+
+
+def sendgrid_headers(body, age=0, signer=SENDGRID_SIGNER):
+    timestamp = str(int(time.time() - age))
+    signature = base64.b64encode(signer.sign((timestamp + body).encode(), ec.ECDSA(hashes.SHA256())))
+    return {"X-Twilio-Email-Event-Webhook-Timestamp": timestamp, "X-Twilio-Email-Event-Webhook-Signature": signature}
+
+
+def mailgun_signature(age=0, secret=MAILGUN_SECRET):
+    timestamp, token = str(int(time.time() - age)), secrets.token_hex(25)
+    signature = hmac.digest(secret.encode(), (timestamp + token).encode(), "sha256").hex()
+    return {"timestamp": timestamp, "token": token, "signature": signature}
+
+
+def mailgun_event(kind, variables, to="ada@example.org", signature=None, **fields):
+    event = {"event": kind, "recipient": to, "timestamp": 1521233195.375624, "user-variables": variables} | fields
+    return json.dumps({"signature": signature or mailgun_signature(), "event-data": event})

@@ -4,6 +4,7 @@ import pytest
 import redis
 from standardwebhooks import Webhook
 
+from outboxd.oncall import webhook_health
 from outboxd_worker.jobs.actors import Actors
 from tests.jobs.receiver import Receiver
 from tests.jobs.steps import deliver, end_backoff, finish, subscribe, webhook_tickets
@@ -129,24 +130,33 @@ def test_a_lease_is_renewed_through_a_slow_delivery_and_a_killed_holders_event_c
     assert (cut_off.id, cut_off.body) == (repeat.id, repeat.body)
 
 
-def test_while_redis_is_down_mail_goes_the_log_stays_quiet_and_jobs_wait(outbox, redis_server, relay, receiver):
-    def hand_overs():
-        tokens.update(row["claim_token"] for row in outbox.sql("SELECT claim_token FROM jobs WHERE endpoint_id = 1"))
-        return len(tokens - {None})
+def redis_findings(outbox):
+    return [one.text for one in outbox.database.run(webhook_health.findings) if one.rule == "redis_bypassed"]
+
+
+def test_while_redis_is_full_down_or_never_delivers_jobs_run_locally_and_say_so(outbox, redis_server, broker, receiver):
+    def send_one():
+        finish(outbox)
+        wait_until_delivered(outbox, outbox.count("messages"))
+        return redis_findings(outbox)
 
     subscribe(outbox, receiver.url)
+    broker.config_set("maxmemory", 1)
+    jobs = start_jobs(outbox, redis_url=redis_server.url, lease_seconds=3)
+    assert "OutOfMemoryError" in send_one()[0]
+
+    broker.config_set("maxmemory", 0)
+    broker.execute_command("ACL", "SETUSER", "default", "-lpop")  # Dramatiq can enqueue, but not fetch.
+    assert "no process received it" in send_one()[0]
+
     redis_server.stop()
-    worker = outbox.start_worker(redis_url=redis_server.url, providers={"main": relay.settings()}, lease_seconds=2)
-    outbox.accept()
-    tokens = set()
-    wait_until(lambda: hand_overs() >= 2)
-    assert relay.copies
-    assert not receiver.requests
+    assert "ConnectionError" in send_one()[0]
+    assert [len(jobs.events(name)) for name in ("jobs.redis_bypassed", "library.warning")] == [1, 0]
 
     redis_server.start()
-
-    wait_until_delivered(outbox, 1)
-    assert [len(worker.events(name)) for name in ("jobs.delayed", "library.warning")] == [1, 0]
+    wait_until(lambda: not send_one())
+    assert jobs.events("jobs.redis_restored")
+    assert len(receiver.requests) == outbox.count("messages")
 
 
 def test_with_no_redis_at_all_webhooks_and_retention_still_happen_unless_left_out(outbox, relay, receiver):
@@ -163,6 +173,7 @@ def test_with_no_redis_at_all_webhooks_and_retention_still_happen_unless_left_ou
     wait_until(lambda: outbox.count("contents") == 0)
     outbox.accept()
     wait_until(lambda: outbox.count("messages WHERE erased_at IS NOT NULL") == 2)
+    wait_until(lambda: outbox.sql("SELECT sum(sent) FROM hourly_counts") == [{"sum": 2}])
 
 
 def test_a_job_that_fails_backs_off_and_a_dispatcher_that_dies_ends_the_worker(outbox, relay):

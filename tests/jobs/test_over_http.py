@@ -70,6 +70,7 @@ def test_resends_signed_event_settles_held_mail_and_bad_or_stale_ones_do_not(out
 def test_ses_events_need_the_secret_and_the_confirmation_link_is_shown_and_never_logged(outbox):
     api = outbox.start_api(provider_events=EVENTS)
     receipt = outbox.message({"id": finish(outbox)[0]})
+    outbox.sql("UPDATE attempts SET provider = 'ses'")
     tag, path = receipt["notification_id"], f"ses/{SES_SECRET}"
     link = "https://sns.eu-west-1.amazonaws.com/?Action=ConfirmSubscription&Token=link-marker"
     confirmation = json.dumps({"Type": "SubscriptionConfirmation", "SubscribeURL": link})

@@ -8,32 +8,36 @@ import pytest
 from msgspec import structs
 
 from outboxd.delivery import provider_events as rules
+from outboxd.delivery.event_formats import updates
 from outboxd.delivery.model import RecipientState
 from outboxd.delivery.provider_events import ProviderEvent, RecipientUpdate
 from outboxd.delivery.results import CauseCode, RecipientOutcome, Result
 from outboxd.services import ingest_event, suppressions
+from outboxd.store import event_replies
 from outboxd.store.db import db_now
 from outboxd.store.queue import deliveries
 from outboxd.store.reports import messages
-from tests.jobs.steps import finish, queued_events, subscribe
+from tests.jobs.steps import finish, queued_events, replay, subscribe
 from tests.support.outbox import ending
 
 A, B = "Ada@example.org", "bob@example.org"
 DEAD = "no such mailbox: Permanent NoEmail"
-CODES = {"bounced": CauseCode.BOUNCED, "complained": CauseCode.COMPLAINT}
+CODES = {"bounced": CauseCode.BOUNCED, "complained": CauseCode.COMPLAINT, DEAD: CauseCode.NO_SUCH_MAILBOX}
+CODES["bounced: Transient"] = CauseCode.SOFT_BOUNCE
 
 
 def event(state, address=A, cause=None, *, notification_id=None, taken_for=None):
-    code = CauseCode.NO_SUCH_MAILBOX if cause == DEAD else CODES.get(state)
+    code = CODES.get(cause) or CODES.get(state)
     return ProviderEvent(
         notification_id, "id", [RecipientUpdate(address.lower(), RecipientState(state), code, cause)], taken_for
     )
 
 
 def report(outbox, *what, provider="main", **options):
-    notification_id = outbox.sql("SELECT notification_id::text FROM messages")[0]["notification_id"]
-    told = event(*what, notification_id=notification_id, **options)
-    view = outbox.database.run(messages.view, outbox.database.run(ingest_event.receive, provider, told))
+    [message] = outbox.sql("SELECT id::text, notification_id::text FROM messages")
+    told = event(*what, notification_id=message["notification_id"], **options)
+    outbox.database.run(ingest_event.receive, provider, told)
+    view = outbox.database.run(messages.view, message["id"])
     return view.state, [(one.state, one.in_doubt) for one in view.recipients]
 
 
@@ -87,9 +91,44 @@ def test_an_event_stops_the_retry_of_an_unknown_attempt(outbox):
     assert outbox.count("outbox") == 0
 
 
-def test_another_providers_doubt_stays(outbox):
-    finish(outbox, "unknown", to=A, if_unsure="hold")
+def test_an_event_counts_only_at_a_provider_that_was_tried_and_leaves_anothers_doubt(outbox):
+    [message_id] = finish(outbox, "unknown", to=A, if_unsure="hold")
+    assert report(outbox, "complained", provider="backup") == ("held", [("pending", True)])
+    assert outbox.count("suppressions") == 0
+
+    outbox.database.run(replay, [message_id])
+    outbox.settle(ending(outbox.claim(provider="backup")[0], "unknown"))
+
     assert report(outbox, "delivered", provider="backup") == ("sent", [("delivered", True)])
+
+
+@pytest.mark.parametrize(("sensitive", "kept"), [(False, {A: "550 5.7.1 is listed"}), (True, {})])
+def test_a_bounces_reply_is_kept_without_addresses_and_links_unless_the_content_is_gone(outbox, sensitive, kept):
+    [message_id] = finish(outbox, to=A, sensitive=sensitive)
+    outbox.sql("UPDATE attempts SET provider_message_id = 'id'")
+    bounce = updates.bounced(A, "Permanent", f"smtp; 550 5.7.1 <{A}> https://a.io/reset?t=1 is listed", permanent=True)
+    outbox.database.run(ingest_event.receive, "main", ProviderEvent(None, "id", [bounce]))
+    assert outbox.database.run(event_replies.read, message_id) == kept
+    assert outbox.count("audit WHERE strpos(audit::text, 'listed') > 0") == 0
+
+
+def test_webhooks_say_whether_a_bounce_is_permanent_and_whether_it_suppressed(outbox):
+    subscribe(outbox)
+    finish(outbox, to=A)
+    causes = ["bounced: Transient", "bounced: Permanent", "bounced: Transient", DEAD, DEAD]
+    notification_id = outbox.sql("SELECT notification_id::text FROM messages")[0]["notification_id"]
+    batch = [event("bounced", A, cause, notification_id=notification_id) for cause in causes]
+
+    outbox.database.run(ingest_event.receive, "main", *batch)
+    report(outbox, "complained")
+
+    assert [(one["type"], one["data"]["permanent"], one["data"]["suppressed"]) for one in queued_events(outbox)] == [
+        ("email.sent", None, False),
+        ("email.bounced", False, False),
+        ("email.bounced", True, False),
+        ("email.bounced", True, True),
+        ("email.complained", None, True),
+    ]
 
 
 def test_a_recipient_who_was_only_deferred_goes_back_in_the_queue(outbox):
@@ -135,7 +174,7 @@ def test_complaints_and_dead_mailboxes_suppress_and_a_repeat_does_not_undo_a_rem
 
 def test_an_untagged_event_finds_its_mail_by_the_providers_id(outbox):
     [message_id] = finish(outbox, to=A)
-    assert outbox.database.run(ingest_event.receive, "main", event("delivered")) is None
+    assert outbox.database.run(ingest_event.receive, "main", event("delivered")) == []
     outbox.sql("UPDATE attempts SET provider_message_id = 'id'")
-    assert outbox.database.run(ingest_event.receive, "backup", event("delivered")) is None
-    assert outbox.database.run(ingest_event.receive, "main", event("delivered")) == message_id
+    assert outbox.database.run(ingest_event.receive, "backup", event("delivered")) == []
+    assert outbox.database.run(ingest_event.receive, "main", event("delivered")) == [message_id]

@@ -32,6 +32,8 @@ def test_an_event_names_the_message_and_holds_none_of_its_content(outbox):
         "recipient": "ada@example.org",
         "recipient_state": "sent",
         "cause": None,
+        "permanent": None,
+        "suppressed": False,
         "metadata": {"order": "né 7"},
     }
 

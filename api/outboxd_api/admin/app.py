@@ -13,8 +13,8 @@ from fastapi.staticfiles import StaticFiles
 from outboxd.config.settings import load_settings
 from outboxd.oncall.context import AdminContext
 from outboxd.store.db import AsyncDatabase, Database
-from outboxd_api.admin import json_api
-from outboxd_api.admin.console import forms, pages, sessions
+from outboxd_api.admin import json_api, stats_routes
+from outboxd_api.admin.console import forms, pages, sessions, suppressions
 from outboxd_api.admin.sampler import sample_forever
 from outboxd_api.http import health
 from outboxd_api.http.access_log import AccessLogMiddleware
@@ -42,6 +42,8 @@ def create_app() -> FastAPI:
         openapi_url=None,
     )
     for router in (json_api.router, sessions.router, pages.router, forms.router, health.router(background)):
+        app.include_router(router)
+    for router in (stats_routes.api, stats_routes.pages, suppressions.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "console" / "static"))
     answer_with_problems(app)

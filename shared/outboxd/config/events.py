@@ -11,7 +11,7 @@ from outboxd.auth import signatures
 class ProviderEventSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, str_strip_whitespace=True)
 
-    kind: Literal["resend", "ses"]
+    kind: Literal["resend", "ses", "postmark", "sendgrid", "mailgun"]
     secret: SecretStr
     old_secret: SecretStr | None = None
 
@@ -23,6 +23,12 @@ class ProviderEventSettings(BaseModel):
         for secret in self.secrets():
             if self.kind == "resend" and not signatures.is_secret(secret):
                 raise ValueError("the secret must be the webhook's signing secret, which starts with whsec_")
-            if self.kind == "ses" and not re.fullmatch(r"[A-Za-z0-9_-]{32,200}", secret):
+            if self.kind in ("ses", "postmark") and not re.fullmatch(r"[A-Za-z0-9_-]{32,200}", secret):
                 raise ValueError("the secret must be 32 to 200 of A-Z a-z 0-9 _ -. Try `openssl rand -hex 24`")
+            if self.kind == "mailgun" and not re.fullmatch(r"[!-~]{16,200}", secret):
+                raise ValueError("the secret must be Mailgun's HTTP webhook signing key")
+            if self.kind == "sendgrid":
+                from outboxd.auth.event_signatures import sendgrid_key  # Imported here, to keep commands quick.
+
+                sendgrid_key(secret)
         return self

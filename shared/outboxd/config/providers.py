@@ -1,5 +1,7 @@
 """The settings of each kind of provider. An error names the setting and never repeats its value."""
 
+import contextlib
+import json
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -25,12 +27,21 @@ from outboxd.mail.headers import check_header_syntax, is_ours
 PROVIDER_NAME = r"^[a-z0-9_-]{1,40}$"
 DEFAULT_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
 
+Service = Literal["postmark", "sendgrid", "mailgun"]
+SERVICE_DOMAINS: dict[str, Service] = {
+    "postmarkapp.com": "postmark",
+    "sendgrid.net": "sendgrid",
+    "mailgun.org": "mailgun",
+}
+# These carry our ID to their service, inside a JSON object that `headers` may add to.
+JSON_HEADERS = {"sendgrid": "X-SMTPAPI", "mailgun": "X-Mailgun-Variables"}
+
 
 def _trimmed(name: str, value: Any) -> Any:
     """Strip white space, such as the newline that ends a file. A password keeps its spaces."""
     if not isinstance(value, str):
         return value
-    if name in ("kind", "tls"):  # Providers' own pages write SMTP and STARTTLS.
+    if name in ("kind", "tls", "service"):  # Providers' own pages write SMTP and STARTTLS.
         return value.strip().lower()
     return value.rstrip("\r\n") if name == "password" else value.strip()
 
@@ -97,6 +108,7 @@ class SmtpSettings(CommonSettings):
     oauth_scope: Text = "https://outlook.office365.com/.default"
 
     dedupe_header: Text | None = None
+    service: Service | None = None
     ses_configuration_set: (
         Annotated[Text, _shaped(r"[A-Za-z0-9_-]{1,64}", "must be 1 to 64 of A-Z a-z 0-9 _ -")] | None
     ) = None
@@ -128,7 +140,20 @@ class SmtpSettings(CommonSettings):
         if self.password and self.oauth_token_url:
             raise ValueError("set either password or the oauth_ settings, not both")
         self._require_together("username", "oauth_token_url" if self.oauth_token_url else "password")
+        if name := JSON_HEADERS.get(self.known_service() or ""):
+            self.json_header(name)
         return self
+
+    def known_service(self) -> Service | None:
+        return self.service or SERVICE_DOMAINS.get(".".join(self.host.lower().rstrip(".").split(".")[-2:]))
+
+    def json_header(self, name: str) -> dict[str, Any]:
+        """Return the JSON object in one of `headers`, or an empty one if that header is not set."""
+        given = next((value for key, value in self.headers.items() if key.lower() == name.lower()), "{}")
+        with contextlib.suppress(ValueError):
+            if isinstance(found := json.loads(given), dict) and isinstance(found.get("unique_args", {}), dict):
+                return found
+        raise ValueError(f"the header {name} must be a JSON object, and so must any unique_args in it")
 
     def identity(self) -> str:
         """Name the service and its way of deduping. A pinned mail is sent only where this is the same."""

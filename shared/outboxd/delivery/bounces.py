@@ -2,6 +2,11 @@
 
 import re
 
+from outboxd.delivery.results import CauseCode
+
+SUPPRESSING = (CauseCode.NO_SUCH_MAILBOX, CauseCode.COMPLAINT)
+MAX_REPLY_LENGTH = 500
+
 _NO_MAILBOX_CODES = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10"}
 _NO_MAILBOX_WORDS = re.compile(
     r"user unknown|unknown (user|recipient)|no such (user|mailbox|recipient)"
@@ -29,3 +34,9 @@ def proves_no_mailbox(reply: str) -> bool:
         return True
     says_no_more = codes[2] in (None, "5.0.0", *_NO_MAILBOX_CODES) and (codes[1] or "").startswith("55")
     return says_no_more and bool(_NO_MAILBOX_WORDS.search(reply))
+
+
+def clean_reply(reply: str) -> str:
+    """Return a provider's text as one short, printable line, without the words that hold an address or a link."""
+    words = "".join(char if char.isprintable() else " " for char in reply[: 4 * MAX_REPLY_LENGTH]).split()
+    return " ".join(word for word in words if "@" not in word and "://" not in word)[:MAX_REPLY_LENGTH]

@@ -6,24 +6,24 @@ A recipient only moves up one fixed ranking of states, so events may come in any
 from collections.abc import Iterable
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from outboxd.delivery import transitions
 from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Recipient, RecipientState, State
 from outboxd.delivery.results import CauseCode
 
-SUPPRESSING = (CauseCode.NO_SUCH_MAILBOX, CauseCode.COMPLAINT)
-
 _RANKS = {RecipientState.SENT: 1, RecipientState.DELIVERED: 2, RecipientState.BOUNCED: 3, RecipientState.COMPLAINED: 4}
+_BOUNCE_RANKS: dict[CauseCode | None, int] = {CauseCode.BOUNCED: 1, CauseCode.NO_SUCH_MAILBOX: 2}
 
 
 class RecipientUpdate(Struct, frozen=True):
-    """What became of one address. We write the cause ourselves, because the provider's text may quote the mail."""
+    """What became of one address. We write the cause ourselves, so that like outcomes can be grouped."""
 
     address: str
     state: RecipientState
     cause_code: CauseCode | None = None
     cause: str | None = None
+    reply: str = ""  # The provider's own words.
 
 
 class ProviderEvent(Struct, frozen=True):
@@ -32,6 +32,16 @@ class ProviderEvent(Struct, frozen=True):
     updates: list[RecipientUpdate]
     # Whom the provider took the mail for, if it says.
     taken_for: list[str] | None = None
+
+
+def only_attempted(delivery: Delivery, provider: str, event: ProviderEvent, recorded: Iterable[str]) -> ProviderEvent:
+    """Return the event without its updates for addresses that we never tried at this provider.
+
+    `recorded` are the addresses of the finished attempts. An event can also overtake the reply to one under way.
+    """
+    under_way = delivery.envelope().addresses if delivery.lease and delivery.lease.provider == provider else []
+    tried = {address.lower() for address in (*recorded, *under_way)}
+    return structs.replace(event, updates=[update for update in event.updates if update.address.lower() in tried])
 
 
 def apply(delivery: Delivery, provider: str, event: ProviderEvent, now: datetime) -> list[Recipient]:
@@ -102,5 +112,5 @@ def _release_if_sure(delivery: Delivery, now: datetime) -> None:
         delivery.due_at = now
 
 
-def _rank(one: RecipientUpdate | Recipient) -> tuple[int, bool, str]:
-    return _RANKS.get(one.state, 0), one.cause_code is CauseCode.NO_SUCH_MAILBOX, one.cause or ""
+def _rank(one: RecipientUpdate | Recipient) -> tuple[int, int, str]:
+    return _RANKS.get(one.state, 0), _BOUNCE_RANKS.get(one.cause_code, 0), one.cause or ""

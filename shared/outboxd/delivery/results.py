@@ -21,6 +21,7 @@ class CauseCode(StrEnum):
     RECIPIENT_DEFERRED = "recipient_deferred"  # The provider's 4xx to RCPT.
     NO_SUCH_MAILBOX = "no_such_mailbox"
     BOUNCED = "bounced"
+    SOFT_BOUNCE = "soft_bounce"  # The provider gave up, but later mail may arrive.
     COMPLAINT = "complaint"
     SPLIT_ENVELOPE = "split_envelope"
     LEASE_EXPIRED = "lease_expired"

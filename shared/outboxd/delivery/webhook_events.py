@@ -5,8 +5,10 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from outboxd.delivery.bounces import SUPPRESSING
 from outboxd.delivery.client_text import cause_for_client
 from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, Delivery, Recipient, RecipientState, State, StoredOutcome
+from outboxd.delivery.results import CauseCode
 from outboxd.runtime.ids import new_id
 
 
@@ -27,6 +29,8 @@ class WebhookData(Struct, gc=False):
     recipient: str
     recipient_state: RecipientState
     cause: str | None
+    permanent: bool | None  # Only a bounce has it.
+    suppressed: bool  # Whether this outcome suppressed the address.
 
 
 class Webhook(Struct, gc=False):
@@ -47,14 +51,16 @@ _ON_REACHING = {
 
 def webhooks_for(delivery: Delivery, stored: StoredOutcome | None) -> Iterator[Webhook]:
     """Yield a webhook for each way in which the delivery differs from its stored outcome."""
-    earlier = {recipient.address: recipient.state for recipient in stored.recipients} if stored else {}
+    earlier = {recipient.address: recipient for recipient in stored.recipients} if stored else {}
     newly_held = delivery.state is State.HELD and not (stored and stored.state is State.HELD)
     for recipient in delivery.recipients:
-        before = earlier.get(recipient.address, RecipientState.PENDING)
+        before = earlier.get(recipient.address) or Recipient(recipient.address, RecipientState.PENDING)
         # A provider's event can move a recipient straight past `sent`. That still gets its webhook.
-        if recipient.state in ACCEPTED_BY_PROVIDER and before not in ACCEPTED_BY_PROVIDER:
+        if recipient.state in ACCEPTED_BY_PROVIDER and before.state not in ACCEPTED_BY_PROVIDER:
             yield _webhook(WebhookType.SENT, delivery, recipient, None)
-        if recipient.state is not before and recipient.state in _ON_REACHING:
+        # A second bounce is news if it proves more than the first: that it is permanent, or that there is no mailbox.
+        proves_more = recipient.state is RecipientState.BOUNCED and recipient.cause_code is not before.cause_code
+        if (recipient.state is not before.state or proves_more) and recipient.state in _ON_REACHING:
             cause = cause_for_client(recipient.cause, recipient.cause_code)
             yield _webhook(_ON_REACHING[recipient.state], delivery, recipient, cause)
         if newly_held and recipient.state is RecipientState.PENDING:
@@ -63,4 +69,7 @@ def webhooks_for(delivery: Delivery, stored: StoredOutcome | None) -> Iterator[W
 
 def _webhook(kind: WebhookType, delivery: Delivery, recipient: Recipient, cause: str | None) -> Webhook:
     ids = delivery.message_id, delivery.notification_id
-    return Webhook(new_id(), kind, WebhookData(*ids, delivery.state, recipient.address, recipient.state, cause))
+    permanent = recipient.cause_code is not CauseCode.SOFT_BOUNCE if kind is WebhookType.BOUNCED else None
+    suppressed = kind is not WebhookType.SENT and recipient.cause_code in SUPPRESSING
+    data = WebhookData(*ids, delivery.state, recipient.address, recipient.state, cause, permanent, suppressed)
+    return Webhook(new_id(), kind, data)

@@ -16,7 +16,7 @@ from outboxd.oncall.context import AdminContext
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.formatting import pairs, relative, timestamp
 from outboxd.oncall.search import one_message
-from outboxd.store import audit
+from outboxd.store import audit, event_replies
 from outboxd.store.identity import accounts
 from outboxd.store.queue import deliveries
 from outboxd.store.reports import messages
@@ -74,6 +74,7 @@ def _explain(connection: Connection, context: AdminContext, reference: str) -> E
     only = delivery.pinned_to or delivery.via
     destination = Destination(message.account, route, only, bool(delivery.pinned_to), delivery.pinned_identity)
     why, steps = _diagnose(message, delivery, destination, snapshot)
+    why += "".join(f" It says of {to}: {words}" for to, words in event_replies.read(connection, message_id).items())
     return Explanation(
         **structs.asdict(message),
         at=now,

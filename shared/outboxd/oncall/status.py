@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
-from outboxd.oncall import backlog, fleet, sending_health
+from outboxd.oncall import backlog, fleet, outcome_health, sending_health, webhook_health
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.backlog import Backlog
 from outboxd.oncall.context import AdminContext
@@ -18,7 +18,7 @@ from outboxd.store.reports.overview import FailureGroup, Flow
 
 MAX_AGE_SECONDS = 300
 GROUPS_OF_A_STATE = 20
-RULES = ("database", *sending_health.RULES)
+RULES = ("database", *sending_health.RULES, *outcome_health.RULES, *webhook_health.RULES)
 
 Level = Literal["ok", "warning", "critical"]
 
@@ -71,8 +71,10 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
         *outages,
         *sending_health.nothing_sent(streak, failed),
         *sending_health.delay(waiting, max_age_seconds, has_outage=bool(outages)),
+        *outcome_health.findings(connection),
         *sending_health.surges(connection, failed[:3]),
         *sending_health.held(unsent.get(State.HELD, 0)),
+        *webhook_health.findings(connection),
     ]
     found.sort(key=lambda one: one.level != "critical")
     problems = [HealthProblem(one.level, one.text, one.advice, one.rule) for one in found]

@@ -1,35 +1,76 @@
 """Takes in providers' events: deliveries, bounces and complaints."""
 
+import hashlib
+
 from sqlalchemy import Connection
 
 from outboxd.delivery import provider_events
+from outboxd.delivery.bounces import SUPPRESSING
+from outboxd.delivery.model import Delivery, Recipient
 from outboxd.delivery.provider_events import ProviderEvent
+from outboxd.errors import Unauthorized
 from outboxd.services.save import save_deliveries
-from outboxd.store import audit, suppressions
-from outboxd.store.db import db_now
+from outboxd.store import audit, event_replies, event_signatures, suppressions
+from outboxd.store.db import db_now, to_json
 from outboxd.store.queue import deliveries
-from outboxd.store.reports import references
+from outboxd.store.reports import event_targets
+from outboxd.store.reports.event_targets import EventIds
 from outboxd.store.suppressions import NewSuppression
 
 
-def receive(connection: Connection, provider: str, event: ProviderEvent) -> str | None:
-    """Apply an event, and return its message's ID, or None if we have no such message. A repeat writes nothing."""
-    message_id = references.find_for_event(connection, provider, event.notification_id, event.provider_message_id)
-    if not (message_id and (locked := deliveries.lock(connection, [message_id]))):
-        return None
-    [delivery] = locked
-    if changed := provider_events.apply(delivery, provider, event, db_now(connection)):
-        save_deliveries(connection, [delivery])
-        blocked = [
-            NewSuppression(delivery.account_id, one.address, str(one.cause), one.cause_code, message_id)
-            for one in changed
-            if one.cause_code in provider_events.SUPPRESSING
-        ]
-        suppressions.add(connection, blocked)
-        reason = next((one.cause for one in changed if one.cause), None)
-        detail = {"recipients": {one.address: one.state for one in changed}}
-        audit.record(connection, f"provider:{provider}", "event", reason, detail, [message_id])
-    return message_id
+def receive(connection: Connection, provider: str, *events: ProviderEvent) -> list[str]:
+    """Apply events, and return the message ID of each that is about mail tried at this provider.
+
+    A repeat writes nothing.
+    """
+    targets = event_targets.find(
+        connection, provider, [EventIds(event.notification_id, event.provider_message_id) for event in events]
+    )
+    if not (message_ids := list({message_id for message_id in targets if message_id})):
+        return []
+    locked = {delivery.message_id: delivery for delivery in deliveries.lock(connection, message_ids)}
+    attempted, now = event_targets.attempted(connection, provider, message_ids), db_now(connection)
+    matched, blocked = [], []
+    unsaved: dict[str, Delivery] = {}
+    for message_id, event in zip(targets, events, strict=True):
+        if not (message_id and (delivery := locked.get(message_id))):
+            continue
+        event = provider_events.only_attempted(delivery, provider, event, attempted.get(message_id, []))
+        if not event.updates:
+            continue
+        matched.append(message_id)
+        if message_id in unsaved:  # Save the earlier event first, so that each gets its own webhooks.
+            save_deliveries(connection, list(unsaved.values()))
+            unsaved.clear()
+        if changed := provider_events.apply(delivery, provider, event, now):
+            unsaved[message_id] = delivery
+            _record(connection, provider, message_id, event, changed)
+            blocked += [
+                NewSuppression(delivery.account_id, one.address, str(one.cause), one.cause_code, message_id)
+                for one in changed
+                if one.cause_code in SUPPRESSING
+            ]
+    save_deliveries(connection, list(unsaved.values()))
+    suppressions.add(connection, blocked)
+    return matched
+
+
+def _record(
+    connection: Connection, provider: str, message_id: str, event: ProviderEvent, changed: list[Recipient]
+) -> None:
+    reason = next((one.cause for one in changed if one.cause), None)
+    detail = {"recipients": {one.address: one.state for one in changed}}
+    audit.record(connection, f"provider:{provider}", "event", reason, detail, [message_id])
+    said = {update.address.lower(): update.reply for update in event.updates}
+    replies = {one.address: reply for one in changed if (reply := said.get(one.address.lower()))}
+    event_replies.save(connection, message_id, replies)
+
+
+def bind_signature(connection: Connection, signature: str, events: list[ProviderEvent]) -> None:
+    """Tie a signature that does not cover its event to the first event that has it. Refuse it with any other."""
+    digest = hashlib.sha256(to_json(events).encode()).digest()
+    if event_signatures.first_use(connection, signature, digest) != digest:
+        raise Unauthorized("This signature has already come with another event.")
 
 
 def keep_confirmation(connection: Connection, provider: str, link: str) -> None:

@@ -62,6 +62,12 @@ _EXTEND = text(f"""
     WHERE {_HELD} RETURNING id, claim_token AS token, endpoint_id, failures
 """)
 
+_NOTE_START = text("UPDATE jobs SET started_at = now(), redis_error = :redis_error WHERE id = :id")
+
+_LATEST_REDIS_ERROR = text("""
+    SELECT redis_error FROM jobs WHERE started_at > now() - interval '1 hour' ORDER BY started_at DESC LIMIT 1
+""")
+
 _FINISH = text(f"""
     UPDATE jobs SET claim_token = NULL, lease_until = NULL, due_at = now() + make_interval(secs => :seconds),
         failures = CASE WHEN :failed THEN failures + 1 ELSE 0 END
@@ -78,9 +84,19 @@ def lease_due(connection: Connection, lease_seconds: float, max_failing: int) ->
     return rows_as(JobMessage, connection.execute(_LEASE, parameters))
 
 
-def start(connection: Connection, job_id: int, token: str, lease_seconds: float) -> Job | None:
+def start(
+    connection: Connection, job_id: int, token: str, lease_seconds: float, redis_error: str | None = None
+) -> Job | None:
     """Start a leased job, and return it. This changes the token, so a repeated or outdated message gets None."""
-    return _extend(connection, job_id, token, new_id(), lease_seconds)
+    if job := _extend(connection, job_id, token, new_id(), lease_seconds):
+        connection.execute(_NOTE_START, {"id": job_id, "redis_error": redis_error})
+    return job
+
+
+def latest_redis_error(connection: Connection) -> str | None:
+    """Return why the job that started last could not go through Redis, if that was so."""
+    error: str | None = connection.scalar(_LATEST_REDIS_ERROR)
+    return error
 
 
 def renew(connection: Connection, job: Job, lease_seconds: float) -> bool:

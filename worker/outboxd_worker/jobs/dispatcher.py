@@ -1,8 +1,9 @@
-"""Leases the jobs that are due and hands them to Dramatiq, or runs them here if there is no Redis."""
+"""Leases the jobs that are due and hands them to Dramatiq, or runs them here if Redis is absent or fails."""
 
 import asyncio
 import contextlib
 import importlib
+import re
 import time
 from collections.abc import Sequence
 from typing import NoReturn
@@ -20,6 +21,8 @@ from outboxd_worker.jobs.lease import JobLease
 POLL_SECONDS = 1
 DRAIN_SECONDS = 2
 STALLED_SECONDS = 60
+PICK_UP_SECONDS = 5
+NOT_PICKED_UP = "it took a job, and no process received it"
 AFTER_AN_ERROR = Backoff(base_seconds=1, cap_seconds=60)
 
 # The module whose `run` does each kind of job. Imported at first use: most workers never need an HTTP client.
@@ -34,13 +37,13 @@ class Dispatcher:
         self._running: set[asyncio.Task[object]] = set()
         self._slots = asyncio.Semaphore(THREADS)
         self._turned_at = time.monotonic()
-        self._unavailable: set[str] = set()
+        self._database_down = self._bypassing_redis = False
 
     def stall(self) -> str | None:
         return "the dispatcher has stalled" if time.monotonic() - self._turned_at > STALLED_SECONDS else None
 
     def fault(self) -> str | None:
-        return self.stall() or ("no answer from the database" if "database" in self._unavailable else None)
+        return self.stall() or ("no answer from the database" if self._database_down else None)
 
     async def run(self, stop: asyncio.Event) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), stop
@@ -61,10 +64,13 @@ class Dispatcher:
             try:
                 messages = await self._database.run(jobs.lease_due, self._settings.lease_seconds, THREADS // 2)
             except DatabaseError as error:
-                messages = []
-                self._lost("database", error)
+                if not self._database_down:
+                    log.warning("jobs.delayed", waiting_for="database", error=type(error).__name__)
+                messages, self._database_down = [], True
             else:
-                self._reached("database")
+                if self._database_down:
+                    log.info("jobs.resumed", waited_for="database")
+                self._database_down = False
             if messages:
                 await self._hand_over(messages)
             self._turned_at = time.monotonic()
@@ -72,15 +78,23 @@ class Dispatcher:
 
     async def _hand_over(self, messages: Sequence[JobMessage]) -> None:
         if not self._actors:
-            for message in messages:
-                self._track(asyncio.create_task(self._run_job(message)))
-            return
+            return self._run_here(messages)
         try:
             await asyncio.to_thread(self._actors.send, messages)
         except Exception as error:  # For a reply that it does not expect, redis-py raises more than RedisError.
-            self._lost("redis", error)  # Their leases expire, and they are due again.
-        else:
-            self._reached("redis")
+            words = re.split(r"[^\w .,:@/()-]", str(error))[0]  # Redis may go on to quote a command, password and all.
+            return self._run_here(messages, f"{type(error).__name__}: {words[:200].strip()}")
+        # Redis may take a message and never give it out. It is safe to try again here: a job starts only once.
+        self._loop.call_later(min(PICK_UP_SECONDS, self._settings.lease_seconds * 0.75), self._take_back, messages)
+        return None
+
+    def _take_back(self, messages: Sequence[JobMessage]) -> None:
+        if not (self._stop.is_set() or self._slots.locked()):  # If every thread is busy, Redis is not at fault.
+            self._run_here(messages, NOT_PICKED_UP)
+
+    def _run_here(self, messages: Sequence[JobMessage], redis_error: str | None = None) -> None:
+        for message in messages:
+            self._track(asyncio.create_task(self._run_job(message, redis_error)))
 
     def _perform(self, message: JobMessage) -> None:
         """Run a job for one of Dramatiq's threads, which stays busy until the job ends."""
@@ -92,15 +106,16 @@ class Dispatcher:
         self._running.add(task)
         task.add_done_callback(self._running.discard)
 
-    async def _run_job(self, message: JobMessage) -> None:
+    async def _run_job(self, message: JobMessage, redis_error: str | None = None) -> None:
         self._track(asyncio.current_task())
         async with self._slots:
-            await self._run_under_lease(message)
+            await self._run_under_lease(message, redis_error)
 
-    async def _run_under_lease(self, message: JobMessage) -> None:
+    async def _run_under_lease(self, message: JobMessage, redis_error: str | None) -> None:
         lease_seconds, asked_at = self._settings.lease_seconds, time.monotonic()
         try:
-            if job := await self._database.run(jobs.start, message.job_id, message.token, lease_seconds):
+            if job := await self._database.run(jobs.start, message.job_id, message.token, lease_seconds, redis_error):
+                self._log_change_of_path(redis_error)
                 result = await self._work(message, JobLease(self._database, job, lease_seconds, asked_at, self._stop))
                 await self._database.run(jobs.finish, job, result)
         except Exception as error:
@@ -132,12 +147,9 @@ class Dispatcher:
             for task in self._running:
                 task.cancel()
 
-    def _lost(self, service: str, error: Exception) -> None:
-        if service not in self._unavailable:
-            log.warning("jobs.delayed", waiting_for=service, error=type(error).__name__)
-        self._unavailable.add(service)
-
-    def _reached(self, service: str) -> None:
-        if service in self._unavailable:
-            log.info("jobs.resumed", waited_for=service)
-        self._unavailable.discard(service)
+    def _log_change_of_path(self, redis_error: str | None) -> None:
+        if redis_error and not self._bypassing_redis:
+            log.warning("jobs.redis_bypassed", error=redis_error)
+        elif self._bypassing_redis and not redis_error:
+            log.info("jobs.redis_restored")
+        self._bypassing_redis = bool(redis_error)

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, text
 from outboxd.delivery.model import IN_OUTBOX, Delivery, StoredOutcome
 from outboxd.delivery.results import CauseCode
 from outboxd.runtime.logs import log
+from outboxd.store import counts
 from outboxd.store.db import lateral_join, literals, to_json
 from outboxd.store.reports.message_filter import STORED_STATE
 
@@ -66,19 +67,26 @@ _OUTCOMES = text("""
 """)
 
 _OUTCOME = ("state", "cause", "cause_code", "provider", "cancelled_by", "recipients", "first_claims")
+_FINISHED = "IN ('sent', 'partial', 'failed', 'expired')"
 _SAVE = text(f"""
     WITH changed AS (
         SELECT *, state IN ({literals(IN_OUTBOX)}) AS in_outbox
         FROM json_to_recordset(CAST(:deliveries AS json)) AS d(
             message_id uuid, state text, cause text, cause_code text, provider text, cancelled_by text,
-            recipients jsonb, first_claims jsonb
+            recipients jsonb, first_claims jsonb, account_id int, expires_at text
         )
     ), finished AS (
         DELETE FROM outbox WHERE message_id = ANY(ARRAY(SELECT message_id FROM changed WHERE NOT in_outbox))
-    )
-    INSERT INTO outcomes (message_id, changed_at, {", ".join(_OUTCOME)})
-    SELECT message_id, now(), {", ".join(_OUTCOME)} FROM changed
-    ON CONFLICT (message_id) DO UPDATE SET changed_at = now(), {", ".join(f"{c} = excluded.{c}" for c in _OUTCOME)}
+    ), counted AS ({counts.RECORD_CHANGES})
+    INSERT INTO outcomes (message_id, changed_at, account_id, can_expire, finished_at, {", ".join(_OUTCOME)})
+    SELECT message_id, now(), account_id, expires_at IS NOT NULL, CASE WHEN state {_FINISHED} THEN now() END,
+        {", ".join(_OUTCOME)}
+    FROM changed
+    ON CONFLICT (message_id) DO UPDATE SET changed_at = now(), {", ".join(f"{c} = excluded.{c}" for c in _OUTCOME)},
+        account_id = excluded.account_id, can_expire = excluded.can_expire, finished_at = CASE
+            WHEN outcomes.state {_FINISHED} AND excluded.state {_FINISHED} THEN outcomes.finished_at
+            ELSE excluded.finished_at
+        END
 """)
 
 # Each column of the outbox that a delivery decides, and its value. Fields at their defaults are left out of the JSON.

@@ -38,15 +38,3 @@ def find(connection: Connection, references: Iterable[str]) -> dict[str, list[st
     for row in connection.execute(_FIND, {"wanted": to_json(wanted)}):
         found[others[row.place]].append(row.message_id)
     return found
-
-
-def find_for_event(
-    connection: Connection, provider: str, notification_id: str | None, their_id: str | None
-) -> str | None:
-    """Return the ID of the message that a provider's event is about, by our ID if it has one, or else by theirs."""
-    if notification_id:
-        statement = "SELECT id FROM messages WHERE notification_id = CAST(:id AS uuid)"
-    else:
-        statement = "SELECT message_id FROM attempts WHERE provider_message_id = :id AND provider = :provider"
-    found: str | None = connection.scalar(text(statement), {"id": notification_id or their_id, "provider": provider})
-    return found

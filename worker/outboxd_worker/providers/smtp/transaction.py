@@ -9,6 +9,7 @@ from outboxd.delivery.results import Blame, RecipientOutcome, Result
 from outboxd.mail.composer import compose
 from outboxd_worker.providers.base import Mail, MailSource
 from outboxd_worker.providers.replies import cannot_compose, failure
+from outboxd_worker.providers.smtp.event_tags import ID, event_tags
 
 BREAKS_A_COMMAND = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 BAD_ADDRESS = failure(Result.REFUSED, "The address holds a control character", Blame.MAIL)
@@ -104,18 +105,15 @@ class SmtpTransactions:
         self._source = source
         self._headers = settings.headers
         self._dedupe_header = settings.dedupe_header
-        self._ses_configuration_set = settings.ses_configuration_set
+        self._tags = event_tags(settings)
 
     def take(self) -> SmtpTransaction | None:
         while (mail := self._source.take()) is not None:
             headers = self._headers
             if self._dedupe_header:
                 headers = headers | {self._dedupe_header: mail.dedupe_key}
-            if self._ses_configuration_set:
-                headers = headers | {
-                    "X-SES-CONFIGURATION-SET": self._ses_configuration_set,
-                    "X-SES-MESSAGE-TAGS": f"notification_id={mail.notification_id}",
-                }
+            if self._tags:
+                headers = headers | {name: tag.replace(ID, mail.notification_id) for name, tag in self._tags.items()}
             try:
                 return SmtpTransaction(mail, compose(mail.content, mail.notification_id, headers))
             except Exception as error:

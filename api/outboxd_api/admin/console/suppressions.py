@@ -1,0 +1,113 @@
+"""The console's page of suppressions, and its forms."""
+
+import hmac
+from collections.abc import AsyncGenerator, Mapping
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+from msgspec import structs
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from outboxd.errors import Forbidden, InvalidFields, NotFound, OutboxdError, WrongState, checked_field, invalid
+from outboxd.mail.addresses import parse_mailbox
+from outboxd.oncall import suppression_list
+from outboxd.oncall.suppression_list import ImportResult, Seen, Selection
+from outboxd.store.identity import accounts
+from outboxd_api.admin import parameters
+from outboxd_api.admin.access import Access, Form, SignedIn, require_operator
+from outboxd_api.admin.console.rendering import PageRoute, redirect, render
+from outboxd_api.http.bodies import MEGABYTE, Body
+
+router = APIRouter(route_class=PageRoute)
+
+PAGE = 50
+MAX_UPLOAD_BYTES = 25 * MEGABYTE
+
+
+async def _upload(access: SignedIn, request: Request) -> dict[str, bytes]:
+    """Read a form that has a file, and check its CSRF token."""
+    require_operator(access)
+
+    async def content() -> AsyncGenerator[bytes]:
+        yield await body.read()
+
+    with Body(request, MAX_UPLOAD_BYTES) as body:
+        try:
+            form = await MultiPartParser(request.headers, content(), max_files=1, max_fields=10).parse()
+        except (MultiPartException, KeyError, ValueError):
+            raise invalid("form", "cannot be read") from None
+    fields = {name: value.encode() if isinstance(value, str) else await value.read() for name, value in form.items()}
+    await form.close()
+    if not hmac.compare_digest(fields.get("csrf", b""), access.csrf_token.encode()):
+        raise Forbidden("This form is out of date. Go back, reload the page and try again.")
+    return fields
+
+
+@router.get("/suppressions")
+def suppressions(request: Request, access: SignedIn, after: str = "", lifted: int = 0) -> Response:
+    return _page(request, access, _selection(request.query_params), after=after, lifted=lifted)
+
+
+@router.post("/suppressions/lift")
+def lift(request: Request, access: SignedIn, form: Form) -> Response:
+    """Lift the entries that the page showed. They are gone after a repeat too, so it gets the same answer."""
+    context, selection, seen = require_operator(access), _selection(form), parameters.convert(dict(form), Seen)
+    try:
+        context.database.run(suppression_list.lift, context.actor, selection, seen, form.get("reason", ""))
+    except (InvalidFields, WrongState) as error:
+        return _page(request, access, selection, error=error)
+    return redirect(parameters.link("/suppressions", **structs.asdict(selection), lifted=seen.count))
+
+
+@router.post("/suppressions/import")
+def import_list(request: Request, access: SignedIn, upload: Annotated[dict[str, bytes], Depends(_upload)]) -> Response:
+    file = upload.pop("file", b"")
+    typed = {name: value.decode(errors="replace").strip() for name, value in upload.items()}
+    selection, address = Selection(typed.get("account", "")), typed.get("address", "")
+    try:
+        if bool(file) == bool(address):
+            raise invalid("file", "choose a file, or else type an address")
+        data = file or checked_field("address", lambda given: parse_mailbox(given).address, address).encode()
+        column, reason = typed.get("column"), typed.get("reason") or ("imported" if file else "added by an operator")
+        result = suppression_list.import_csv(access.context, selection.account, data, column, reason)
+    except InvalidFields as error:
+        return _page(request, access, selection, error=error, typed=typed)
+    return _page(request, access, selection, imported=result)
+
+
+def _selection(given: Mapping[str, str]) -> Selection:
+    filters = {name: given.get(name, "").strip() or None for name in ("address", "cause", "since", "until")}
+    return Selection(given.get("account", "").strip(), **filters)
+
+
+def _page(
+    request: Request,
+    access: Access,
+    selection: Selection,
+    *,
+    after: str = "",
+    lifted: int = 0,
+    imported: ImportResult | None = None,
+    error: OutboxdError | None = None,
+    typed: Mapping[str, str] = {},
+) -> Response:
+    read, page = access.context.database.run, None
+    names = [account.name for account in read(accounts.list_all)]
+    selection.account = selection.account or next(iter(names), "")
+    try:
+        page = read(suppression_list.page, selection, after, PAGE) if names else None
+    except (InvalidFields, NotFound) as refusal:
+        error = refusal
+    return render(
+        request,
+        "suppressions",
+        error.status if error else 200,
+        accounts=names,
+        selection=structs.asdict(selection),
+        page=page,
+        after=after,
+        lifted=lifted,
+        imported=imported,
+        error=error,
+        typed=typed,
+    )

@@ -1,0 +1,102 @@
+"""Lets on-call page through an account's suppressions, import them, and lift many at once."""
+
+from datetime import datetime
+from itertools import islice
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from sqlalchemy import Connection
+
+from outboxd.errors import checked_field, require_text
+from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.headers import check_one_line
+from outboxd.oncall import suppression_csv
+from outboxd.oncall.context import AdminContext
+from outboxd.oncall.filters import parse_time
+from outboxd.services import suppressions as use_cases
+from outboxd.store import suppressions
+from outboxd.store.db import SEARCH, db_now, transaction
+from outboxd.store.identity import accounts
+from outboxd.store.suppressions import Suppression, SuppressionFilter
+
+IMPORTED_PER_TRANSACTION = 10_000
+
+
+class Selection(Struct):
+    """Some of an account's suppressions, as a person typed it."""
+
+    account: str
+    address: str | None = None
+    cause: str | None = None
+    since: str | None = None
+    until: str | None = None
+
+
+class Seen(Struct):
+    """When a person looked at a selection, and how many entries it had."""
+
+    seen_at: Annotated[datetime, Meta(tz=True)]
+    count: int
+
+
+class SuppressionPage(Struct):
+    entries: list[Suppression]
+    next_after: str | None
+    causes: dict[str, int]  # Of the whole selection.
+    seen: Seen
+
+
+class ImportResult(Struct):
+    added: int
+    already_suppressed: int
+    skipped: list[str]
+
+
+@transaction(SEARCH)
+def page(connection: Connection, selection: Selection, after: str, limit: int | None) -> SuppressionPage:
+    now = db_now(connection)
+    filters, after = _filters(connection, selection, now), after and require_text("after", after)
+    found = suppressions.matching(connection, filters, after, limit and limit + 1)
+    entries, causes = found[:limit], suppressions.count_by_cause(connection, filters)
+    next_after = entries[-1].address if len(found) > len(entries) else None
+    return SuppressionPage(entries, next_after, causes, Seen(now, sum(causes.values())))
+
+
+@transaction(SEARCH)
+def lift(connection: Connection, actor: str, selection: Selection, seen: Seen, reason: str) -> int:
+    """Lift what the selection held when it was seen, and return how many. A repeat lifts nothing that is newer."""
+    filters = _filters(connection, selection, seen.seen_at)
+    return use_cases.remove_matching(connection, actor, filters, seen.count, require_text("reason", reason))
+
+
+def import_csv(context: AdminContext, account: str, data: bytes, column: str | None, reason: str) -> ImportResult:
+    """Suppress the addresses in a file. It is safe to repeat. Each cause is `reason` and then the file's own."""
+    reason = checked_field("reason", check_one_line, require_text("reason", reason))
+    account_id = context.database.run(accounts.get_by_name, require_text("account", account)).id
+    listed = suppression_csv.read(data, column)
+    left, added = iter(listed.causes.items()), 0
+    while batch := list(islice(left, IMPORTED_PER_TRANSACTION)):
+        causes = {address: f"{reason}: {cause}" if cause else reason for address, cause in batch}
+        added += context.database.run(use_cases.add_imported, context.actor, account_id, causes)
+    skipped = [f"line {one.line}: {one.cause}" for one in listed.skipped]
+    return ImportResult(added, len(listed.causes) - added, skipped)
+
+
+def _filters(connection: Connection, selection: Selection, now: datetime) -> SuppressionFilter:
+    """Return the exact filter as of `now`. A blank value is an error, as it would select more."""
+    address, cause, since, until = (
+        None if (value := getattr(selection, name)) is None else require_text(name, value)
+        for name in ("address", "cause", "since", "until")
+    )
+    return SuppressionFilter(
+        accounts.get_by_name(connection, require_text("account", selection.account)).id,
+        address and checked_field("address", _address_or_domain, address),
+        cause,
+        parse_time("since", since, now) if since else None,
+        min(parse_time("until", until, now), now) if until else now,
+    )
+
+
+def _address_or_domain(given: str) -> str:
+    local_part, _, domain = given.rpartition("@")
+    return parse_mailbox(given).address if local_part else parse_mailbox(f"a@{domain}").address[1:]

@@ -1,0 +1,122 @@
+"""Counts of recipients by what became of them, kept up to date so that no report has to count messages.
+
+Each write of an outcome adds its difference to `count_changes`, and a job merges those rows into `hourly_counts`.
+"""
+
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import Connection, text
+
+from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, IN_OUTBOX
+from outboxd.store.db import SEARCH, literals, rows_as, transaction
+
+Dimension = Literal["hour", "day", "week", "month", "account", "provider"]
+
+
+class Counts(Struct, kw_only=True, omit_defaults=True):
+    """Recipients. `sent` includes the three after it. Of the first three fields, only those grouped by are set."""
+
+    period: datetime | None = None
+    account: str | None = None
+    provider: str | None = None  # Empty for mail that no provider has finished with.
+    accepted: int
+    sent: int
+    delivered: int
+    bounced: int
+    complained: int
+    failed: int
+    expired: int
+    suppressed: int
+
+
+class CountFilter(NamedTuple):
+    since: datetime
+    until: datetime | None = None
+    account: str | None = None
+    provider: str | None = None
+
+
+OUTCOMES = Counts.__struct_fields__[3:]
+
+_CONDITIONS = {name: f"reached = '{name}'" for name in OUTCOMES} | {
+    "accepted": f"state NOT IN ({literals(IN_OUTBOX)})",  # A report counts the outbox itself, so posts write nothing.
+    "sent": f"reached IN ({literals(ACCEPTED_BY_PROVIDER)})",
+}
+_NAMES = ", ".join(OUTCOMES)
+_SUMS = ", ".join(f"coalesce(sum({name}), 0) AS {name}" for name in OUTCOMES)
+# A message's ID starts with the millisecond of its acceptance. Reading that saves a lookup for each message.
+_HOUR = "CAST(CAST('x' || encode(uuid_send(message_id), 'hex') AS bit(48)) AS bigint) / 3600000"
+
+# A part of the statement that writes outcomes. There `changed` has the new rows, and `outcomes` still has the old.
+RECORD_CHANGES = f"""
+    INSERT INTO count_changes (hour, account_id, provider, {_NAMES})
+    SELECT * FROM (
+        SELECT to_timestamp(hour * 3600), account_id, provider,
+            {", ".join(f"coalesce(sum(sign) FILTER (WHERE {_CONDITIONS[name]}), 0) AS {name}" for name in OUTCOMES)}
+        FROM (
+            SELECT {_HOUR} AS hour, account_id, coalesce(version.provider, '') AS provider, sign, version.state,
+                jsonb_array_elements(version.recipients)->>'state' AS reached
+            FROM changed, LATERAL (
+                SELECT 1 AS sign, changed.provider, changed.state, changed.recipients
+                UNION ALL
+                (SELECT -1, provider, state, recipients FROM outcomes WHERE message_id = changed.message_id LIMIT 1)
+            ) version
+        ) recipients
+        GROUP BY hour, account_id, provider
+    ) differences
+    WHERE {" OR ".join(f"{name} <> 0" for name in OUTCOMES)}
+"""
+
+_MERGE = text(f"""
+    WITH taken AS (
+        DELETE FROM count_changes WHERE ctid = ANY(ARRAY(SELECT ctid FROM count_changes LIMIT :limit)) RETURNING *
+    ), merged AS (
+        INSERT INTO hourly_counts AS counts (hour, account_id, provider, {_NAMES})
+        SELECT hour, account_id, provider, {_SUMS} FROM taken GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
+        ON CONFLICT (hour, account_id, provider)
+        DO UPDATE SET {", ".join(f"{name} = counts.{name} + excluded.{name}" for name in OUTCOMES)}
+    )
+    SELECT count(*) FROM taken
+""")
+
+_MERGED = f"SELECT hour, account_id, provider, {_NAMES} FROM hourly_counts"
+_ALL = f"""
+    {_MERGED}
+    UNION ALL SELECT hour, account_id, provider, {_NAMES} FROM count_changes
+    UNION ALL SELECT to_timestamp(hour * 3600), account_id, '', accepted{", 0" * (len(OUTCOMES) - 1)}
+    FROM (
+        SELECT {_HOUR} AS hour, account_id, CAST(sum(recipient_count) AS int) AS accepted FROM outbox GROUP BY 1, 2
+    ) waiting
+"""
+
+_COLUMNS = {"account": "name AS account", "provider": "provider"}
+_FILTERS = {
+    "since": "hour >= :since",
+    "until": "hour < :until",
+    "account": "name = :account",
+    "provider": "provider = :provider",
+}
+
+
+def merge(connection: Connection, limit: int) -> int:
+    """Move changes into the hourly counts, and return how many."""
+    merged: int = connection.execute(_MERGE, {"limit": limit}).scalar_one()
+    return merged
+
+
+@transaction(SEARCH)
+def read(connection: Connection, filters: CountFilter, by: list[Dimension], merged_only: bool = False) -> list[Counts]:
+    """Return a row for each group that has mail. `merged_only` lags by up to a minute, but never reads a backlog."""
+    columns = [_COLUMNS.get(name) or f"date_trunc('{name}', hour) AS period" for name in by]
+    places = ", ".join(str(place + 1) for place in range(len(by)))
+    conditions = [_FILTERS[name] for name, value in filters._asdict().items() if value is not None]
+    statement = f"""
+        SELECT {", ".join([*columns, _SUMS])}
+        FROM ({_MERGED if merged_only else _ALL}) counts JOIN accounts ON id = account_id
+        WHERE {" AND ".join(conditions)}
+        GROUP BY {places or "()"} HAVING {" OR ".join(f"sum({name}) <> 0" for name in OUTCOMES)}
+        ORDER BY {places or "1"}
+    """
+    return rows_as(Counts, connection.execute(text(statement), filters._asdict()))
