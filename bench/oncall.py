@@ -26,7 +26,12 @@ from outboxd_api.admin.access import COOKIE
 from outboxd_cli.local.ports import HOST
 
 TONIGHT = "554 5.7.1 Recipient address rejected: Access denied"
+LOST = "The connection closed before the reply"
 LIVE_RATE, LIVE_SECONDS = 50, 15
+PREVIEWS = {
+    "the largest group": {"state": "failed", "exact_cause": TONIGHT},
+    "dedupe-covered mail": {"state": "retrying", "exact_cause": LOST},
+}
 
 
 def oncall(lab: Lab) -> Iterator[Row]:
@@ -49,19 +54,25 @@ def fill(database_url: str, messages: int) -> None:
 
 def _commands(side: Outboxd) -> Iterator[Row]:
     # An old message: a search from the newest finds it last.
-    [old] = json.loads(side.run("list", "--recipient", "user100@example.org", "--json"))
-    calls = {"status": ["status"], "list": ["list"], "audit": ["audit"]}
+    [old] = json.loads(side.run("list", "--recipient", "user200@example.org", "--json"))
+    calls = {"status": ["status"], "list": ["list"], "audit": ["audit"], "runs": ["runs"]}
+    calls["audit --action erase"] = ["audit", "--action", "erase"]
     calls["stats, of 30 days"] = ["stats", "--since", "30d", "--by", "day,account,provider"]
     for name, value in _searches():
-        calls[f"list --{name} {value}"] = ["list", f"--{name}", value]
+        option = f"--{name.replace('_', '-')}"
+        calls[f"list {option} {value}"] = ["list", option, value]
     references = {
         "message ID": old["id"],
         "notification ID": old["notification_id"],
         "Message-ID": f"<{old['notification_id']}@example.com>",
-        "provider's ID": "Q100",
+        "provider's ID": "Q200",
         "idempotency key": old["idempotency_key"],
+        "request ID": json.loads(side.run("audit", old["id"], "--json"))[-1]["detail"]["request_id"],
     }
     calls |= {f"explain, by {kind}": ["explain", reference] for kind, reference in references.items()}
+    for what, filters in PREVIEWS.items():
+        options = [word for name, value in filters.items() for word in (f"--{name.replace('_', '-')}", value)]
+        calls[f"replay --dry-run, of {what}"] = ["replay", "--dry-run", *options]
     for what, arguments in calls.items():
         yield Row(what, " s", median_seconds(partial(side.run, *arguments)), at_most=1)
 
@@ -70,11 +81,17 @@ def _searches() -> list[tuple[str, str]]:
     return [
         *(("state", state) for state in ("sent", "failed", "held", "queued", "sending", "held,sending")),
         ("account", "account-19"),
-        ("recipient", "user100@example.org"),
+        ("recipient", "user200@example.org"),
+        ("recipient", "@example.org"),
+        ("recipient", "@example.net"),
+        *(("recipient_state", state) for state in ("bounced", "complained", "failed", "pending")),
+        ("stage", "due"),
+        ("sent_since", "1m"),
         ("provider", "relay"),
+        ("waits_for", "deduping"),
         ("cause", "mailbox full"),
         ("cause", "no such cause"),
-        ("metadata", "order=100"),
+        ("metadata", "order=200"),
         ("since", "2h"),
         ("until", "6d"),
     ]
@@ -97,21 +114,21 @@ def _pages(side: Outboxd) -> Iterator[Row]:
         "/",
         "/?period=7d",
         "/messages",
-        "/messages/Q100",
+        "/messages/Q200",
         "/failures",
         "/stats?since=30d",
         "/runs",
         "/providers",
         "/workers",
         "/audit",
+        "/audit?action=erase",
     ]
     pages += [f"/messages?{urlencode({name: value})}" for name, value in _searches()]
     for path in pages:
         yield Row(f"console {path}", " s", median_seconds(partial(get, path)), at_most=1)
-    largest = urlencode({"action": "replay", "state": "failed", "exact_cause": TONIGHT})
-    yield Row(
-        "console /preview, of the largest group", " s", median_seconds(partial(get, f"/preview?{largest}")), at_most=1
-    )
+    for what, filters in PREVIEWS.items():
+        path = f"/preview?{urlencode({'action': 'replay', 'key': 'bench'} | filters)}"
+        yield Row(f"console /preview, of {what}", " s", median_seconds(partial(get, path)), at_most=1)
 
 
 def _replay(side: Outboxd, relay: Relay, count: int) -> Iterator[Row]:

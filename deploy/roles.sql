@@ -64,7 +64,7 @@ BEGIN
         ('suppressions', 'SELECT, INSERT, DELETE', 'SELECT, INSERT, DELETE', 'SELECT, INSERT, DELETE'),
         ('providers', NULL,
             'SELECT, INSERT, UPDATE (next_slot)',
-            'SELECT, INSERT (name), UPDATE (paused_at, pause_reason, resumed_at)'),
+            'SELECT, INSERT (name), UPDATE (paused_at, pause_reason, pause_version, resumed_at)'),
         ('breakers', NULL, 'SELECT, INSERT, UPDATE, DELETE', 'SELECT, UPDATE'),
         ('workers', NULL, 'SELECT, INSERT, UPDATE, DELETE', 'SELECT'),
 
@@ -76,7 +76,8 @@ BEGIN
         -- On-call
         ('operators', NULL, NULL, 'SELECT, INSERT, UPDATE (revoked_at)'),
         ('console_sessions', NULL, NULL, 'SELECT, INSERT, DELETE'),
-        ('runs', NULL, NULL, 'SELECT, INSERT, UPDATE, DELETE'),
+        ('runs', NULL, 'SELECT (id, rate, next_turn_at, next_slot_at), UPDATE (next_turn_at, next_slot_at)',
+            'SELECT, INSERT, UPDATE, DELETE'),
         ('replayed', NULL, NULL, 'SELECT, INSERT, UPDATE, DELETE'),
         ('previews', NULL, NULL, 'SELECT, INSERT, UPDATE (as_of), DELETE'),
         ('samples', NULL, NULL, 'SELECT, INSERT, UPDATE, DELETE'),

@@ -13,8 +13,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from outboxd.delivery.actions import Risk
 from outboxd.errors import require_text
-from outboxd.oncall.bulk import execution, planning
-from outboxd.oncall.bulk.action import BulkAction
+from outboxd.oncall.bulk import confirmation, execution, planning
+from outboxd.oncall.bulk.action import CANCELLED_ALREADY, BulkAction
 from outboxd.oncall.bulk.planning import Preview
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.formatting import counted, duration, relative, timestamp
@@ -113,6 +113,8 @@ def _act(
 def _fell_short(bulk: BulkAction, preview: Preview, run: Run | None) -> bool:
     """Return whether to exit 1. A filter is expected to match some mail that cannot be changed, but an ID is not."""
     unmet = preview.withheld or any(not refusal.harmless for refusal in preview.refused)
+    if run and bulk.action == "cancel":  # An attempt that was under way may have sent it.
+        unmet = unmet or any(reason != CANCELLED_ALREADY.text for reason in run.passed_over)
     stopped = run is not None and run.state == "cancelled"
     return stopped or bool(unmet and (bulk.ids is not None or run is None))
 
@@ -134,7 +136,7 @@ def _ask(preview: Preview, reason: str | None) -> str | None:
 
 
 def _run(context: AdminContext, bulk: BulkAction, preview: Preview) -> Run:
-    started = execution.start(context, bulk, preview.as_of)
+    started = confirmation.confirm(context, bulk, preview.as_of)
     terminal = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     try:
@@ -180,5 +182,5 @@ def _print_run(run: Run, preview: Preview) -> None:
     if run.state == "cancelled":
         say(badge("warning"), ": Someone cancelled this run before it had finished.")
     elif run.action == "replay" and run.changed_count:
-        say("Follow it:        ", styled(f"outboxd list --run {run.id}", "bold cyan"))
+        say("Follow it:        ", styled(f"outboxd runs {run.id}", "bold cyan"))
         say("Cancel the rest:  ", styled(f"outboxd cancel --run {run.id}", "bold cyan"))

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from msgspec import structs
 
-from outboxd.delivery.model import State
-from outboxd.store.reports.message_filter import MessageFilter
+from outboxd.delivery.model import RecipientState, State
+from outboxd.store.reports.message_filter import STAGES, MessageFilter
 
 STANDARD_INPUT = "-"
 
@@ -24,8 +24,10 @@ def _filters(
         list[str] | None, typer.Argument(metavar="ID", help="Any ID that `explain` takes; - reads standard input.")
     ] = None,
     state: Annotated[list[str] | None, _option("S", f"{', '.join(State)}. Repeat it for several.")] = None,
+    recipient_state: Annotated[list[str] | None, _option("S", f"Of a recipient: {', '.join(RecipientState)}.")] = None,
+    stage: Annotated[str | None, _option("S", f"Its part of the backlog: {', '.join(STAGES)}.")] = None,
     account: Annotated[str | None, _option("NAME", "The account that posted it.")] = None,
-    recipient: Annotated[str | None, _option("ADDRESS", "One of its recipients.")] = None,
+    recipient: Annotated[str | None, _option("ADDRESS", "One of its recipients, or @DOMAIN.")] = None,
     provider: Annotated[str | None, _option("NAME", "The provider of its last attempt.")] = None,
     waits_for: Annotated[str | None, _option("NAME", "The provider that it is pinned to, or replayed via.")] = None,
     cause: Annotated[str | None, _option("TEXT", "A part of its cause.")] = None,
@@ -33,6 +35,7 @@ def _filters(
     metadata: Annotated[list[str] | None, _option("NAME=VALUE", "Repeat it to require several.")] = None,
     since: Annotated[str | None, _option("TIME", "Accepted since: 2h, 30m, or a time (UTC by default).")] = None,
     until: Annotated[str | None, _option("TIME", "Accepted before.")] = None,
+    sent_since: Annotated[str | None, _option("TIME", "Taken by a provider since.")] = None,
     run: Annotated[int | None, _option("N", "Last replayed by this run.")] = None,
 ) -> MessageFilter:
     return MessageFilter(**{name: value for name, value in locals().items() if value not in (None, [])})

@@ -7,8 +7,8 @@ import typer
 
 from outboxd.oncall import explain, search
 from outboxd.oncall.formatting import pairs
+from outboxd.oncall.outcomes import ListedMessage
 from outboxd.store.reports.message_filter import MessageFilter
-from outboxd.store.reports.messages import MessageSummary
 from outboxd_cli.connecting import admin_context
 from outboxd_cli.filters import with_filters
 from outboxd_cli.status import print_advice
@@ -27,7 +27,7 @@ def list_messages(
 ) -> None:
     """List messages, newest first."""
     most = (USUAL_LIMIT * (not only_ids) if limit is None else limit) or sys.maxsize
-    found: list[MessageSummary] = []
+    found: list[ListedMessage] = []
     count, cursor = 0, None
     with admin_context() as context:
         while count < most:
@@ -42,8 +42,12 @@ def list_messages(
     if as_json:
         print_json([message.id for message in found] if only_ids else found)
     elif found:
-        rows = [[m.id, badge(m.state), m.accepted_at, m.account, _recipients(m), m.cause] for m in found]
-        print_table(["ID", "State", "Accepted", "Account", "To", "Cause"], rows)
+        print_table(
+            ["ID", "Outcome", "Accepted", "Account", "To", "Key", "Cause"],
+            [_row(message, page.filters) for message in found],
+        )
+        if any(message.outcome.suppressions for message in found):
+            print("`outboxd explain ID` gives the command that lifts a suppression.", file=sys.stderr)
     if cursor or not count:
         print("There are more. Use --limit 0 for all." if cursor else "No message matches.", file=sys.stderr)
 
@@ -51,9 +55,7 @@ def list_messages(
 def explain_message(
     reference: Annotated[
         str,
-        typer.Argument(
-            metavar="ID_OR_KEY", help="A message ID, notification ID, Message-ID, provider's ID or idempotency key."
-        ),
+        typer.Argument(metavar="ID_OR_KEY", help=f"A message's {search.KINDS_OF_ID}."),
     ],
     as_json: AsJson = False,
 ) -> None:
@@ -62,7 +64,13 @@ def explain_message(
         message = explain.explain(context, reference)
     if as_json:
         return print_json(message)
-    say(badge(message.state), ": ", message.why)
+    say(badge(message.outcome.state), ": ", message.why)
+    say()
+    recipients = [
+        [r.address, badge(r.state), "yes" if r.in_doubt else None, r.cause, message.replies.get(r.address)]
+        for r in message.recipients
+    ]
+    print_table(["Recipient", "State", "In doubt", "Cause", "Last reply"], recipients)
     say()
     facts = {
         "Message": message.id,
@@ -78,11 +86,8 @@ def explain_message(
         if value:
             say(styled(f"{name:<14}", "dim"), value)
     say()
-    recipients = [[r.address, badge(r.state), "yes" if r.in_doubt else None, r.cause] for r in message.recipients]
-    print_table(["Recipient", "State", "In doubt", "Cause"], recipients)
-    say()
     events = [[e.at, badge(e.what), e.who, "; ".join(filter(None, [e.text, *e.notes]))] for e in message.timeline]
-    print_table(["Time", "Event", "By", "Detail"], [*events, [message.at, badge(message.state), None, "now"]])
+    print_table(["Time", "Event", "By", "Detail"], [*events, [message.at, badge(message.outcome.state), None, "now"]])
     say()
     say("Next:")
     for step in message.next_steps:
@@ -90,6 +95,25 @@ def explain_message(
     return None
 
 
-def _recipients(message: MessageSummary) -> str:
-    first, *others = message.recipients
-    return f"{first.address} +{len(others)}" if others else first.address
+def _row(message: ListedMessage, filters: MessageFilter) -> list[object]:
+    outcome, others = message.outcome, len(message.recipients) - 1
+    to = message.leading_recipient(filters).address + (f" +{others}" if others else "")
+    cause = "; ".join(
+        filter(
+            None,
+            [
+                outcome.cause,
+                *outcome.reported.values(),
+                *(f"{one.address} is suppressed" for one in outcome.suppressions),
+            ],
+        )
+    )
+    return [
+        message.id,
+        badge(outcome.state),
+        message.accepted_at,
+        message.account,
+        to,
+        message.idempotency_key,
+        cause or None,
+    ]

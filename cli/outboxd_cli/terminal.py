@@ -18,7 +18,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs."
 
 _COLOURS = {
     "green": ("ok", "healthy", "sent", "delivered", "finished"),
-    "yellow": ("warning", "paused", "retrying", "deferred", "held", "unknown", "partial", "interrupted"),
+    "yellow": ("warning", "paused", "retrying", "deferred", "held", "unknown", "partial", "interrupted", "suppressed"),
     "red": ("critical", "error", "backing_off", "failed", "refused", "unavailable", "bounced", "complained"),
 }
 

@@ -36,6 +36,7 @@ def test_filters_select_by_state_recipient_metadata_and_time(site):
     assert listed(site, metadata=["order:7:1", "shop:x"]) == listed(site, until=second["accepted_at"]) == [first["id"]]
     assert listed(site, state="cancelled") == listed(site, since=second["accepted_at"]) == [second["id"]]
     assert listed(site, recipient="axb@example.org") == [second["id"]]
+    assert listed(site, recipient_state="pending") == [first["id"]]
     assert listed(site, state=["queued", "cancelled"]) == listed(site, metadata="shop:x") == [second["id"], first["id"]]
     assert listed(site, state="sent") == []
     for bad in ({"state": "lost"}, {"limit": 0}, {"cursor": "x"}, {"since": "today"}, {"metadata": "a:\0"}, {"x": 1}):

@@ -141,7 +141,7 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
         wait_until(lambda: site.count("webhook_events WHERE attempts > 0"))
 
         command(roles.admin, "pause", "main", "--reason", "A test")
-        command(roles.admin, "replay", held["id"], "--allow-duplicates", "--reason", "A test", "--yes")
+        command(roles.admin, "replay", held["id"], "--allow-duplicates", "--rate", "9", "--reason", "A test", "--yes")
         command(roles.admin, "resume", "main")
         site.wait_for_state(held, "sent")
         failure = {"severity": "permanent", "delivery-status": {"message": DEAD}}

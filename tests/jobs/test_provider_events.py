@@ -108,7 +108,7 @@ def test_a_bounces_reply_is_kept_without_addresses_and_links_unless_the_content_
     outbox.sql("UPDATE attempts SET provider_message_id = 'id'")
     bounce = updates.bounced(A, "Permanent", f"smtp; 550 5.7.1 <{A}> https://a.io/reset?t=1 is listed", permanent=True)
     outbox.database.run(ingest_event.receive, "main", ProviderEvent(None, "id", [bounce]))
-    assert outbox.database.run(event_replies.read, message_id) == kept
+    assert outbox.database.run(event_replies.read, [message_id]).get(message_id, {}) == kept
     assert outbox.count("audit WHERE strpos(audit::text, 'listed') > 0") == 0
 
 

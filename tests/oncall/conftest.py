@@ -1,7 +1,14 @@
+import threading
+
 import pytest
+import uvicorn
 
 from outboxd.store.queue import providers
+from outboxd_api.admin.app import create_app
+from outboxd_cli.local.ports import HOST, free_port
+from tests.oncall.browsing import sign_in
 from tests.oncall.night import Night
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -12,3 +19,28 @@ def night(database_url, tmp_path, monkeypatch):
     with Night(database_url, tmp_path) as installation:
         installation.database.run(providers.register, ["main", "backup"])
         yield installation
+
+
+@pytest.fixture
+def admin_url(night, request):
+    """An admin server in a thread, which spares each test the start of a process. A parameter is its root path."""
+    port = free_port()
+    server = uvicorn.Server(
+        uvicorn.Config(create_app(), HOST, port, ws="none", log_config=None, root_path=getattr(request, "param", ""))
+    )
+    thread = threading.Thread(target=server.run, daemon=True)
+    thread.start()
+    wait_until(lambda: server.started)
+    yield f"http://{HOST}:{port}"
+    server.should_exit = True
+    thread.join()
+
+
+@pytest.fixture
+def console(night, admin_url, page):
+    """A page that is signed in, by keyboard alone."""
+    page.base, page.key = admin_url, night.operator()
+    page.goto(admin_url)
+    sign_in(page)
+    page.wait_for_url(f"{admin_url}/")
+    return page

@@ -11,12 +11,14 @@ from msgspec import structs
 
 from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.breaker import Failure, Trouble
-from outboxd.delivery.results import RecipientOutcome, Result
-from outboxd.oncall.bulk import execution, planning
+from outboxd.delivery.model import RecipientState
+from outboxd.delivery.provider_events import ProviderEvent, RecipientUpdate
+from outboxd.delivery.results import CauseCode, RecipientOutcome, Result
+from outboxd.oncall.bulk import confirmation, execution, planning
 from outboxd.oncall.bulk.action import BulkAction
 from outboxd.oncall.context import AdminContext
 from outboxd.runtime.ids import new_id
-from outboxd.services import health, operators
+from outboxd.services import health, ingest_event, operators
 from outboxd.services.complete import Completion
 from outboxd.store.identity.operators import Role
 from outboxd.store.queue import breakers, workers
@@ -66,6 +68,17 @@ class Night(Outbox):
         self.postpone(message_ids)
         return message_ids
 
+    def bounced(self, **fields):
+        """One sent message, whose last recipient has bounced for good."""
+        [message_id] = self.mail("sent", cause="250 Ok", **fields)
+        message = self.view(message_id)
+        address, cause = message.recipients[-1].address, "no such mailbox"
+        update = RecipientUpdate(
+            address, RecipientState.BOUNCED, CauseCode.NO_SUCH_MAILBOX, cause, "550 5.1.1 User unknown"
+        )
+        self.database.run(ingest_event.receive, "main", ProviderEvent(message.notification_id, None, [update]))
+        return message_id
+
     def open_breaker(self, key, cause, trouble=Trouble.REJECTING, retry_after=None):
         """Returns its ID."""
 
@@ -105,7 +118,7 @@ class Night(Outbox):
 
     def start(self, plan):
         bulk = structs.replace(plan.bulk, reason=plan.bulk.reason or new_id())
-        return execution.start(self.context, bulk, plan.preview.as_of)
+        return confirmation.confirm(self.context, bulk, plan.preview.as_of)
 
     def run(self, plan):
         return execution.execute(self.context, self.start(plan))

@@ -2,17 +2,13 @@
 
 import html
 import re
-import threading
 from datetime import UTC, datetime
 
 import httpx
 import pytest
-import uvicorn
 
 from outboxd.oncall.bulk import execution
 from outboxd.services import operators
-from outboxd_api.admin.app import create_app
-from outboxd_cli.local.ports import HOST, free_port
 from tests.support.waiting import wait_until
 
 PAGES = [
@@ -30,17 +26,9 @@ PAGES = [
 
 
 @pytest.fixture
-def admin(night):
-    """A client of a server that runs in a thread, which spares each test the start of a process."""
-    port = free_port()
-    server = uvicorn.Server(uvicorn.Config(create_app(), HOST, port, ws="none", log_config=None))
-    thread = threading.Thread(target=server.run, daemon=True)
-    thread.start()
-    wait_until(lambda: server.started)
-    with httpx.Client(base_url=f"http://{HOST}:{port}", trust_env=False, verify=False, timeout=30) as client:
+def admin(admin_url):
+    with httpx.Client(base_url=admin_url, trust_env=False, verify=False, timeout=30) as client:
         yield client
-    server.should_exit = True
-    thread.join()
 
 
 def bearer(key):
@@ -55,8 +43,8 @@ def sign_in(admin, key):
 
 def previewed(admin, **bulk):
     """The fields of the confirmation form on the preview's page."""
-    page = admin.get("/preview", params=bulk).text
-    hidden = re.findall(r'type="hidden" name="(seen_at|previewed)" value="(.*?)"', page)
+    page = admin.get("/preview", params=bulk, follow_redirects=True).text
+    hidden = re.findall(r'type="hidden" name="(seen_at|previewed|key)" value="(.*?)"', page)
     return bulk | {name: html.unescape(value) for name, value in hidden} | {"reason": "why"}
 
 
@@ -64,7 +52,7 @@ def acts(admin, message_id):
     replay = previewed(admin, action="replay", ids=message_id)
     return {
         "/runs": replay,
-        "/pauses/provider/pause": {"name": "main", "reason": "why"},
+        "/pauses/provider/pause": {"name": "main", "reason": "why", "seen_version": 0},
         f"/messages/{message_id}/content": {"reason": "why"},
     }
 
@@ -83,7 +71,8 @@ def test_the_api_reads_and_acts_in_the_operators_name(night, admin):
     seen = admin.post("/v1/runs", json=order | {"dry_run": True}).json()["preview"]
     night.failed()
     run = admin.post("/v1/runs", json=order | {"seen_at": seen["as_of"]}).json()["run"]
-    assert (run["changed"], admin.get("/v1/runs").json()) == ({"never_sent": 2}, [run])
+    assert (run["changed"], admin.get("/v1/runs/1").json(), page["total"]) == ({"never_sent": 2}, run, 2)
+    assert [one["waiting"] for one in admin.get("/v1/runs").json()] == [2]
     assert admin.post("/v1/accounts/acme/pause", json={"reason": "abuse"}).json()["changed"]
     assert admin.post("/v1/accounts/acme/resume").json()["changed"]
     assert [entry["action"] for entry in admin.get("/v1/audit?actor=grace").json()] == [
@@ -91,6 +80,33 @@ def test_the_api_reads_and_acts_in_the_operators_name(night, admin):
         "account.pause",
         "replay",
     ]
+
+
+def test_the_api_repeats_no_run_and_undoes_no_pause_that_it_has_not_seen(night, admin):
+    night.failed()
+    admin.headers.update(bearer(night.operator()) | {"Idempotency-Key": "incident-7-replay-0001"})
+    order = {"action": "replay", "state": ["failed"], "reason": "fixed"}
+    for _ in range(2):
+        assert admin.post("/v1/runs", json=order).json()["run"]["id"] == 1
+        night.attempt("refused")
+    assert admin.post("/v1/runs", json=order | {"rate": 1}).json()["code"] == "IDEMPOTENCY_CONFLICT"
+
+    [seen] = admin.get("/v1/pauses").json()["accounts"]
+    night.command("pause", "--account", "acme", "--reason", "abuse")
+    assert admin.post("/v1/accounts/acme/resume", json={"seen_version": seen["version"]}).status_code == 409
+
+
+@pytest.mark.parametrize("admin_url", ["/ops"], indirect=True)
+def test_a_root_path_is_used_for_links(admin):
+    assert admin.get("/runs/1").headers["location"] == "/ops/sign-in?to=%2Fruns%2F1"
+    assert 'href="/ops/static/console.css"' in admin.get("/sign-in").text
+    assert admin.get("/static/console.css").status_code == 200
+
+
+def test_an_unknown_address_is_a_page_only_for_a_browser(admin):
+    assert admin.get("/v1/nothing").json()["code"] == "NOT_FOUND"
+    page = admin.get("/no/such/page", headers={"Accept": "text/html"})
+    assert (page.status_code, 'href="../../static/console.css"' in page.text) == (404, True)
 
 
 @pytest.mark.parametrize(
@@ -119,17 +135,17 @@ def test_the_api_takes_only_an_operators_key(night, admin):
 
 def test_every_page_needs_a_session_and_returns_to_where_one_was(night, admin):
     for path in PAGES:
-        assert admin.get(path).headers["location"].startswith("/sign-in")
+        assert admin.get(path).headers["location"].lstrip(".").startswith("/sign-in")
     key = night.operator()
     for to, lands in {"/messages?state=held": "/messages?state=held", "//localhost": "/", "/\\localhost": "/"}.items():
-        assert admin.post("/sign-in", data={"key": key, "to": to}).headers["location"] == lands
+        assert admin.post("/sign-in", data={"key": key, "to": to}).headers["location"] == f".{lands}"
     assert admin.post("/sign-in", data={"key": night.key}).status_code == 401
 
 
 def test_a_viewer_can_preview_and_nothing_more(night, admin):
     [message_id], key = night.failed(), night.operator("vic", "viewer")
     csrf, order = sign_in(admin, key), {"action": "replay", "ids": [message_id], "reason": "x"}
-    assert "Only operators may confirm" in admin.get("/preview?action=replay&state=failed").text
+    assert "Only operators may confirm" in admin.get("/preview?action=replay&state=failed&key=1").text
     assert admin.post("/v1/runs", json=order | {"dry_run": True}, headers=bearer(key)).status_code == 200
 
     assert admin.post("/v1/runs", json=order, headers=bearer(key)).status_code == 403
@@ -183,20 +199,21 @@ def test_a_large_run_goes_on_after_the_answer_and_a_double_click_does_nothing_mo
     monkeypatch.setattr(execution, "CHUNK", 2)
     night.failed(5)
     form = {"csrf": sign_in(admin, night.operator())} | previewed(admin, action="replay", state="failed")
-    for expected in ("Replayed 5 of 5", "5 from the preview passed over"):
-        run = admin.post("/runs", data=form).headers["location"]
-        wait_until(lambda: not night.count("runs WHERE finished_at IS NULL"))
-        assert expected in admin.get(run).text
+    for _ in range(2):
+        assert admin.post("/runs", data=form).headers["location"] == "./runs/1"
+        wait_until(lambda: night.count("audit WHERE action = 'replay' AND message_id IS NULL"))
+        assert "Queued 5 of 5" in admin.get("/runs/1").text
         night.attempt("refused")
+    assert [entry["action"] for entry in night.json("audit", "--action", "replay")] == ["replay", "replay.start"]
 
 
 def test_a_form_never_does_more_than_its_preview_showed(night, admin):
     csrf, [first, second] = sign_in(admin, night.operator()), night.failed(2)
     form = previewed(admin, action="replay", ids=first) | {"csrf": csrf}
     for change in ({"ids": [first, second]}, {"allow_duplicates": 1}, {"seen_at": datetime.now(UTC).isoformat()}):
-        assert admin.post("/runs", data=form | change).headers["location"].startswith("/preview?")
+        assert admin.post("/runs", data=form | change).headers["location"].startswith("./preview?")
     assert night.count("runs") == 0
-    assert admin.post("/runs", data=form).headers["location"] == "/runs/1"
+    assert admin.post("/runs", data=form).headers["location"] == "./runs/1"
 
 
 def test_bad_queries_get_a_page_that_says_why(night, admin):

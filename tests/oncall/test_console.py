@@ -1,27 +1,13 @@
-"""The console in a real browser. Its policy allows no script, so every action here works without one."""
+"""The console in a real browser. Its only script refreshes pages."""
 
 import select
 import socket
 
-import pytest
 from playwright.sync_api import expect
 
 from outboxd_cli.local.ports import HOST
 
 MARKUP = "<img src=x onerror=alert(1)> \"'</a> {{7*7}}"
-
-
-@pytest.fixture
-def console(night, page):
-    """A page that is signed in, by keyboard alone."""
-    url = night.start_server("admin").url
-    page.goto(url)
-    expect(page.get_by_label("Your key")).to_be_focused()
-    page.keyboard.type(night.operator())
-    page.keyboard.press("Enter")
-    page.wait_for_url(f"{url}/")
-    page.base = url
-    return page
 
 
 def test_a_failure_group_is_replayed_slowly_and_the_rest_is_cancelled(night, console):
@@ -39,7 +25,7 @@ def test_a_failure_group_is_replayed_slowly_and_the_rest_is_cancelled(night, con
     expect(console.get_by_text("about 20m")).to_be_visible()
     assert night.count("runs") == 0
     console.get_by_label("Reason").press("Enter")
-    expect(console.get_by_text("Replayed 12 of 12 messages.")).to_be_visible()
+    expect(console.get_by_text("Queued 12 of 12 messages again")).to_be_visible()
     night.attempt("sent")
 
     console.get_by_role("link", name="Cancel the rest").click()
@@ -53,8 +39,9 @@ def test_a_failure_group_is_replayed_slowly_and_the_rest_is_cancelled(night, con
     console.get_by_label("Allow duplicates").check()
     console.get_by_role("button", name="Update the preview").click()
     console.get_by_label("Reason").fill("not in the relay's log")
+    console.get_by_label("I accept that 2 messages may arrive twice").check()
     console.get_by_role("button", name="Replay 2 messages").click()
-    expect(console.get_by_text("Replayed 2 of 2")).to_be_visible()
+    expect(console.get_by_text("Queued 2 of 2")).to_be_visible()
     assert night.states() == {"sent": 1, "cancelled": 11, "queued": 2}
 
     console.goto(f"{console.base}/providers")
@@ -81,7 +68,7 @@ def test_every_page_shows_text_as_text_within_the_screen_in_light_and_dark(night
             assert "default-src 'none'" in response.headers["content-security-policy"]
             assert MARKUP in (shown := console.inner_text("main")), path
             assert "\u202e" not in shown
-            assert console.locator("img, script").count() == 0
+            assert console.locator("body img, body script").count() == 0
             assert console.evaluate("document.documentElement.scrollWidth") <= width, path
         backgrounds.add(console.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert (len(backgrounds), complaints) == (2, [])

@@ -79,6 +79,27 @@ def test_a_slot_past_the_dedupe_window_is_not_covered(night):
     assert night.run(plan).changed == {"covered": 2}
 
 
+def test_a_preview_judges_grouped_mail_as_the_rule_judges_each(night):
+    pair = ["a@example.org", "b@example.org"]
+    night.covered(2), night.covered(2, to=pair), night.covered(seconds=0.001, if_unsure="resend"), night.held(to=pair)
+    for results in (["sent", "unknown"], ["unknown", "refused"], ["unknown", "deferred"]):
+        night.postpone(night.mail(results, dedupe_seconds=86_400, to=pair))
+    night.sql(
+        "UPDATE outcomes SET recipients = jsonb_set(recipients, '{0,state}', '\"sent\"') WHERE message_id = ANY(%s)",
+        night.covered(to=pair),
+    )
+    judged = [night.json("explain", str(row["id"])) for row in night.sql("SELECT id FROM messages")]
+
+    preview = night.plan(account="acme").preview
+
+    assert (
+        +Counter(preview.risks) == Counter(one["replay_risk"] for one in judged) == {"covered": 4, "may_duplicate": 6}
+    )
+    assert preview.covered_until == min(
+        datetime.fromisoformat(one["covered_until"]) for one in judged if one["covered_until"]
+    )
+
+
 def test_an_allowed_duplicate_is_not_held_again_for_a_window_that_has_passed(night):
     night.covered(2, seconds=100)
     night.act(state=["retrying"], rate=1 / 600, allow_duplicates=True)
@@ -111,6 +132,7 @@ def test_what_cannot_be_replayed_is_refused_with_its_reason(night):
 @pytest.mark.parametrize("action", ["replay", "cancel", "resolve"])
 def test_a_preview_of_all_agrees_with_a_preview_of_each_and_with_the_run(night, action):
     every_kind_of_mail(night)
+    night.sql("UPDATE outbox SET started = false")  # Or a cancel would wait for those attempts.
     terms = {"finding": "sent" if action == "resolve" else None, "allow_duplicates": True}
     rows = night.sql("SELECT key FROM messages")
     night.sql("UPDATE messages SET metadata = jsonb_build_object('key', key)")

@@ -10,6 +10,7 @@ from tests.oncall.night import refusals
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(execution, "CHUNK", 5)
+    monkeypatch.setattr(execution, "ATTEMPT_WAIT_SECONDS", 0)
 
 
 def replays_of_each(night):
@@ -21,7 +22,9 @@ def interrupt(night, plan):
     """Does the first two chunks, as a process would that is then killed."""
     started = night.start(plan)
     for first in (0, 5):
-        night.database.run(execution._do_chunk, "ada", started, first)
+        night.database.run(
+            execution._do_chunk, "ada", started, first, started.plan.message_ids[first : first + 5], False
+        )
     return started
 
 

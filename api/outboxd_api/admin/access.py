@@ -27,6 +27,7 @@ class Access(NamedTuple):
     context: AdminContext
     operator: Operator
     csrf_token: str = ""
+    page: str = ""  # The address that forms on this page return to.
 
 
 def shared_context(request: Request) -> AdminContext:
@@ -47,7 +48,7 @@ def _by_key(request: Request) -> Access:
     return _admit(request, shared_context(request).database.run(operators.authenticate, key))
 
 
-def _by_session(request: Request) -> Access:
+def by_session(request: Request) -> Access:
     session = request.cookies.get(COOKIE, "")
     operator = shared_context(request).database.run(find_by_session, hash_secret(session)) if session else None
     if operator is None:
@@ -56,7 +57,7 @@ def _by_session(request: Request) -> Access:
 
 
 OperatorAuth = Annotated[Access, Depends(_by_key)]
-SignedIn = Annotated[Access, Depends(_by_session)]
+SignedIn = Annotated[Access, Depends(by_session)]
 
 
 def require_operator(access: Access) -> AdminContext:
@@ -71,17 +72,18 @@ async def own_form(request: Request) -> QueryParams:
         is_ours = site in ("same-origin", "none")
     else:  # Browsers omit Sec-Fetch-Site on plain HTTP.
         origin = request.headers.get("origin")
-        is_ours = origin is None or origin.partition("://")[2] == request.headers.get("host")
+        is_ours = origin is None or origin.partition("://")[2] in map(request.headers.get, ("host", "x-forwarded-host"))
     if not is_ours:
         raise Forbidden("This form was posted from another site.")
     with Body(request, MEGABYTE) as body:
-        return QueryParams(parse_qsl((await body.read()).decode(errors="replace")))
+        form = request.scope["form"] = QueryParams(parse_qsl((await body.read()).decode(errors="replace")))
+    return form
 
 
 async def _checked_form(access: SignedIn, request: Request) -> QueryParams:
     form = await own_form(request)
     if not hmac.compare_digest(form.get("csrf", "").encode(), access.csrf_token.encode()):
-        raise Forbidden("This form is out of date. Go back, reload the page and try again.")
+        raise Forbidden("This form is out of date. You have signed in again since it was shown.")
     return form
 
 

@@ -6,15 +6,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.middleware import Middleware
 from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 
 from outboxd.config.settings import load_settings
 from outboxd.oncall.context import AdminContext
 from outboxd.store.db import AsyncDatabase, Database
 from outboxd_api.admin import json_api, stats_routes
-from outboxd_api.admin.console import forms, pages, sessions, suppressions
+from outboxd_api.admin.console import forms, pages, rendering, sessions, suppressions
 from outboxd_api.admin.sampler import sample_forever
 from outboxd_api.http import health
 from outboxd_api.http.access_log import AccessLogMiddleware
@@ -47,4 +49,16 @@ def create_app() -> FastAPI:
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "console" / "static"))
     answer_with_problems(app)
+    _show_browsers_a_page(app)
     return app
+
+
+def _show_browsers_a_page(app: FastAPI) -> None:
+    """Answer an unknown address with a page if the caller is a browser, and otherwise with a problem document."""
+    as_problem: Any = app.exception_handlers[HTTPException]
+
+    @app.exception_handler(HTTPException)
+    async def no_such_route(request: Request, error: HTTPException) -> Any:
+        if "text/html" in request.headers.get("accept", ""):
+            return await run_in_threadpool(rendering.no_such_page, request)
+        return await as_problem(request, error)

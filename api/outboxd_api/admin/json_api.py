@@ -4,16 +4,18 @@ from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from msgspec import Struct
 
 from outboxd.errors import invalid
+from outboxd.intake import idempotency
 from outboxd.mail.strict_json import parse_json
-from outboxd.oncall import explain, search, status
-from outboxd.oncall.bulk import execution, planning
+from outboxd.oncall import explain, search, status, trail
+from outboxd.oncall.bulk import confirmation, execution, planning, reports
 from outboxd.oncall.bulk.action import BulkAction
 from outboxd.oncall.context import AdminContext
-from outboxd.store.bulk import runs
+from outboxd.oncall.trail import AuditFilter
+from outboxd.store import pauses
 from outboxd.store.pauses import PauseTarget
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_api.admin import parameters
@@ -27,8 +29,9 @@ Shape = TypeVar("Shape")
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
-class Reason(Struct, forbid_unknown_fields=True):
+class Switch(Struct, forbid_unknown_fields=True):
     reason: str = ""
+    seen_version: int | None = None
 
 
 class Confirmation(Struct):
@@ -56,7 +59,9 @@ def get_status(access: OperatorAuth) -> Response:
 
 @router.get("/messages")
 def list_messages(access: OperatorAuth, request: Request, limit: Limit = 50, cursor: str | None = None) -> Response:
-    return _answer(search.search(access.context, parameters.read(request.query_params, MessageFilter), limit, cursor))
+    filters = parameters.read(request.query_params, MessageFilter)
+    found = search.search(access.context, filters, limit, cursor, with_total=not cursor)
+    return _answer({"messages": found.messages, "next_cursor": found.next_cursor, "total": found.total})
 
 
 @router.get("/messages/{reference:path}")
@@ -65,40 +70,42 @@ def explain_message(access: OperatorAuth, reference: str) -> Response:
 
 
 @router.get("/audit")
-def audit(
-    access: OperatorAuth,
-    limit: Limit = 50,
-    message: str | None = None,
-    actor: str | None = None,
-    action: str | None = None,
-    since: str | None = None,
-    before_id: int | None = None,
-) -> Response:
-    return _answer(search.audit_trail(access.context, limit, message, actor, action, since, before_id))
+def audit(access: OperatorAuth, request: Request, limit: Limit = 50) -> Response:
+    return _answer(access.context.database.run(trail.search, parameters.read(request.query_params, AuditFilter), limit))
 
 
 @router.get("/runs")
 def list_runs(access: OperatorAuth, limit: Limit = 50) -> Response:
-    return _answer(access.context.database.run(runs.latest, limit))
+    return _answer(access.context.database.run(reports.latest, limit))
 
 
 @router.get("/runs/{run_id}")
 def get_run(access: OperatorAuth, run_id: int) -> Response:
-    return _answer(access.context.database.run(runs.get, run_id))
+    return _answer(access.context.database.run(reports.report, run_id))
 
 
 @router.post("/runs")
-def start_run(access: OperatorAuth, document: Document) -> Response:
+def start_run(
+    access: OperatorAuth, document: Document, idempotency_key: Annotated[str | None, Header()] = None
+) -> Response:
     """Run a bulk action, and answer when it has finished. A viewer may ask for a dry run."""
-    confirmation = _shaped(document, Confirmation)
+    terms = _shaped(document, Confirmation)
     bulk = _shaped(
         {name: value for name, value in document.items() if name not in Confirmation.__struct_fields__}, BulkAction
     )
-    if confirmation.dry_run:
+    if terms.dry_run:
         return _answer({"preview": planning.preview(access.context, bulk), "run": None})
     context = require_operator(access)
-    started = execution.start(context, bulk, confirmation.seen_at or planning.preview(context, bulk).as_of)
-    return _answer({"preview": started.plan.preview, "run": execution.execute(context, started)})
+    key = None if idempotency_key is None else f"{context.actor} {idempotency.parse_key(idempotency_key)}"
+    started = confirmation.confirm(context, bulk, terms.seen_at or planning.preview(context, bulk).as_of, key)
+    execution.execute(context, started)
+    return _answer({"preview": started.plan.preview, "run": context.database.run(reports.report, started.run_id)})
+
+
+@router.get("/pauses")
+def list_pauses(access: OperatorAuth) -> Response:
+    read = access.context.database.run
+    return _answer({"providers": read(pauses.list_all, "provider"), "accounts": read(pauses.list_all, "account")})
 
 
 @router.post("/{targets}/{name}/{switch}")
@@ -110,7 +117,8 @@ def pause_or_resume(
     switch: Literal["pause", "resume"],
 ) -> Response:
     target: PauseTarget = "provider" if targets == "providers" else "account"
-    return _answer(context.set_paused(target, name, switch == "pause", _shaped(document, Reason).reason))
+    asked = _shaped(document, Switch)
+    return _answer(context.set_paused(target, name, switch == "pause", asked.reason, asked.seen_version))
 
 
 def _shaped(document: object, shape: type[Shape]) -> Shape:

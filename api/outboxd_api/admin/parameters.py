@@ -8,11 +8,12 @@ from starlette.datastructures import QueryParams
 
 from outboxd.errors import invalid
 from outboxd.store.reports.message_filter import MessageFilter
+from outboxd_api.admin import prefix
 
 Shape = TypeVar("Shape")
 
-_LISTS = ("ids", "state", "metadata")
-_NOT_FILTERS = ("csrf", "seen_at", "previewed", "update", "cursor", "limit", "find")
+_LISTS = ("ids", "state", "recipient_state", "metadata")
+_NOT_FILTERS = ("csrf", "page", "key", "seen_at", "previewed", "update", "cursor", "limit", "find")
 
 
 def read(parameters: QueryParams, kind: type[Shape]) -> Shape:
@@ -32,5 +33,6 @@ def convert(given: dict[str, Any], kind: type[Shape]) -> Shape:
 
 
 def link(path: str, filters: MessageFilter | None = None, **more: object) -> str:
+    """Return the address of one of the console's pages, for the browser that sent this request."""
     pairs = [*(filters.given() if filters else ()), *((name, str(value)) for name, value in more.items() if value)]
-    return f"{path}?{urlencode(pairs)}" if pairs else path
+    return prefix.resolve(f"{path}?{urlencode(pairs)}" if pairs else path)

@@ -14,5 +14,8 @@ class AdminContext(NamedTuple):
     providers: Mapping[str, ProviderSettings]  # Often empty: on-call needs only the database URL.
     actor: str
 
-    def set_paused(self, target: PauseTarget, name: str, paused: bool, reason: str | None) -> pauses.PauseChange:
-        return self.database.run(pauses.set_paused, self.actor, target, name, paused, reason, self.providers)
+    def set_paused(
+        self, target: PauseTarget, name: str, paused: bool, reason: str | None, seen_version: int | None = None
+    ) -> pauses.PauseChange:
+        change = (target, name, paused, reason)
+        return self.database.run(pauses.set_paused, self.actor, *change, self.providers, seen_version)

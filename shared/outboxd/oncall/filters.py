@@ -1,12 +1,13 @@
 """Turns a message filter as a person typed it into exact values, and back into command-line arguments."""
 
 import shlex
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 from sqlalchemy import Connection
 
-from outboxd.delivery.model import State
+from outboxd.delivery.model import RecipientState, State
 from outboxd.errors import checked_field, invalid, require_text
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.oncall.context import AdminContext
@@ -14,7 +15,7 @@ from outboxd.oncall.formatting import parse_span
 from outboxd.store.bulk import runs
 from outboxd.store.identity import accounts
 from outboxd.store.queue import providers
-from outboxd.store.reports.message_filter import MessageFilter
+from outboxd.store.reports.message_filter import STAGES, MessageFilter
 
 MAX_IDS_SHOWN = 20
 
@@ -27,7 +28,9 @@ def normalize(connection: Connection, context: AdminContext, filters: MessageFil
         runs.get(connection, filters.run)
     return structs.replace(
         filters,
-        state=[_state(word) for given in filters.state for word in given.split(",")],
+        state=_choices("state", filters.state, list(State)),
+        recipient_state=_choices("recipient_state", filters.recipient_state, list(RecipientState)),
+        stage=filters.stage and _choice("stage", filters.stage, list(STAGES)),
         account=filters.account and accounts.get_by_name(connection, filters.account.strip()).name,
         recipient=filters.recipient and checked_field("recipient", _address, filters.recipient),
         provider=filters.provider and providers.known_name(connection, filters.provider, context.providers),
@@ -36,6 +39,7 @@ def normalize(connection: Connection, context: AdminContext, filters: MessageFil
         metadata=_metadata(filters.metadata) if isinstance(filters.metadata, list) else filters.metadata,
         since=filters.since and parse_time("since", filters.since, now).isoformat(),
         until=filters.until and parse_time("until", filters.until, now).isoformat(),
+        sent_since=filters.sent_since and parse_time("sent_since", filters.sent_since, now).isoformat(),
     )
 
 
@@ -49,6 +53,11 @@ def as_arguments(filters: MessageFilter) -> str:
     return " ".join(words + [f"--{name.replace('_', '-')} {shlex.quote(value)}" for name, value in options])
 
 
+def as_pair(name: str, value: str) -> str:
+    """Return the text of a metadata filter that matches exactly this value."""
+    return f"{name}={value}" if _unquoted(value) == value else f'{name}="{value}"'
+
+
 def parse_time(field: str, given: str, now: datetime) -> datetime:
     """Read an age or a time. A time with no offset is in UTC, as is every time that we print."""
     try:
@@ -60,15 +69,30 @@ def parse_time(field: str, given: str, now: datetime) -> datetime:
         raise invalid(field, "must be an age such as 30m, 2h or 7d, or a time such as 2027-01-31T22:00Z") from None
 
 
-def _state(given: str) -> State:
-    try:
-        return State(given.strip().lower())
-    except ValueError:
-        raise invalid("state", f"must be one of {', '.join(State)}") from None
+def _choices(field: str, given: list[str], choices: Sequence[str]) -> list[str]:
+    return [_choice(field, word, choices) for words in given for word in words.split(",")]
+
+
+def _choice(field: str, given: str, choices: Sequence[str]) -> str:
+    if (word := given.strip().lower()) in choices:
+        return word
+    if field == "state" and word in list(RecipientState):
+        raise invalid(field, f"{word} is the state of a recipient, so filter by recipient state")
+    raise invalid(field, f"must be one of {', '.join(choices)}")
 
 
 def _address(given: str) -> str:
+    """Read an address, or a domain with or without its @."""
+    local_part, _, domain = (given := given.strip().removeprefix("mailto:")).rpartition("@")
+    if local_part in ("", "*") and "." in domain:
+        return parse_mailbox(f"a@{domain}").address.removeprefix("a")
     return parse_mailbox(given).address
+
+
+def _unquoted(given: str) -> str:
+    """Drop the spaces around a word, and then its quotes. Quotes thus keep spaces that belong to the value."""
+    word = given.strip()
+    return word[1:-1] if len(word) > 1 and word[0] == word[-1] and word[0] in "\"'" else word
 
 
 def _metadata(given: list[str]) -> dict[str, str]:
@@ -76,8 +100,9 @@ def _metadata(given: list[str]) -> dict[str, str]:
     for pair in given:
         # The public API writes name:value, so that is taken too.
         name, separator, value = pair.partition("=" if "=" in pair else ":")
+        name, value = _unquoted(name), _unquoted(value)
         if not (name and separator):
-            raise invalid("metadata", "must be name=value")
+            raise invalid("metadata", "must be name=value, such as order=1042")
         if wanted.setdefault(name, value) != value:
             raise invalid("metadata", "names one key with two values, which no message has")
     return wanted

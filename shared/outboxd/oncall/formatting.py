@@ -1,6 +1,7 @@
 """Formats counts, times and untrusted text for people."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -8,6 +9,8 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SPAN = re.compile(
     r"(\d{1,9}(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?) *"
 )
+# Soft hyphens, joiners and the tags of flags are ordinary parts of words and emoji.
+_IN_WORDS = re.compile("[\u00ad\u200c\u200d\U000e0020-\U000e007f]")
 
 
 def counted(count: int, noun: str = "message") -> str:
@@ -48,4 +51,8 @@ def visible(text: str) -> str:
     """Spell out control characters, so that no text can move a cursor or reverse a line."""
     if text.isprintable():
         return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return "".join(ascii(character)[1:-1] if _is_control(character) else character for character in text)
+
+
+def _is_control(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and not _IN_WORDS.match(character)

@@ -1,70 +1,83 @@
-"""Finds messages and audit entries for a person, and opens a mail's content."""
+"""Finds messages for a person, and opens a mail's content."""
 
+import re
 from uuid import UUID
 
-from msgspec import structs
+from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from outboxd.errors import Forbidden, NotFound, WrongState, invalid, require_text
 from outboxd.mail.content import Content
+from outboxd.oncall import outcomes
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import normalize, parse_time
+from outboxd.oncall.filters import normalize
+from outboxd.oncall.outcomes import ListedMessage
 from outboxd.store import audit
 from outboxd.store.db import SEARCH, db_now, transaction
+from outboxd.store.queue import deliveries
 from outboxd.store.reports import messages, references
 from outboxd.store.reports.message_filter import MessageFilter
-from outboxd.store.reports.messages import MessagePage
 
 MAX_MATCHES_NAMED = 10
+KINDS_OF_ID = "ID, notification ID, Message-ID, provider's ID, idempotency key or request ID"
+
+# An address may hold an equals sign too, as in SRS0=x=y@example.com, but then it has several.
+_PAIR = re.compile(r"""(?!mailto:|[^@=]*=[^@=]*=.*@)["']?[\w.-]+["']?\s*[=:]""")
 
 
-def search(context: AdminContext, filters: MessageFilter, limit: int, cursor: str | None = None) -> MessagePage:
+class Results(Struct):
+    messages: list[ListedMessage]
+    next_cursor: str | None
+    total: int | None  # On all pages, if it was asked for.
+    filters: MessageFilter  # As they were understood.
+
+
+def search(
+    context: AdminContext, filters: MessageFilter, limit: int, cursor: str | None = None, with_total: bool = False
+) -> Results:
     """Return a page of matching messages, newest first. `ids` may hold any reference that `explain` takes."""
 
     @transaction(SEARCH)
-    def read(connection: Connection) -> MessagePage:
+    def read(connection: Connection) -> Results:
         exact = normalize(connection, context, filters, db_now(connection))
         if filters.ids is not None:
             found = references.find(connection, filters.ids).values()
             exact = structs.replace(exact, ids=[message_id for matches in found for message_id in matches])
-        return messages.search(connection, exact, limit, _cursor(cursor))
+        page, total = messages.search(connection, exact, limit, _cursor(cursor)), None
+        if with_total:
+            total = messages.count(connection, exact) if cursor or page.next_cursor else len(page.messages)
+        return Results(outcomes.with_outcomes(connection, page.messages), page.next_cursor, total, exact)
 
     return context.database.run(read)
+
+
+def interpret(connection: Connection, typed: str) -> MessageFilter:
+    """Return the filter that a search box's text means."""
+    typed = require_text("search", typed)
+    if references.find(connection, [typed])[typed]:
+        return MessageFilter(ids=[typed])
+    if not references.is_message_id_header(typed):
+        if _PAIR.match(typed):
+            return MessageFilter(metadata=[typed])
+        if "@" in typed:
+            return MessageFilter(recipient=typed)
+    if re.fullmatch(r"([\w-]+\.)+[^\W\d_]{2,}", typed):
+        return MessageFilter(recipient=f"@{typed}")
+    raise NotFound(
+        f"No message has that {KINDS_OF_ID}. You can also search for an address (ada@example.com), "
+        "a domain (@example.com) or metadata (order=1042)."
+    )
 
 
 def one_message(connection: Connection, reference: str) -> str:
     """Return the ID of the only message that the reference can mean."""
     found = references.find(connection, [require_text("ID", reference)]).popitem()[1]
     if not found:
-        raise NotFound("No message has that ID, notification ID, Message-ID, provider's ID or idempotency key.")
+        raise NotFound(f"No message has that {KINDS_OF_ID}.")
     if len(found) > 1:
         named = ", ".join(found[:MAX_MATCHES_NAMED])
         raise WrongState(f"That fits {len(found):,} messages. Name one by its ID: {named}")
     return found[0]
-
-
-def audit_trail(
-    context: AdminContext,
-    limit: int,
-    message: str | None = None,
-    actor: str | None = None,
-    action: str | None = None,
-    since: str | None = None,
-    before_id: int | None = None,
-) -> list[audit.Entry]:
-    @transaction(SEARCH)
-    def read(connection: Connection) -> list[audit.Entry]:
-        return audit.search(
-            connection,
-            limit,
-            message_id=one_message(connection, message) if message else None,
-            actor=require_text("actor", actor) if actor else None,
-            action=require_text("action", action) if action else None,
-            since=parse_time("since", since, db_now(connection)) if since else None,
-            before_id=before_id,
-        )
-
-    return context.database.run(read)
 
 
 def open_content(connection: Connection, actor: str, reference: str, reason: str) -> Content:
@@ -74,7 +87,10 @@ def open_content(connection: Connection, actor: str, reference: str, reason: str
         raise Forbidden("This message is sensitive, so its content is shown to nobody.")
     if (content := messages.content(connection, message.id)) is None:
         raise NotFound("This message's content has been erased.")
-    audit.record(connection, actor, "content.view", require_text("reason", reason), message_ids=[message.id])
+    reason = require_text("reason", reason)
+    deliveries.lock_messages(connection, [message.id])  # So that a double click is one view.
+    if not audit.was_just_recorded(connection, actor, "content.view", reason, message.id):
+        audit.record(connection, actor, "content.view", reason, message_ids=[message.id])
     return content
 
 

@@ -14,6 +14,7 @@ from outboxd.delivery.model import Delivery, Lease
 from outboxd.delivery.results import Blame, CauseCode, Hint, Result
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.services import health
+from outboxd.services.pacing import Pacer
 from outboxd.services.save import save_deliveries
 from outboxd.services.start import StartRequest, StartResult, start
 from outboxd.store import suppressions
@@ -62,7 +63,9 @@ def complete_and_start(
     held = claims.lock_unchanged(connection, wanted)
     # Work on copies: if this transaction fails, the next starts from what was claimed.
     breakers = _apply(connection, [(one, _copy(one.delivery)) for one in completions if one.claim() in held], policy)
-    started = [start(connection, request, held) for request in starts]
+    pacer = Pacer(connection, {claim: held.get(claim) for request in starts for claim in request.claims})
+    started = [start(connection, request, held, pacer) for request in starts]
+    pacer.save()
     return Written([one for one in completions if one.claim() not in held], breakers, started)
 
 

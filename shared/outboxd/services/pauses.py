@@ -5,11 +5,11 @@ from collections.abc import Collection
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from outboxd.errors import require_text
+from outboxd.errors import WrongState, require_text
 from outboxd.services import health
 from outboxd.store import audit, pauses
 from outboxd.store.identity import accounts
-from outboxd.store.pauses import PauseTarget
+from outboxd.store.pauses import PauseState, PauseTarget
 from outboxd.store.queue import providers, workers
 
 
@@ -18,6 +18,7 @@ class PauseChange(Struct):
     name: str
     paused: bool
     changed: bool
+    version: int
 
 
 def set_paused(
@@ -28,10 +29,12 @@ def set_paused(
     paused: bool,
     reason: str | None,
     configured_providers: Collection[str],
+    seen_version: int | None = None,
 ) -> PauseChange:
     """Pause or resume. A pause needs a reason. A provider in the settings can be paused before any worker has run.
 
-    Resuming a provider also closes its circuit breakers, and ends any throttle.
+    Resuming a provider also closes its circuit breakers, and ends any throttle. With `seen_version`, it raises
+    WrongState if someone has paused or resumed it since then, unless that did just what is asked now.
     """
     reason = require_text("reason", reason or "") if paused or reason else None
     name = require_text(target, name)
@@ -40,12 +43,22 @@ def set_paused(
         providers.register(connection, [name])
     else:
         accounts.get_by_name(connection, name)
-    changed = pauses.set_pause(connection, target, name, reason if paused else None)
-    if target == "provider" and not paused:
+    before, wanted = pauses.lock(connection, target, name), reason if paused else None
+    changed = before.reason != wanted
+    if seen_version not in (None, before.version):
+        if changed:
+            raise WrongState(_describe_change(target, before))
+    elif target == "provider" and not paused:
         changed |= _clear_trouble(connection, name)
     if changed:
+        pauses.set_pause(connection, target, name, wanted)
         audit.record(connection, actor, f"{target}.{'pause' if paused else 'resume'}", reason, {target: name})
-    return PauseChange(target, name, paused, changed)
+    return PauseChange(target, name, paused, changed, before.version + changed)
+
+
+def _describe_change(target: PauseTarget, now: PauseState) -> str:
+    change = f"paused: {now.reason}" if now.paused_at else "resumed."
+    return f"Nothing was done. Since you looked, {target} {now.name} has been {change}"
 
 
 def _clear_trouble(connection: Connection, provider: str) -> bool:

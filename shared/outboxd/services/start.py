@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import ProviderInfo
+from outboxd.services.pacing import Pacer
 from outboxd.services.save import save_deliveries
 from outboxd.store.queue import claims, deliveries, providers
 from outboxd.store.queue.claims import Claim
@@ -28,7 +29,7 @@ class StartResult(NamedTuple):
     next_turn_in: float = 0
 
 
-def start(connection: Connection, request: StartRequest, held: Collection[Claim]) -> StartResult:
+def start(connection: Connection, request: StartRequest, held: Collection[Claim], pacer: Pacer) -> StartResult:
     """Start the requested claims that are among `held`, which must be locked."""
     lost = {claim for claim in request.claims if claim not in held}
     wait = 0.0
@@ -37,11 +38,15 @@ def start(connection: Connection, request: StartRequest, held: Collection[Claim]
         wait = began = max(0, providers.lock_rate_limit(connection, request.provider.name))
         for claim, recipients in zip(request.claims, request.recipients, strict=True):
             if claim not in lost and wait <= RESERVE_AHEAD_SECONDS:
-                delays[claim] = wait
-                wait += recipients / rate
+                if pacer.take_turn(claim):
+                    delays[claim] = wait
+                    wait += recipients / rate
+                else:
+                    lost.add(claim)
         providers.reserve(connection, request.provider.name, wait - began)
     else:
-        delays = {claim: 0.0 for claim in request.claims if claim in held}
+        lost |= {claim for claim in request.claims if claim in held and not pacer.take_turn(claim)}
+        delays = {claim: 0.0 for claim in request.claims if claim not in lost}
     claims.mark_started(connection, [message_id for message_id, _ in delays], request.provider)
     return StartResult(delays, lost, wait)
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.store.db import SEARCH, rows_as, to_json, transaction
+from outboxd.store.db import SEARCH, literals, rows_as, to_json, transaction
 
 
 class Entry(Struct):
@@ -39,10 +39,18 @@ _CONFIRMATIONS = text(f"""
 # The condition of the index audit_of_people.
 _OF_PEOPLE = "(message_id IS NULL OR action = 'content.view')"
 
+OF_EVERY_MESSAGE = ("accept", "event")
+# The condition of the index audit_searchable. It adds what senders do, such as erasing a message.
+_SEARCHABLE = f"action NOT IN ({literals(OF_EVERY_MESSAGE)}) AND (message_id IS NULL OR detail->'run' IS NULL)"
+
 _CONDITIONS = {
-    "message_id": "message_id = CAST(:message_id AS uuid)",
+    "message_ids": "message_id = ANY(CAST(:message_ids AS uuid[]))",
+    # Details are searched as they are shown, which is name=value.
+    "words": """position(lower(:words) IN lower(
+        concat_ws(' ', reason, replace(replace(CAST(detail AS text), '": ', '='), '"', ''))
+    )) > 0""",
     "actor": "position(lower(:actor) IN lower(actor)) > 0",
-    "action": "starts_with(action, :action)",
+    "action": "action LIKE '%' || :action || '%'",
     "since": "at >= :since",
     "before_id": "id < CAST(:before_id AS numeric)",
 }
@@ -51,6 +59,11 @@ _RECORD = text("""
     INSERT INTO audit (message_id, actor, action, reason, detail)
     SELECT message_id, :actor, :action, :reason, nullif(CAST(:detail AS jsonb), 'null')
     FROM unnest(CAST(:message_ids AS uuid[])) message_id
+""")
+
+_JUST_RECORDED = text("""
+    SELECT count(*) FROM audit WHERE message_id = CAST(:message_id AS uuid)
+        AND actor = :actor AND action = :action AND reason = :reason AND at > now() - interval '10 seconds'
 """)
 
 
@@ -67,11 +80,20 @@ def record(
     connection.execute(_RECORD, entry | {"message_ids": list(message_ids)})
 
 
+def was_just_recorded(connection: Connection, actor: str, action: str, reason: str, message_id: str) -> bool:
+    entry = {"actor": actor, "action": action, "reason": reason, "message_id": message_id}
+    return bool(connection.scalar(_JUST_RECORDED, entry))
+
+
 def search(connection: Connection, limit: int, **wanted: object) -> list[Entry]:
-    """Return entries, newest first. Unless one message is wanted, only people's actions, with one entry for a run."""
+    """Return entries, newest first. Unless messages are named, a run has only its own entries.
+
+    With no filter they are operators' actions, which a sender that erases all its mail would otherwise bury.
+    """
     conditions = [_CONDITIONS[name] for name, value in wanted.items() if value is not None]
-    if wanted.get("message_id") is None:
-        conditions.append(_OF_PEOPLE)
+    if wanted.get("message_ids") is None:
+        is_filtered = any(wanted.get(name) for name in ("words", "actor", "action"))
+        conditions.append(_SEARCHABLE if is_filtered else _OF_PEOPLE)
     statement = f"""
         SELECT {", ".join(Entry.__struct_fields__)} FROM audit WHERE {" AND ".join(conditions)}
         ORDER BY id DESC LIMIT :limit

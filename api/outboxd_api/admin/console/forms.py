@@ -1,57 +1,64 @@
 """The console's previews, and the forms that change something."""
 
-import re
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
+from urllib.parse import quote, urlencode
 
 from fastapi import APIRouter, Request, Response
-from markupsafe import escape
 from msgspec import Meta, Struct
 from starlette.background import BackgroundTask
 
-from outboxd.errors import PreviewNotFound
-from outboxd.oncall import search
-from outboxd.oncall.bulk import execution, planning
+from outboxd.errors import IdempotencyConflict, PreviewNotFound, WrongState, require_text
+from outboxd.oncall import fleet, search
+from outboxd.oncall.bulk import confirmation, execution, planning, reports
 from outboxd.oncall.bulk.action import BulkAction
+from outboxd.runtime.ids import new_id
+from outboxd.store.bulk import runs
 from outboxd.store.pauses import PauseTarget
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Form, SignedIn, require_operator
+from outboxd_api.admin.console import mail_view, pages
 from outboxd_api.admin.console.rendering import MAIL_POLICY, PageRoute, redirect, render
 
 router = APIRouter(route_class=PageRoute)
 
-MAX_CHARACTERS_SHOWN = 2_000_000
 
-# The sandbox and the policy stop every request, but a browser still opens a connection ahead of a link or a frame,
-# which tells the sender that someone looked. HTML has no other spelling of these names, so renaming them is enough.
-_REACHES_OUT = re.compile(r"(?<=<)(?=i?frame|fencedframe|object|embed|link|meta|form)|(?=href\s*=)", re.IGNORECASE)
-
-
-class _Seen(Struct):
+class _Confirmation(Struct):
     seen_at: Annotated[datetime, Meta(tz=True)]
+    key: str
+
+
+class _Switch(Struct):
+    name: str
+    seen_version: int
 
 
 @router.get("/preview")
-def preview(request: Request, access: SignedIn) -> Response:
-    bulk = parameters.read(request.query_params, BulkAction)
-    found = planning.preview(access.context, bulk)
-    return render(request, "preview", bulk=bulk, preview=found, options=parameters.link("", **_options(bulk)))
+def preview(request: Request, access: SignedIn, key: str = "") -> Response:
+    """Show a preview. Its address holds its idempotency key, so Back after a run cannot start another."""
+    bulk, read = parameters.read(request.query_params, BulkAction), access.context.database.run
+    bulk.check()
+    if not key:
+        return _to_preview(bulk, new_id())
+    if confirmed := read(runs.find_by_key, require_text("key", key)):
+        return render(request, "confirmed", run=read(reports.report, confirmed.id), again=_preview_link(bulk))
+    found, providers = planning.preview(access.context, bulk), read(fleet.read, access.context).providers
+    return render(request, "preview", bulk=bulk, preview=found, key=key, options=_options(bulk), providers=providers)
 
 
 @router.post("/runs")
 def start_run(access: SignedIn, form: Form) -> Response:
     """Confirm a preview. If an option has changed or the preview is too old, show a new one instead."""
-    bulk = parameters.read(form, BulkAction)
-    again = parameters.link("/preview", bulk, action=bulk.action, reason=bulk.reason, **_options(bulk))
-    if "update" in form or form.get("previewed", "") != parameters.link("", **_options(bulk)):
-        return redirect(again)
+    bulk, seen = parameters.read(form, BulkAction), parameters.convert(dict(form), _Confirmation)
+    if "update" in form or form.get("previewed", "") != _options(bulk):
+        return _to_preview(bulk, seen.key)
     context = require_operator(access)
     try:
-        started = execution.start(context, bulk, parameters.convert(dict(form), _Seen).seen_at)
-    except PreviewNotFound:
-        return redirect(again)
+        started = confirmation.confirm(context, bulk, seen.seen_at, require_text("key", seen.key))
+    except (PreviewNotFound, IdempotencyConflict):
+        return _to_preview(bulk, seen.key)
     response = redirect(f"/runs/{started.run_id}")
-    if started.plan.preview.count > execution.CHUNK:
+    if execution.is_long(started):
         response.background = BackgroundTask(execution.execute, context, started)
     else:
         execution.execute(context, started)
@@ -63,18 +70,33 @@ def content(request: Request, access: SignedIn, form: Form, reference: str) -> R
     """Show a mail. This is a POST, so that no link or prefetch can open one in an operator's name."""
     context = require_operator(access)
     mail = context.database.run(search.open_content, context.actor, reference, form.get("reason", ""))
-    text, html = mail.text or "", mail.html or ""
-    cut = max(len(text), len(html)) > MAX_CHARACTERS_SHOWN
-    text, html = escape(text[:MAX_CHARACTERS_SHOWN]), escape(_REACHES_OUT.sub("x-", html[:MAX_CHARACTERS_SHOWN]))
-    return render(request, "content", policy=MAIL_POLICY, reference=reference, mail=mail, text=text, html=html, cut=cut)
+    return render(request, "content", policy=MAIL_POLICY, reference=reference, mail=mail, view=mail_view.prepare(mail))
+
+
+@router.get("/messages/{reference}/content")
+def content_again(reference: str) -> Response:
+    return redirect(f"/messages/{quote(reference, safe='')}")
 
 
 @router.post("/pauses/{target}/{switch}")
-def pause_or_resume(access: SignedIn, form: Form, target: PauseTarget, switch: Literal["pause", "resume"]) -> Response:
-    require_operator(access).set_paused(target, form.get("name", ""), switch == "pause", form.get("reason"))
-    return redirect("/providers")
+def pause_or_resume(
+    request: Request, access: SignedIn, form: Form, target: PauseTarget, switch: Literal["pause", "resume"]
+) -> Response:
+    context, seen = require_operator(access), parameters.convert(dict(form), _Switch)
+    try:
+        context.set_paused(target, seen.name, switch == "pause", form.get("reason"), seen.seen_version)
+    except WrongState as change:
+        return pages.render_providers(request, context, change)
+    return redirect(parameters.link("/providers", acted=1))
 
 
-def _options(bulk: BulkAction) -> dict[str, Any]:
-    switches = {"allow_duplicates": int(bulk.allow_duplicates), "again": int(bulk.again)}
-    return {"finding": bulk.finding, "rate": bulk.rate, "via": bulk.via} | switches
+def _options(bulk: BulkAction) -> str:
+    return urlencode(bulk.options())
+
+
+def _preview_link(bulk: BulkAction, key: str = "") -> str:
+    return parameters.link("/preview", bulk, action=bulk.action, **bulk.options(), reason=key and bulk.reason, key=key)
+
+
+def _to_preview(bulk: BulkAction, key: str) -> Response:
+    return redirect(_preview_link(bulk, key))

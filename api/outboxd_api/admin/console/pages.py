@@ -1,23 +1,25 @@
 """The console's pages that only read."""
 
+from datetime import timedelta
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from msgspec import structs
 
-from outboxd.delivery.model import State
-from outboxd.errors import InvalidFields, NotFound
-from outboxd.oncall import explain, fleet, search, status
-from outboxd.store.bulk import runs
+from outboxd.delivery.model import RecipientState, State
+from outboxd.errors import InvalidFields, NotFound, WrongState
+from outboxd.oncall import explain, fleet, search, status, trail
+from outboxd.oncall.bulk import reports
+from outboxd.oncall.context import AdminContext
+from outboxd.oncall.trail import AuditFilter
+from outboxd.store import pauses
 from outboxd.store.db import db_now
 from outboxd.store.identity import accounts
 from outboxd.store.reports import samples
 from outboxd.store.reports.message_filter import MessageFilter
-from outboxd.store.reports.messages import MessagePage
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import SignedIn
 from outboxd_api.admin.console import charts
-from outboxd_api.admin.console.rendering import PageRoute, redirect, render
+from outboxd_api.admin.console.rendering import STRICT_POLICY, PageRoute, redirect, render
 
 router = APIRouter(route_class=PageRoute)
 
@@ -31,31 +33,42 @@ def overview(
     series = access.context.database.run(samples.series, *charts.PERIODS[period])
     drawn = charts.charts(series, charts.PERIODS[period])
     found = status.read(access.context)
-    return render(request, "overview", found=found, charts=drawn, period=period, periods=charts.PERIODS, live=live)
+    minute_ago = (found.at - timedelta(minutes=1)).isoformat()
+    return render(
+        request,
+        "overview",
+        found=found,
+        minute_ago=minute_ago,
+        charts=drawn,
+        period=period,
+        periods=charts.PERIODS,
+        live=live,
+    )
 
 
 @router.get("/messages")
 def find_messages(request: Request, access: SignedIn, find: str = "", cursor: str | None = None) -> Response:
-    """List messages. `find` is the search box, which takes any ID, key or address."""
-    context, filters = access.context, parameters.read(request.query_params, MessageFilter)
-    page, error = MessagePage([], None), None
+    """List messages. `find` is the search box, which takes any ID, an address, a domain or metadata."""
+    context, filters = access.context, MessageFilter()
+    results, error = None, None
     try:
-        if find := find.strip():
-            named = search.search(context, MessageFilter(ids=[find]), 2).messages
-            if len(named) == 1:
-                return redirect(f"/messages/{named[0].id}")
-            filters = structs.replace(filters, **{"recipient": find} if "@" in find and not named else {"ids": [find]})
-        page = search.search(context, filters, PAGE, cursor)
+        filters = parameters.read(request.query_params, MessageFilter)
+        if find.strip():
+            filters = context.database.run(search.interpret, find)
+        results = search.search(context, filters, PAGE, cursor, with_total=True)
+        if find.strip() and filters.ids and results.total == 1:
+            return redirect(f"/messages/{results.messages[0].id}")
     except (InvalidFields, NotFound) as refusal:
         error = refusal
     return render(
         request,
         "messages",
         error.status if error else 200,
-        page=page,
+        results=results,
         error=error,
         filters=filters,
         states=list(State),
+        recipient_states=list(RecipientState),
         accounts=context.database.run(accounts.list_all),
         fleet=context.database.run(fleet.read, context),
     )
@@ -75,8 +88,15 @@ def failures(request: Request, access: SignedIn) -> Response:
 
 @router.get("/providers")
 def providers(request: Request, access: SignedIn) -> Response:
-    read = access.context.database.run
-    return render(request, "providers", fleet=read(fleet.read, access.context), accounts=read(accounts.list_all))
+    return render_providers(request, access.context)
+
+
+def render_providers(request: Request, context: AdminContext, change: WrongState | None = None) -> Response:
+    read = context.database.run
+    # The versions come first, so that a form's version is never newer than the state shown beside it.
+    versions = {one.name: one.version for one in read(pauses.list_all, "provider")}
+    shown = {"versions": versions, "accounts": read(pauses.list_all, "account"), "fleet": read(fleet.read, context)}
+    return render(request, "providers", change.status if change else 200, STRICT_POLICY, change=change, **shown)
 
 
 @router.get("/workers")
@@ -87,21 +107,22 @@ def workers(request: Request, access: SignedIn) -> Response:
 @router.get("/runs")
 def latest_runs(request: Request, access: SignedIn) -> Response:
     database = access.context.database
-    return render(request, "runs", runs=database.run(runs.latest, PAGE), now=database.run(db_now))
+    return render(request, "runs", runs=database.run(reports.latest, PAGE), now=database.run(db_now))
 
 
 @router.get("/runs/{run_id}")
 def run(request: Request, access: SignedIn, run_id: int) -> Response:
     read = access.context.database.run
-    return render(request, "run", run=read(runs.get, run_id), left=read(runs.count_waiting, run_id), now=read(db_now))
+    return render(request, "run", run=read(reports.report, run_id), now=read(db_now))
 
 
 @router.get("/audit")
-def audit(
-    request: Request, access: SignedIn, actor: str = "", action: str = "", before_id: int | None = None
-) -> Response:
-    entries = search.audit_trail(
-        access.context, PAGE + 1, actor=actor.strip(), action=action.strip(), before_id=before_id
-    )
+def audit(request: Request, access: SignedIn) -> Response:
+    entries, error = [], None
+    try:
+        wanted = parameters.read(request.query_params, AuditFilter)
+        entries = access.context.database.run(trail.search, wanted, PAGE + 1)
+    except (InvalidFields, NotFound, WrongState) as refusal:
+        error = refusal
     older = entries[PAGE - 1].id if len(entries) > PAGE else None
-    return render(request, "audit", entries=entries[:PAGE], older=older, actor=actor, action=action)
+    return render(request, "audit", error.status if error else 200, entries=entries[:PAGE], older=older, error=error)

@@ -1,5 +1,6 @@
 """Turns templates into pages, and errors into pages too."""
 
+import contextlib
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
 from typing import Any
@@ -10,16 +11,19 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from markupsafe import Markup
+from starlette.requests import ClientDisconnect
 
-from outboxd.errors import DatabaseError, OutboxdError, invalid
+from outboxd.errors import DatabaseError, Internal, NotFound, OutboxdError, invalid
 from outboxd.oncall import advice, formatting
-from outboxd.oncall.filters import as_arguments
+from outboxd.oncall.filters import as_arguments, as_pair
+from outboxd.runtime.logs import describe_error, log
 from outboxd.store.reports.message_filter import MessageFilter
-from outboxd_api.admin import parameters
-from outboxd_api.admin.access import SignedOut
+from outboxd_api.admin import parameters, prefix
+from outboxd_api.admin.access import SignedOut, by_session, own_form
+from outboxd_api.admin.console import place
 
 _POLICY = "default-src 'none'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-STRICT_POLICY = f"{_POLICY}; style-src 'self'; img-src 'self'"
+STRICT_POLICY = f"{_POLICY}; style-src 'self'; img-src 'self'; script-src 'self'; connect-src 'self'"
 # A sandboxed mail inherits its page's policy. It may style itself, and fetch nothing.
 MAIL_POLICY = f"{_POLICY}; style-src 'self' 'unsafe-inline'; img-src data:"
 
@@ -50,19 +54,22 @@ _templates = jinja2.Environment(
 _templates.filters |= {
     name: getattr(formatting, name) for name in ("counted", "duration", "relative", "timestamp", "pairs")
 }
-_templates.filters |= {"number": "{:,}".format, "as_arguments": as_arguments}
+_templates.filters |= {"number": "{:,}".format, "as_arguments": as_arguments, "as_pair": as_pair}
 _templates.globals |= {"link": parameters.link, "filters_of": advice.filters_of, "MessageFilter": MessageFilter}
 
 
 def render(
     request: Request, template: str, status: int = 200, policy: str = STRICT_POLICY, **values: object
 ) -> Response:
-    page = _templates.get_template(f"{template}.html").render(access=request.scope.get("access"), **values)
+    access = request.scope.get("access")
+    given = {"access": access and access._replace(page=place.of(request))}
+    given["typed"] = request.scope.get("form", request.query_params)
+    page = _templates.get_template(f"{template}.html").render(given | values)
     return HTMLResponse(page, status, _HEADERS | {"Content-Security-Policy": policy})
 
 
 def redirect(path: str) -> Response:
-    return RedirectResponse(path, HTTPStatus.SEE_OTHER)
+    return RedirectResponse(prefix.resolve(path), HTTPStatus.SEE_OTHER)
 
 
 class PageRoute(APIRoute):
@@ -72,22 +79,46 @@ class PageRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def handle_with_pages(request: Request) -> Response:
+            prefix.enter(request)
             try:
                 return await handle(request)
             except SignedOut:
-                here = f"{request.url.path}?{request.url.query}".rstrip("?")
-                return redirect(parameters.link("/sign-in", to=here if request.method == "GET" and here != "/" else ""))
+                await _read_form(request)
+                return redirect(parameters.link("/sign-in", to=(to := place.of(request)) != "/" and to))
             except RequestValidationError as error:
                 first = error.errors()[0]
-                return _error_page(request, invalid(str(first["loc"][-1]), first["msg"]))
+                failure: OutboxdError = invalid(str(first["loc"][-1]), first["msg"])
             except OutboxdError as error:
-                return _error_page(request, error)
+                failure = error
+            except ClientDisconnect:
+                raise
+            except Exception as error:
+                log.error("request.failed", request_id=request.scope["request_id"], **describe_error(error))
+                failure = Internal("The console has a fault. Its log has the cause, under this request's ID.")
+            if isinstance(failure, DatabaseError):
+                await _read_form(request)
+            return _error_page(request, failure)
 
         return handle_with_pages
+
+
+def no_such_page(request: Request) -> Response:
+    prefix.enter(request)
+    with contextlib.suppress(OutboxdError):
+        by_session(request)  # For the navigation.
+    return _error_page(request, NotFound("There is no page at this address."))
+
+
+async def _read_form(request: Request) -> None:
+    """Read the form of a request that was never admitted, for the page that it was on. A body can be read only once."""
+    if request.method == "POST" and request.scope.keys().isdisjoint({"access", "form"}):
+        with contextlib.suppress(OutboxdError):
+            await own_form(request)
 
 
 def _error_page(request: Request, error: OutboxdError) -> Response:
     request.scope["log"]["code"] = error.code
     if isinstance(error, DatabaseError):
         request.scope["log"]["cause"] = error.cause
-    return render(request, "error", error.status, error=error, request_id=request.scope["request_id"])
+    where = {"place": place.of(request), "was_form": "form" in request.scope, "request_id": request.scope["request_id"]}
+    return render(request, "error", error.status, STRICT_POLICY, error=error, **where)

@@ -1,6 +1,5 @@
 """Signing in to the console, and out."""
 
-import re
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -11,11 +10,10 @@ from outboxd.errors import Unauthorized
 from outboxd.services import operators
 from outboxd.store.identity.operators import close_session
 from outboxd_api.admin.access import COOKIE, Form, SignedIn, own_form, shared_context
+from outboxd_api.admin.console import place
 from outboxd_api.admin.console.rendering import PageRoute, redirect, render
 
 router = APIRouter(route_class=PageRoute)
-
-_OWN_PATH = re.compile(r"/[a-z][!-~]*")
 
 
 @router.get("/sign-in")
@@ -30,10 +28,13 @@ def sign_in(request: Request, form: Annotated[QueryParams, Depends(own_form)]) -
         session = shared_context(request).database.run(operators.sign_in, form.get("key", "").strip())
     except Unauthorized as error:
         return render(request, "sign_in", error.status, to=to, error=error)
-    response = redirect(to if _OWN_PATH.fullmatch(to) else "/")
+    response = redirect(place.own_or_home(to))
     # Behind a proxy that ends TLS, only the Origin header shows that the page is https.
     secure = request.headers.get("origin", "").startswith("https:")
-    response.set_cookie(COOKIE, session, operators.SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
+    # With no path, the browser keeps the cookie to the folder of this page, which is any prefix that we are under.
+    response.set_cookie(
+        COOKIE, session, operators.SESSION_SECONDS, path=None, secure=secure, httponly=True, samesite="lax"
+    )
     return response
 
 
@@ -41,5 +42,5 @@ def sign_in(request: Request, form: Annotated[QueryParams, Depends(own_form)]) -
 def sign_out(request: Request, access: SignedIn, _: Form) -> Response:
     access.context.database.run(close_session, hash_secret(request.cookies[COOKIE]))
     response = redirect("/sign-in")
-    response.delete_cookie(COOKIE)
+    response.set_cookie(COOKIE, "", max_age=0, path=None)
     return response

@@ -7,7 +7,7 @@ from uuid import UUID
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import AwareDatetime, StringConstraints
 
-from outboxd.delivery.model import State
+from outboxd.delivery.model import RecipientState, State
 from outboxd.errors import NotFound, invalid
 from outboxd.intake import idempotency
 from outboxd.intake.model import Receipt
@@ -31,6 +31,7 @@ async def list_messages(
     principal: ApiKeyAuth,
     database: SharedDatabase,
     state: Annotated[list[State], Query(default_factory=list, description="Repeat it for several.")],
+    recipient_state: Annotated[list[RecipientState], Query(default_factory=list, description="Of a recipient.")],
     metadata: Annotated[list[MetadataPair], Query(default_factory=list, description="`name:value`. Repeatable.")],
     recipient: Annotated[MailboxField | None, Query()] = None,
     since: Annotated[AwareDatetime | None, Query(description="Accepted at or after this time.")] = None,
@@ -39,9 +40,12 @@ async def list_messages(
     cursor: Annotated[UUID | None, Query(description="The `next_cursor` of the page before.")] = None,
 ) -> Response:
     """This client's messages."""
-    _refuse_unknown(request.query_params, "state", "metadata", "recipient", "since", "until", "limit", "cursor")
+    _refuse_unknown(
+        request.query_params, "state", "recipient_state", "metadata", "recipient", "since", "until", "limit", "cursor"
+    )
     filters = MessageFilter(
         state=list(state),
+        recipient_state=list(recipient_state),
         recipient=recipient.address if recipient else None,
         metadata=dict(pair.split(":", 1) for pair in metadata),
         since=since.isoformat() if since else None,

@@ -48,9 +48,23 @@ class BulkAction(MessageFilter, frozen=True, kw_only=True):
         """Hash the action, its filters and its provider, which a confirmation must share with its preview."""
         return hashlib.sha256(msgspec.json.encode([self.action, sorted(self.given()), self.via])).digest()
 
+    def fingerprint(self) -> bytes:
+        """Hash the whole request, so that a repeat can be told from another under the same key."""
+        return hashlib.sha256(self.selection_hash() + msgspec.json.encode([self.reason, self.options()])).digest()
+
+    def options(self) -> dict[str, object]:
+        """Return the options that are set."""
+        names = ("finding", "allow_duplicates", "rate", "again", "via")
+        return {name: value for name in names if (value := getattr(self, name))}
+
     def slot(self, start: datetime, index: int) -> datetime:
         """Return when the message at this index becomes due."""
         return start + timedelta(seconds=index / self.rate) if self.rate else start
+
+    def slots_before(self, start: datetime, deadline: datetime) -> float:
+        """Return how many messages become due before the deadline."""
+        seconds = (deadline - start).total_seconds()
+        return 0 if seconds <= 0 else math.ceil(seconds * self.rate) if self.rate else math.inf
 
     def withholds(self, risk: Risk) -> bool:
         return self.action == "replay" and risk is Risk.MAY_DUPLICATE and not self.allow_duplicates
@@ -61,6 +75,9 @@ class SkipReason(NamedTuple):
     harmless: bool = False  # What was asked for is so already.
 
 
+CANCELLED_ALREADY = SkipReason("it is cancelled already", harmless=True)
+
+
 def skip_reason(bulk: BulkAction, message: Candidate, now: datetime) -> SkipReason | None:
     """Return why the action must leave this message alone, if it must. The preview and the run both ask this."""
     if bulk.action == "replay":
@@ -68,9 +85,11 @@ def skip_reason(bulk: BulkAction, message: Candidate, now: datetime) -> SkipReas
     if bulk.action == "resolve":
         reason = actions.why_not_resolve(message)
     elif message.state is State.CANCELLED:
-        return SkipReason("it is cancelled already", harmless=True)
+        return CANCELLED_ALREADY
     elif bulk.run is not None and not message.due_at:
         return SkipReason(f"run {bulk.run} is done with it", harmless=True)
+    elif message.lease:
+        return None  # The run waits for the attempt to end.
     else:
         reason = actions.why_not_cancel(message)
     return SkipReason(reason) if reason else None

@@ -25,7 +25,7 @@ def warnings(fleet: Fleet, recent: list[RecentAttempts], candidates: list[Candid
                 f"{relative(attempts.last_at, fleet.at)}: {attempts.last_reply}"
             )
     for account in fleet.paused_accounts:
-        if waiting := sum(len(one.message_ids) for one in candidates if one.account_id == account.id):
+        if waiting := sum(len(one.message_ids) for one in candidates if one.paused_account_id == account.id):
             yield f"Account {account.name} is paused, so {counted(waiting)} will wait."
     for pause in fleet.paused_senders:
         yield f"{pause.describe()}: {pause.cause}"

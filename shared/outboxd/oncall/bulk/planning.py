@@ -13,7 +13,7 @@ from outboxd.oncall import fleet
 from outboxd.oncall.bulk import forecast
 from outboxd.oncall.bulk.action import BulkAction, SkipReason, skip_reason
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.filters import normalize
+from outboxd.oncall.filters import as_arguments, normalize
 from outboxd.oncall.formatting import counted
 from outboxd.store.bulk import candidates, previews, runs
 from outboxd.store.bulk.candidates import Candidate
@@ -63,7 +63,7 @@ class Plan(Struct):
 
 
 def preview(context: AdminContext, bulk: BulkAction, asked_seconds_ago: float = 0) -> Preview:
-    """Return what the action would do, and change no message. Confirm it with `execution.start` and its `as_of`."""
+    """Return what the action would do, and change no message. Confirm it with `confirm` and its `as_of`."""
     bulk.check()
     return context.database.run(_preview, context, bulk, asked_seconds_ago)
 
@@ -87,7 +87,7 @@ def _preview(connection: Connection, context: AdminContext, bulk: BulkAction, as
     if bulk.ids is not None:
         filters = structs.replace(filters, ids=_resolve_ids(connection, bulk.ids, preview))
     eligible = _find_eligible(connection, bulk, filters, plan)
-    start = runs.first_free_slot(connection, bulk.reason.strip()) if bulk.rate else now
+    start = runs.first_free_slot(connection, as_arguments(bulk)) if bulk.rate else now
     included = _assign_slots(bulk, eligible, start, plan)
 
     if bulk.action == "replay" and eligible:
@@ -113,10 +113,10 @@ def _resolve_ids(connection: Connection, given: list[str], preview: Preview) -> 
 def _find_eligible(connection: Connection, bulk: BulkAction, filters: MessageFilter, plan: Plan) -> list[Candidate]:
     """Return the selected messages that the action applies to, and record in the preview why it skips the others."""
     preview, overlap = plan.preview, runs.ReplayOverlap(plan.asked_at, bulk.again)
-    found = [(one, len(one.message_ids)) for one in candidates.load(connection, filters, overlap, sent_too=False)]
+    found = [(one, len(one.message_ids)) for one in candidates.load_unsent(connection, filters, overlap)]
     sent, example = candidates.count_sent(connection, filters)
     if example:
-        found += [(one, sent) for one in candidates.load(connection, MessageFilter(ids=[example]), overlap)]
+        found += [(one, sent) for one in candidates.load(connection, [example], overlap)]
     if filters.ids is not None:
         unmatched = len(filters.ids) - sum(count for _, count in found)
         preview.refuse(SkipReason("it does not match the filters, or has been pruned"), unmatched, [])
@@ -136,15 +136,23 @@ def _assign_slots(bulk: BulkAction, eligible: list[Candidate], start: datetime, 
     Mail that a provider's dedupe covers goes first, by deadline. It is covered only if its slot comes before that.
     """
     preview, included, covered, others = plan.preview, [], list[str](), list[str]()
-    for candidate in sorted(eligible, key=lambda one: actions.replay_risk(one, start, bulk.via)[1] or _NEVER):
-        risk, until = actions.replay_risk(candidate, bulk.slot(start, len(covered)), bulk.via)
-        preview.risks[risk] += len(candidate.message_ids)
-        preview.covered_until = preview.covered_until or until
+    assessed = [(*actions.replay_risk(one, start, bulk.via), one) for one in eligible]
+    for risk, until, candidate in sorted(assessed, key=lambda entry: entry[1] or _NEVER):
+        message_ids = candidate.message_ids
+        if until:
+            in_time = int(min(len(message_ids), max(0, bulk.slots_before(start, until) - len(covered))))
+            if in_time:
+                covered += message_ids[:in_time]
+                preview.covered_until = preview.covered_until or until
+                included.append(structs.replace(candidate, message_ids=message_ids[:in_time]))
+            risk, message_ids = Risk.MAY_DUPLICATE, message_ids[in_time:]
+        preview.risks[risk] += len(message_ids)
         if bulk.withholds(risk):
-            plan.withheld_ids += candidate.message_ids
+            plan.withheld_ids += message_ids
         else:
-            included.append(candidate)
-            (covered if until else others).extend(candidate.message_ids)
+            others += message_ids
+            included.append(structs.replace(candidate, message_ids=message_ids))
+    preview.risks[Risk.COVERED] = len(covered)
     plan.message_ids = covered + sorted(others)
     preview.count, preview.withheld = len(plan.message_ids), len(plan.withheld_ids)
     return included

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import Delivery
 from outboxd.errors import NotFound
-from outboxd.store.db import SEARCH, row_as, rows_as, to_json, transaction
+from outboxd.store.db import SEARCH, row_as, rows_as, to_array, to_json, transaction
 
 Action = Literal["replay", "cancel", "resolve"]
 
@@ -39,6 +39,22 @@ class Run(Struct):
         return self.changed_count + sum(self.passed_over.values())
 
 
+class NewRun(NamedTuple):
+    action: Action
+    actor: str
+    reason: str
+    selection: str
+    planned: int
+    rate: float | None
+    idempotency_key: str
+    fingerprint: bytes
+
+
+class KeyedRun(NamedTuple):
+    id: int
+    fingerprint: bytes
+
+
 class ReplayOverlap(NamedTuple):
     """The inputs to the check for an earlier replay of the same message."""
 
@@ -57,20 +73,37 @@ REPLAYED_BY = f"""
     ) OR (NOT :again AND o.due_at = r.due_at AND o.status <> 'parked') THEN r.run_id END
 """
 
-_SELECT = """
+_INTERRUPTED = "cancelled_at IS NULL AND finished_at IS NULL AND active_at < now() - interval '30 seconds'"
+
+_SELECT = f"""
     SELECT id, action,
         CASE WHEN cancelled_at IS NOT NULL THEN 'cancelled' WHEN finished_at IS NOT NULL THEN 'finished'
-            WHEN active_at < now() - interval '30 seconds' THEN 'interrupted' ELSE 'running' END AS state,
+            WHEN {_INTERRUPTED} THEN 'interrupted' ELSE 'running' END AS state,
         actor, reason, selection, planned, changed, passed_over, started_at, last_due_at
     FROM runs
 """
 
-_START = text("""
-    INSERT INTO runs (action, actor, reason, selection, planned)
-    VALUES (:action, :actor, :reason, :selection, :planned) RETURNING id
+_START = text(f"""
+    INSERT INTO runs ({", ".join(NewRun._fields)}) VALUES ({", ".join(f":{name}" for name in NewRun._fields)})
+    ON CONFLICT (idempotency_key) DO NOTHING RETURNING id
 """)
 
-_FIRST_FREE_SLOT = text(f"SELECT greatest(now(), max(last_due_at)) FROM runs WHERE {_REPEATED} AND reason = :reason")
+# Repeating an interrupted run does the rest, so its key passes to the repeat.
+_FREE_KEY = text(f"""
+    UPDATE runs SET idempotency_key = NULL
+    WHERE idempotency_key = :idempotency_key AND fingerprint = :fingerprint AND {_INTERRUPTED}
+""")
+
+_FIRST_FREE_SLOT = text(f"""
+    SELECT greatest(now(), max(last_due_at)) FROM runs
+    WHERE {_REPEATED} AND finished_at IS NULL AND selection = :selection
+""")
+
+_CHANGED_SINCE = text("""
+    SELECT message_id, CAST(detail->>'run' AS bigint) AS run_id FROM unnest(CAST(:ids AS uuid[])) wanted, LATERAL (
+        SELECT * FROM audit WHERE message_id = wanted AND at >= :since AND detail->'run' IS NOT NULL LIMIT 1
+    ) entry
+""")
 
 _TALLY = text("SELECT changed, passed_over FROM runs WHERE id = :id AND cancelled_at IS NULL FOR UPDATE")
 _ADVANCE = text("""
@@ -83,7 +116,7 @@ _ADVANCE = text("""
 _FINISH = text("""
     UPDATE runs SET finished_at = now() FROM runs own
     WHERE own.id = :id AND runs.finished_at IS NULL AND (runs.id = own.id OR (
-        (runs.action, runs.reason, runs.selection) = (own.action, own.reason, own.selection)
+        (runs.action, runs.selection) = (own.action, own.selection)
         AND runs.active_at < own.started_at
     ))
 """)
@@ -94,6 +127,11 @@ _MARK = text("""
     SELECT message_id, :run_id, due_at
     FROM json_to_recordset(CAST(:marks AS json)) AS marks(message_id uuid, due_at timestamptz)
     ON CONFLICT (message_id) DO UPDATE SET (run_id, due_at) = (excluded.run_id, excluded.due_at)
+""")
+
+_SET_PACE = text("""
+    UPDATE outbox SET paced_by = :run_id
+    WHERE message_id = ANY(CAST(:ids AS uuid[])) AND paced_by IS DISTINCT FROM CAST(:run_id AS bigint)
 """)
 
 _OLD = f"greatest(active_at, last_due_at) < now() - interval '{KEPT_DAYS} days'"
@@ -110,19 +148,28 @@ _FORGET_RUNS = text(f"""
     ))
 """)
 
-_LEFT = text("SELECT count(*) FROM replayed JOIN outbox USING (message_id) WHERE run_id = :id")
+
+def start(connection: Connection, run: NewRun) -> int | None:
+    """Record a run, and return its ID. Return None if another has its key."""
+    connection.execute(_FREE_KEY, run._asdict())
+    return connection.execute(_START, run._asdict()).scalar()
 
 
-def start(connection: Connection, action: Action, actor: str, reason: str, selection: str, planned: int) -> int:
-    run = {"action": action, "actor": actor, "reason": reason, "selection": selection, "planned": planned}
-    run_id: int = connection.execute(_START, run).scalar_one()
-    return run_id
+def find_by_key(connection: Connection, key: str) -> KeyedRun | None:
+    statement = text("SELECT id, fingerprint FROM runs WHERE idempotency_key = :key")
+    return row_as(KeyedRun, connection.execute(statement, {"key": key}))
 
 
-def first_free_slot(connection: Connection, reason: str) -> datetime:
-    """Return when a paced replay may start. A repeat starts after the first one's slots, to keep to the rate."""
-    slot: datetime = connection.execute(_FIRST_FREE_SLOT, {"reason": reason}).scalar_one()
+def first_free_slot(connection: Connection, selection: str) -> datetime:
+    """Return when a paced replay may start. The repeat of an unfinished run starts after that run's slots."""
+    slot: datetime = connection.execute(_FIRST_FREE_SLOT, {"selection": selection}).scalar_one()
     return slot
+
+
+def changed_since(connection: Connection, message_ids: Sequence[str], since: datetime) -> dict[str, int]:
+    """Return the messages that a run has changed since that time, each with that run."""
+    rows = connection.execute(_CHANGED_SINCE, {"ids": to_array(message_ids), "since": since})
+    return {row.message_id: row.run_id for row in rows}
 
 
 def advance(
@@ -164,16 +211,12 @@ def latest(connection: Connection, limit: int) -> list[Run]:
     return rows_as(Run, connection.execute(text(f"{_SELECT} ORDER BY id DESC LIMIT :limit"), {"limit": limit}))
 
 
-@transaction(SEARCH)
-def count_waiting(connection: Connection, run_id: int) -> int:
-    """Return how many of a replay's messages are still in the outbox."""
-    count: int = connection.execute(_LEFT, {"id": run_id}).scalar_one()
-    return count
-
-
-def mark(connection: Connection, run_id: int, replayed: Sequence[Delivery]) -> None:
+def mark(connection: Connection, run_id: int, replayed: Sequence[Delivery], paced: bool) -> None:
+    """Note that this run has replayed these messages. They keep to its rate, and no longer to an earlier run's."""
     marks = [{"message_id": delivery.message_id, "due_at": delivery.due_at} for delivery in replayed]
     connection.execute(_MARK, {"run_id": run_id, "marks": to_json(marks)})
+    message_ids = to_array(delivery.message_id for delivery in replayed)
+    connection.execute(_SET_PACE, {"run_id": run_id if paced else None, "ids": message_ids})
 
 
 @transaction(SEARCH)

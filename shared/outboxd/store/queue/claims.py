@@ -83,9 +83,9 @@ _CLAIM = text(f"""
     -- Materialised, or a nested loop could run the limit again and claim more than was asked.
     ), locked AS MATERIALIZED (
         SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY priority, is_retry, due_at) AS place,
-            NOT is_retry AND account_id <> ALL(CAST(:unstarted_accounts AS int[])) AS startable
+            NOT is_retry AND paced_by IS NULL AND account_id <> ALL(CAST(:unstarted_accounts AS int[])) AS startable
         FROM turns, LATERAL (
-            SELECT message_id, size, priority, failed_at IS NOT NULL AS is_retry, due_at FROM outbox
+            SELECT message_id, size, priority, failed_at IS NOT NULL AS is_retry, due_at, paced_by FROM outbox
             WHERE {_IN_PARTITION} AND account_id = turns.account_id AND size <= :max_bytes AND {_PIN_MATCHES}
             ORDER BY priority, failed_at IS NOT NULL, due_at
             LIMIT :max_rows / (SELECT count(*) FROM turns)
@@ -130,12 +130,12 @@ _CLAIM = text(f"""
 
 # `overtaken` marks a row that someone else modified during its lease.
 _HELD = """
-    SELECT message_id, claim_token, overtaken FROM outbox
+    SELECT message_id, claim_token, overtaken, paced_by FROM outbox
     WHERE message_id = ANY(CAST(:ids AS uuid[])) AND claim_token = ANY(CAST(:tokens AS uuid[]))
     ORDER BY message_id FOR UPDATE
 """
 
-_LOCK_HELD = text(f"SELECT message_id, claim_token FROM ({_HELD}) held WHERE NOT overtaken")
+_LOCK_HELD = text(f"SELECT message_id, claim_token, paced_by FROM ({_HELD}) held WHERE NOT overtaken")
 
 _RENEW = text(f"""
     UPDATE outbox SET lease_until = now() + make_interval(secs => :lease_seconds)
@@ -175,9 +175,10 @@ def claim(connection: Connection, request: ClaimRequest) -> ClaimResult:
     return ClaimResult(claimed, rows[0].more, unreadable)
 
 
-def lock_unchanged(connection: Connection, claims: Sequence[Claim]) -> set[Claim]:
-    """Lock these claims' rows, and return the claims that are still held and whose rows nobody else has changed."""
-    return {(message_id, token) for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()}
+def lock_unchanged(connection: Connection, claims: Sequence[Claim]) -> dict[Claim, int | None]:
+    """Lock these claims' rows. Return those still held and changed by nobody else, each with the run that paces it."""
+    rows = connection.execute(_LOCK_HELD, _keys(claims)).all()
+    return {(message_id, token): paced_by for message_id, token, paced_by in rows}
 
 
 def mark_started(connection: Connection, message_ids: Sequence[str], provider: ProviderInfo) -> None:

@@ -142,6 +142,13 @@ def search(
     return MessagePage(found[:limit], found[limit - 1].id if len(found) > limit else None)
 
 
+@transaction(SEARCH)
+def count(connection: Connection, filters: MessageFilter) -> int:
+    condition, parameters = where(filters)
+    total: int = connection.execute(text(f"SELECT count(*) FROM {TABLES} WHERE {condition}"), parameters).scalar_one()
+    return total
+
+
 def is_in_scope(connection: Connection, message_id: str, scope_id: int) -> bool:
     statement = text("SELECT scope_id = :scope_id FROM messages WHERE id = CAST(:id AS uuid)")
     return bool(connection.scalar(statement, {"id": message_id, "scope_id": scope_id}))

@@ -1,7 +1,8 @@
-"""Finds messages by whatever names them: our two IDs, a Message-ID, a provider's ID or an idempotency key."""
+"""Finds messages by whatever names them: our two IDs, a Message-ID, a provider's ID, a key or a request ID."""
 
 import re
 from collections.abc import Iterable
+from uuid import UUID
 
 from sqlalchemy import Connection, text
 
@@ -9,7 +10,7 @@ from outboxd.store.db import to_array, to_json
 
 # A UUID alone, or at the start of a Message-ID or of a dedupe key.
 _OURS = re.compile(r"([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})(?:\.\w{16}|@.+)?", re.I)
-_HEADER_NAME = re.compile(r"^(message-id|x-notification-id|idempotency-key):", re.I)
+_HEADER_NAME = re.compile(r"^(message-id|x-notification-id|idempotency-key|request[- ]id):", re.I)
 
 _FIND = text("""
     SELECT place, message_id
@@ -23,12 +24,20 @@ _FIND = text("""
     ORDER BY message_id DESC
 """)
 
+# A request's ID and those of the messages that it made all start with the time, so only a few minutes are searched.
+_MADE_BY_REQUEST = text("""
+    SELECT message_id FROM audit
+    WHERE message_id BETWEEN CAST(:first AS uuid) AND CAST(:last AS uuid) AND detail->>'request_id' = :request_id
+    ORDER BY message_id DESC
+""")
+_LONGEST_REQUEST_MILLISECONDS = 310_000
+
 _EXISTING = text("SELECT id FROM messages WHERE id = ANY(CAST(:ids AS uuid[]))")
 
 
 def find(connection: Connection, references: Iterable[str]) -> dict[str, list[str]]:
     """Return the message IDs that each reference may mean. A receipt outlives its message, so one may be pruned."""
-    words = {given: _HEADER_NAME.sub("", given.strip()).strip(" \t\"'<>") for given in references}
+    words = {given: _bare(given) for given in references}
     uuids = {given: "-".join(ours.groups()).lower() for given, word in words.items() if (ours := _OURS.fullmatch(word))}
     # Long lists are of message IDs, which need one lookup each and not four.
     existing = set(connection.scalars(_EXISTING, {"ids": to_array(uuids.values())}))
@@ -37,4 +46,24 @@ def find(connection: Connection, references: Iterable[str]) -> dict[str, list[st
     wanted = [{"place": place, "id": uuids.get(given), "word": words[given]} for place, given in enumerate(others)]
     for row in connection.execute(_FIND, {"wanted": to_json(wanted)}):
         found[others[row.place]].append(row.message_id)
+    if len(found) == 1:  # It costs too much for each of a list.
+        found = {given: ids or _made_by_request(connection, uuids.get(given)) for given, ids in found.items()}
     return found
+
+
+def is_message_id_header(reference: str) -> bool:
+    """Return whether this is one of our Message-IDs, which look like addresses."""
+    return bool(_OURS.fullmatch(_bare(reference)))
+
+
+def _bare(reference: str) -> str:
+    return _HEADER_NAME.sub("", reference.strip()).strip(" \t\"'<>")
+
+
+def _made_by_request(connection: Connection, request_id: str | None) -> list[str]:
+    if not request_id or UUID(request_id).version != 7:
+        return []
+    began = UUID(request_id).int >> 80
+    ended = min(began + _LONGEST_REQUEST_MILLISECONDS, 2**48 - 1)
+    span = {"first": str(UUID(int=began << 80)), "last": str(UUID(int=ended << 80))}
+    return list(connection.scalars(_MADE_BY_REQUEST, span | {"request_id": request_id}))
