@@ -4,7 +4,6 @@ A rate is taken over every run of the latest mail: the last message, the last tw
 cannot dilute it. A busy account's reports may come after it has sent much more, so its totals are judged as well.
 """
 
-import shlex
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import NamedTuple
@@ -13,7 +12,6 @@ from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
 from outboxd.oncall import advice
-from outboxd.oncall.advice import Advice
 from outboxd.oncall.findings import Finding, Severity
 from outboxd.store import counts
 from outboxd.store.counts import CountFilter
@@ -110,7 +108,7 @@ def _finding(level: Severity, rate: _Rate) -> Finding:
     rule = RULES[rate.rule]
     text = f"{rate.affected:,} of {rate.out_of:,} {rule.verb}, among the recipients of {rate.account}'s {rate.mail}."
     if rate.rule == "expired":
-        step = advice.to("list", MessageFilter(state=[State.EXPIRED], account=rate.account), rule.advice)
+        affected = MessageFilter(state=[State.EXPIRED], account=rate.account)
     else:
-        step = Advice(rule.advice, f"outboxd stats --account {shlex.quote(rate.account)} --by hour,provider")
-    return Finding(rate.rule, level, text, step)
+        affected = MessageFilter(recipient_state=[rate.rule], account=rate.account)
+    return Finding(rate.rule, level, text, advice.to("list", affected, rule.advice))

@@ -47,7 +47,7 @@ TABLES = "messages m LEFT JOIN outbox o ON o.message_id = m.id LEFT JOIN outcome
 STORED_STATE = "coalesce(oc.state, 'queued')"  # A message has no outcome row until something happens to it.
 PUBLIC_STATE = f"CASE WHEN o.status = 'leased' THEN 'sending' ELSE {STORED_STATE} END"
 
-# The parts of the backlog, as `status` counts them. An expired lease is due.
+# The parts of the backlog, as `status` counts them. An expired lease is due, or with no worker nothing would show it.
 STAGES = {
     "due": "CASE o.status WHEN 'leased' THEN o.lease_until < now() WHEN 'waiting' THEN o.due_at <= now() ELSE true END",
     "sending": "o.lease_until >= now()",

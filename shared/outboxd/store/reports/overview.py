@@ -11,6 +11,7 @@ from outboxd.delivery.model import Priority, State
 from outboxd.delivery.results import Result
 from outboxd.store.db import SEARCH, rows_as, transaction
 from outboxd.store.queue.claims import ONLY_PROVIDER
+from outboxd.store.reports.message_filter import STAGES
 
 
 class Destination(Struct):
@@ -81,18 +82,17 @@ class RecentAttempts(NamedTuple):
     sent_per_second: float  # Recipients, over the last minute at most.
 
 
-# An expired lease counts as due: with no worker left, nothing else would ever show it.
-_DUE = "CASE status WHEN 'leased' THEN lease_until < now() WHEN 'waiting' THEN due_at <= now() ELSE true END"
+_DUE = STAGES["due"]
 
 _QUEUES = text(f"""
     SELECT queues.*, name AS account, route FROM (
         SELECT account_id, priority, CASE status WHEN 'parked' THEN parked_by END AS parked_by,
             {ONLY_PROVIDER} AS provider, pinned_to <> '' AS pinned, pinned_identity AS identity, count(*) AS size,
-            count(*) FILTER (WHERE {_DUE}) AS due, count(*) FILTER (WHERE lease_until >= now()) AS sending,
+            count(*) FILTER (WHERE {_DUE}) AS due, count(*) FILTER (WHERE {STAGES["sending"]}) AS sending,
             count(*) FILTER (WHERE status = 'waiting' AND due_at > now() AND failed_at IS NULL) AS scheduled,
             CAST(extract(epoch FROM now() - min(least(due_at, now())) FILTER (WHERE {_DUE})) AS float8)
                 AS oldest_due_seconds
-        FROM outbox GROUP BY 1, 2, 3, 4, 5, 6
+        FROM outbox o GROUP BY 1, 2, 3, 4, 5, 6
     ) queues JOIN accounts ON id = account_id
     ORDER BY size DESC
 """)
