@@ -30,6 +30,7 @@ BEGIN
     FOR rights IN SELECT * FROM (VALUES
         -- Table, then the rights of api, worker and admin.
         ('alembic_version', 'SELECT', 'SELECT', 'SELECT'),
+        ('commit_probe', 'SELECT, UPDATE', 'SELECT, UPDATE', 'SELECT, UPDATE'),
 
         -- Callers
         ('accounts', 'SELECT', 'SELECT', 'SELECT, INSERT, UPDATE'),

@@ -63,7 +63,8 @@ class _DatabaseUnreachable(msgspec.Struct):
 
 
 def _unreachable(error: OutboxdError) -> _DatabaseUnreachable:
-    advice = Advice("If the API and the workers see the same, no mail is accepted or sent.", "outboxd doctor")
+    usual = "If the API and the workers see the same, no mail is accepted or sent."
+    advice = Advice(getattr(error, "fix", usual), "outboxd doctor")
     text = f"{error} {getattr(error, 'cause', '')}".strip()
     return _DatabaseUnreachable("critical", [oncall.HealthProblem("critical", text, advice)], advice.command)
 

@@ -125,6 +125,22 @@ class DatabaseUnavailable(DatabaseError):
     detail = "The database cannot be reached."
 
 
+class CannotCommit(DatabaseUnavailable):
+    """The server answers, but cannot make a write durable. `fix` says what an operator should do."""
+
+    detail = "The database cannot commit."
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause)
+        self.fix = fix
+
+
+class UnsuitableDatabase(DatabaseUnavailable):
+    """The database's version, encoding or rights rule it out. `cause` says what outboxd needs."""
+
+    detail = "The database cannot be used."
+
+
 class DatabaseBusy(DatabaseError):
     """A lock wait, deadlock or time limit ended the transaction."""
 

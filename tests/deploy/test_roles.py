@@ -11,6 +11,7 @@ import psycopg
 import pytest
 from typer.testing import CliRunner
 
+from outboxd.store.db import Database, commit_probe
 from outboxd_cli.main import build
 from outboxd_migrations.migrate import migrate
 from tests.jobs.samples import DEAD, MAILGUN_SECRET, mailgun_event
@@ -117,6 +118,10 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
             database_url=roles.api, provider_events={"main": {"kind": "mailgun", "secret": MAILGUN_SECRET}}
         )
         admin = site.start_server("admin", database_url=roles.admin)
+
+        for url in (roles.api, roles.worker, roles.admin):
+            with Database(url) as database:
+                database.run(commit_probe.probe)
 
         command(roles.admin, "accounts", "create", "shop", "--from", "desk@example.com", "--notify", "us@example.com")
         site.update_account("shop", daily_quota=100)

@@ -103,7 +103,8 @@ def test_real_durability_settings_and_open_snapshots_are_seen(night, monkeypatch
     with night.connect() as reader:
         reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM outbox")
         shown = night.command("doctor").out
-    assert "synchronous_commit is off" in shown
+    assert "fsync is off" in shown
+    assert "synchronous_commit is off" not in shown  # outboxd turns it on for its own sessions.
     assert "has held back vacuum" in shown
 
 
@@ -114,7 +115,6 @@ def test_real_durability_settings_and_open_snapshots_are_seen(night, monkeypatch
         ({"outbox_bytes": 2**32}, "VACUUM FULL"),
         ({"standbys": 1}, "synchronous_standby_names"),
         ({"stale_slots": ["old"]}, "pg_drop_replication_slot"),
-        ({"version": 14}, "Upgrade"),
     ],
 )
 def test_each_sign_of_trouble_has_its_fix(night, sign, fix):

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from outboxd.config.settings import load_settings
 from outboxd.oncall.context import AdminContext
+from outboxd.services.commit_watch import CommitWatch
 from outboxd.store.db import AsyncDatabase, Database
 from outboxd_api.admin import json_api, stats_routes
 from outboxd_api.admin.console import forms, pages, rendering, sessions, suppressions
@@ -27,11 +28,12 @@ from outboxd_api.http.serving import in_background
 def create_app() -> FastAPI:
     settings = load_settings()
     background = AsyncDatabase(settings.database_url, prepared_statements=False)
+    commit_watch = CommitWatch(background)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         with Database(settings.database_url, prepared_statements=False) as database:
-            async with in_background(sample_forever(background)):
+            async with in_background(sample_forever(background), commit_watch.probe_forever()):
                 yield {"context": AdminContext(database, settings.providers, "admin")}
         await background.close()
 
@@ -43,7 +45,7 @@ def create_app() -> FastAPI:
         redirect_slashes=False,
         openapi_url=None,
     )
-    for router in (json_api.router, sessions.router, pages.router, forms.router, health.router(background)):
+    for router in (json_api.router, sessions.router, pages.router, forms.router, health.router(commit_watch)):
         app.include_router(router)
     for router in (stats_routes.api, stats_routes.pages, suppressions.router):
         app.include_router(router)

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from outboxd.store.db import AsyncDatabase, schema
+from outboxd.services.commit_watch import CommitWatch
 
 
-def router(database: AsyncDatabase) -> APIRouter:
+def router(commit_watch: CommitWatch) -> APIRouter:
     probes = APIRouter(tags=["Health"])
 
     @probes.get("/healthz", openapi_extra={"security": []})
@@ -15,8 +15,8 @@ def router(database: AsyncDatabase) -> APIRouter:
 
     @probes.get("/readyz", openapi_extra={"security": []}, responses={503: {"description": "Not ready."}})
     async def readiness() -> dict[str, str]:
-        """The database answers, and has the schema that this release needs."""
-        await database.run(schema.require_current)
+        """The database has the schema that this release needs, and has just committed a write."""
+        await commit_watch.check()
         return {"status": "ok"}
 
     return probes

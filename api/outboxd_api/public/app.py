@@ -16,7 +16,7 @@ from outboxd.config.settings import load_settings
 from outboxd.runtime.logs import configure_logs
 from outboxd.runtime.wakeups import Wakeups
 from outboxd.services.batch_writer import BatchWriter
-from outboxd.store.db import AsyncDatabase
+from outboxd.services.commit_watch import CommitWatch
 from outboxd_api.http import health
 from outboxd_api.http.access_log import AccessLogMiddleware
 from outboxd_api.http.fast_route import FastRoute
@@ -26,6 +26,7 @@ from outboxd_api.public import openapi
 from outboxd_api.public.auth_cache import AuthCache
 from outboxd_api.public.cors import Cors
 from outboxd_api.public.dependencies import Services
+from outboxd_api.public.pools import Pools
 from outboxd_api.public.routes import events, history, messages, root, suppressions, tokens
 
 DESCRIPTION = """\
@@ -37,28 +38,29 @@ message and return the same receipt. Email itself is at-least-once: the message'
 def create_app() -> ASGIApp:
     settings = load_settings()
     configure_logs(settings.log_level)
-    database = AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements)
+    pools = Pools.open(settings)
+    database, commit_watch = pools.other, CommitWatch(pools.writers)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         wakeups = Wakeups(settings.redis_url)
-        batch_writer = BatchWriter(database, settings, on_commit=wakeups.announce)
-        async with in_background(wakeups.publish_forever(), *batch_writer.writers()):
-            yield {"services": Services(database, AuthCache(database), batch_writer)}
-        await database.close()
+        batch_writer = BatchWriter(pools.writers, pools.large_writer, commit_watch, settings, wakeups.announce)
+        async with in_background(wakeups.publish_forever(), commit_watch.probe_forever(), *batch_writer.writers()):
+            yield {"services": Services(database, AuthCache(pools.credentials), batch_writer)}
+        await pools.close()
 
     app = FastAPI(
         title="outboxd",
         version=version("outboxd"),
         description=DESCRIPTION,
         lifespan=lifespan,
-        middleware=[Middleware(AccessLogMiddleware), Middleware(Cors, database)],
+        middleware=[Middleware(AccessLogMiddleware), Middleware(Cors, pools.credentials)],
         generate_unique_id_function=lambda route: route.name,
         redirect_slashes=False,
         docs_url=None,  # Both viewers load their scripts from a CDN.
         redoc_url=None,
     )
-    for router in (messages.router, history.router, tokens.router, suppressions.router, health.router(database)):
+    for router in (messages.router, history.router, tokens.router, suppressions.router, health.router(commit_watch)):
         app.include_router(router)
     app.include_router(events.router(database, settings.provider_events))
     app.include_router(root.router)

@@ -6,7 +6,7 @@ The first two are new tables, because building an index on `messages` would stop
 from alembic import op
 
 revision = "0009"
-down_revision = "0007"
+down_revision = "0008"
 
 MESSAGE_IDS = """
 -- Only for mail whose caller chose its Message-ID.

@@ -9,14 +9,13 @@ from sqlalchemy import Connection
 
 from outboxd.config.providers import ProviderSettings
 from outboxd.config.settings import Settings
-from outboxd.errors import DatabaseError
+from outboxd.errors import CannotCommit, DatabaseError
 from outboxd.oncall.formatting import counted, duration
-from outboxd.store.db import Database, db_now, schema
+from outboxd.store.db import Database, commit_probe, db_now, schema
 from outboxd.store.queue import workers
 from outboxd.store.reports import pg_health
 from outboxd.store.reports.pg_health import PgHealth
 
-MIN_POSTGRES = 15
 LONG_TRANSACTION_SECONDS = 300
 MAX_SKEW_SECONDS = 5
 MANY_DEAD_ROWS = 100_000
@@ -33,6 +32,9 @@ class Finding(Struct):
 def check_database(database: Database) -> Iterator[Finding]:
     try:
         found, revision = database.run(pg_health.read), database.run(schema.current_revision)
+        if revision >= schema.REVISION:
+            database.run(commit_probe.probe)
+            yield Finding("database", "ok", f"Postgres {found.version} answers, and a test write was committed.")
         yield from check_server(found)
         if revision < schema.REVISION:
             text = f"It is at revision {revision or 'none'}, and this release needs {schema.REVISION}."
@@ -47,16 +49,14 @@ def check_database(database: Database) -> Iterator[Finding]:
             yield Finding("workers", "ok", f"{counted(live, 'live worker')}.")
         else:
             yield Finding("workers", "warning", "No worker is running.", "Start one with `outboxd worker`.")
+    except CannotCommit as error:
+        yield Finding("database", "error", f"{error} {error.cause}", error.fix)
     except DatabaseError as error:
         fix = "Check database_url, and that the server is up and takes writes."
         yield Finding("database", "error", f"{error} {error.cause}", fix)
 
 
 def check_server(found: PgHealth) -> Iterator[Finding]:
-    if found.version < MIN_POSTGRES:
-        yield Finding("database", "error", f"Postgres {found.version}.", f"Upgrade to {MIN_POSTGRES} or later.")
-    else:
-        yield Finding("database", "ok", f"Postgres {found.version} answers and takes writes.")
     yield from list(_durability(found)) or [Finding("durability", "ok", "Commits reach the disk before they return.")]
     yield from list(_vacuum_blockers(found)) or [Finding("transactions", "ok", "None is holding back vacuum.")]
     size = f"The outbox takes {found.outbox_bytes / 1024**2:,.0f} MB, with {found.outbox_dead_rows:,} dead rows."

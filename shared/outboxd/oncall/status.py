@@ -7,12 +7,13 @@ from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
-from outboxd.oncall import backlog, fleet, outcome_health, sending_health, webhook_health
+from outboxd.errors import CannotCommit
+from outboxd.oncall import advice, backlog, fleet, outcome_health, sending_health, webhook_health
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.backlog import Backlog
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.fleet import Fleet
-from outboxd.store.db import SEARCH, transaction
+from outboxd.store.db import SEARCH, commit_probe, transaction
 from outboxd.store.reports import overview
 from outboxd.store.reports.overview import FailureGroup, Flow
 
@@ -41,7 +42,15 @@ class Status(Fleet):
 
 
 def read(context: AdminContext, max_age_seconds: float = MAX_AGE_SECONDS) -> Status:
-    return context.database.run(_read, context, max_age_seconds)
+    status = context.database.run(_read, context, max_age_seconds)
+    try:
+        context.database.run(commit_probe.probe)
+    except CannotCommit as error:
+        # Workers cannot record a heartbeat either, so they only seem to be gone.
+        others = [problem for problem in status.problems if problem.advice != advice.START_A_WORKER]
+        problem = HealthProblem("critical", f"{error} {error.cause}", Advice(error.fix, "outboxd doctor"))
+        return structs.replace(status, level="critical", problems=[problem, *others], next_command="outboxd doctor")
+    return status
 
 
 def failure_groups(context: AdminContext) -> list[FailureGroup]:

@@ -40,6 +40,7 @@ def accept_new(connection: Connection, submissions: Sequence[Submission], settin
 
 def accept(connection: Connection, submissions: Sequence[Submission], settings: Settings) -> list[AcceptResult]:
     """Return a result for each submission. It never waits for a lock: a contested key gets IdempotencyInProgress."""
+    # This lock is a write. So even a replay waits for the standby, which may not yet have the receipt that it finds.
     principals = credentials.lock(connection, {submission.principal.secret_hash for submission in submissions})
     keys = {submission.scoped_key for submission in submissions}
     # Lock first and read afterwards, so that a locked key with no receipt is certainly new.

@@ -3,73 +3,48 @@
 import asyncio
 import contextlib
 import time
-from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from outboxd.config.settings import Settings
-from outboxd.errors import DatabaseBusy, DatabaseUnavailable, IdempotencyInProgress, Internal, Unavailable
+from outboxd.errors import CannotCommit, DatabaseBusy, DatabaseUnavailable, IdempotencyInProgress, Internal, Unavailable
 from outboxd.intake.model import Receipt, Submission
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services import accept
 from outboxd.services.accept import AcceptResult
+from outboxd.services.commit_watch import CommitWatch
+from outboxd.services.write_queue import MAX_BYTES_PER_BATCH, WriteQueue, WriteRequest
 from outboxd.store.db import AsyncDatabase
 
-MAX_ROWS_PER_BATCH = 500
-MAX_BYTES_PER_BATCH = 2 * 1024 * 1024
-MAX_ROWS_WAITING = 10_000
 MAX_WAIT_SECONDS = 10
-# Two, so that one batch can be built while another commits, and one that is stuck does not stop the rest.
+SLOW_WRITE_SECONDS = 0.5
+# Two for a queue, so that one batch can be built while another commits, and one that is stuck does not stop the rest.
 WRITERS = 2
 CONTESTED_KEY_WAITS = (0.005, 0.02, 0.075, 0.2, 0.3, 0.4)
 
 
-class _Request(NamedTuple):
-    submissions: Sequence[Submission]
-    size: int
-    deadline: float
-    results: asyncio.Future[list[AcceptResult]]
-
-
-class _Queue:
-    """Requests in order of arrival. There is no timer: a batch is whoever is waiting when a writer comes free."""
-
-    def __init__(self) -> None:
-        self._requests: deque[_Request] = deque()
-        self._rows = 0
-        self._not_empty = asyncio.Event()
-
-    def put(self, request: _Request) -> None:
-        if self._rows >= MAX_ROWS_WAITING:
-            request.results.set_result(_overloaded(request))
-            return
-        self._requests.append(request)
-        self._rows += len(request.submissions)
-        self._not_empty.set()
-
-    async def next_batch(self) -> list[_Request]:
-        while not self._requests:
-            self._not_empty.clear()
-            await self._not_empty.wait()
-        batch: list[_Request] = []
-        rows = size = 0
-        while self._requests:
-            rows += len(self._requests[0].submissions)
-            size += self._requests[0].size
-            if batch and (rows > MAX_ROWS_PER_BATCH or size > MAX_BYTES_PER_BATCH):
-                break
-            batch.append(self._requests.popleft())
-            self._rows -= len(batch[-1].submissions)
-        return batch
-
-
 class BatchWriter:
-    def __init__(self, database: AsyncDatabase, settings: Settings, on_commit: Callable[[], None]) -> None:
-        self._database, self._settings, self._on_commit = database, settings, on_commit
-        self._ordinary, self._large = _Queue(), _Queue()
+    """Single posts, batch posts and large posts each have their own queue and writers, so none waits behind another.
+
+    Large posts also have their own connection, because a connection keeps a buffer as large as its largest statement.
+    """
+
+    def __init__(
+        self,
+        database: AsyncDatabase,
+        database_for_large: AsyncDatabase,
+        commit_watch: CommitWatch,
+        settings: Settings,
+        on_commit: Callable[[], None],
+    ) -> None:
+        self._database, self._database_for_large = database, database_for_large
+        self._commit_watch, self._settings, self._on_commit = commit_watch, settings, on_commit
+        self._singles, self._batches, self._large = WriteQueue(), WriteQueue(), WriteQueue()
+        self._unanswered: dict[asyncio.Future[list[AcceptResult]], int] = {}
+        commit_watch.on_fault = self._refuse_unanswered
 
     def writers(self) -> list[Coroutine[Any, Any, NoReturn]]:
-        return [self._write_forever(queue) for queue in [self._ordinary] * WRITERS + [self._large]]
+        return [self._write_forever(queue) for queue in [self._singles, self._batches] * WRITERS + [self._large]]
 
     async def accept(self, submissions: Sequence[Submission]) -> list[AcceptResult]:
         """Return a result for each submission. A receipt is returned only after its commit."""
@@ -84,24 +59,40 @@ class BatchWriter:
                 results[index] = result
         return results
 
-    def _submit(self, submissions: Sequence[Submission]) -> asyncio.Future[list[AcceptResult]]:
+    async def _submit(self, submissions: Sequence[Submission]) -> list[AcceptResult]:
+        if not submissions:
+            return []
+        if fault := self._commit_watch.fault:
+            return [CannotCommit(fault.cause, fault.fix)] * len(submissions)
         size = sum(submission.size for submission in submissions)
-        results = asyncio.get_running_loop().create_future()
-        queue = self._large if size > MAX_BYTES_PER_BATCH else self._ordinary
-        queue.put(_Request(submissions, size, time.monotonic() + MAX_WAIT_SECONDS, results))
-        return results
+        results: asyncio.Future[list[AcceptResult]] = asyncio.get_running_loop().create_future()
+        queue = self._large if size > MAX_BYTES_PER_BATCH else self._batches if len(submissions) > 1 else self._singles
+        if not queue.put(WriteRequest(submissions, size, time.monotonic() + MAX_WAIT_SECONDS, results)):
+            return [_overload()] * len(submissions)
+        self._unanswered[results] = len(submissions)
+        try:
+            return await results
+        finally:
+            del self._unanswered[results]
 
-    async def _write_forever(self, queue: _Queue) -> NoReturn:
+    def _refuse_unanswered(self, fault: CannotCommit) -> None:
+        for results, count in self._unanswered.items():
+            if not results.done():
+                results.set_result([CannotCommit(fault.cause, fault.fix)] * count)
+
+    async def _write_forever(self, queue: WriteQueue) -> NoReturn:
         while True:
             await self._write_batch(await queue.next_batch())
 
-    async def _write_batch(self, batch: list[_Request]) -> None:
+    async def _write_batch(self, batch: list[WriteRequest]) -> None:
         now = time.monotonic()
-        timely = [request for request in batch if now < request.deadline]
-        submissions = [submission for request in timely for submission in request.submissions]
+        batch = [request for request in batch if not request.results.done()]
+        submissions = [one for request in batch if now < request.deadline for one in request.submissions]
+        slow = asyncio.get_running_loop().call_later(SLOW_WRITE_SECONDS, self._commit_watch.suspect)
         results = iter(await self._write(submissions) if submissions else ())
+        slow.cancel()
         for request in batch:
-            own = [next(results) for _ in request.submissions] if now < request.deadline else _overloaded(request)
+            own = [next(results) if now < request.deadline else _overload() for _ in request.submissions]
             if not request.results.done():
                 request.results.set_result(own)
 
@@ -125,26 +116,24 @@ class BatchWriter:
         return results
 
     async def _commit(self, submissions: Sequence[Submission]) -> list[AcceptResult]:
+        is_large = sum(submission.size for submission in submissions) > MAX_BYTES_PER_BATCH
+        database = self._database_for_large if is_large else self._database
         results: dict[int, AcceptResult] = {}
         # If the connection is lost, this may have committed. The next step then finds its receipts.
         with contextlib.suppress(DatabaseUnavailable):
-            results |= await self._database.run(accept.accept_new, submissions, self._settings)
+            results |= await database.run(accept.accept_new, submissions, self._settings)
         if rest := {index: one for index, one in enumerate(submissions) if index not in results}:
-            results |= zip(rest, await self._accept_in_full(list(rest.values())), strict=True)
+            results |= zip(rest, await self._accept_in_full(database, list(rest.values())), strict=True)
         if any(isinstance(result, Receipt) for result in results.values()):
             self._on_commit()
         return [results[index] for index in range(len(submissions))]
 
-    async def _accept_in_full(self, submissions: Sequence[Submission]) -> list[AcceptResult]:
+    async def _accept_in_full(self, database: AsyncDatabase, submissions: Sequence[Submission]) -> list[AcceptResult]:
         try:
-            return await self._database.run(accept.accept, submissions, self._settings)
+            return await database.run(accept.accept, submissions, self._settings)
         except DatabaseUnavailable:  # This commit too may have happened.
-            return await self._database.run(accept.accept, submissions, self._settings)
+            return await database.run(accept.accept, submissions, self._settings)
 
 
 def _overload() -> Unavailable:
     return Unavailable("More requests are waiting than this server can take.")
-
-
-def _overloaded(request: _Request) -> list[AcceptResult]:
-    return [_overload()] * len(request.submissions)

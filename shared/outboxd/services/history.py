@@ -8,7 +8,7 @@ from outboxd.delivery.results import Result
 from outboxd.errors import ReceiptNotFound
 from outboxd.intake.admission import receipt_of
 from outboxd.intake.model import Receipt, ScopedKey
-from outboxd.services.authenticate import authenticate
+from outboxd.services.authenticate import authenticate, authorize
 from outboxd.store.db import SEARCH, transaction
 from outboxd.store.intake import receipts
 from outboxd.store.reports import messages
@@ -44,7 +44,12 @@ def client_view(connection: Connection, message_id: str, scope_id: int) -> Messa
 
 
 def get_receipt(connection: Connection, secret_hash: bytes, key: str) -> Receipt:
-    principal = authenticate(connection, secret_hash)
+    """Return a key's receipt, once it is durable.
+
+    A commit whose wait for the standby was cut short is visible all the same. `authorize` locks a row, which is a
+    write, so this transaction's commit waits until the standby has everything before it.
+    """
+    principal = authorize(connection, secret_hash)
     for stored in receipts.find(connection, [ScopedKey(principal.scope_id, key)]).values():
         return receipt_of(stored, principal)
     raise ReceiptNotFound("No receipt has this key yet. An attempt may still commit: post again to settle it.")

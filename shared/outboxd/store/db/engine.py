@@ -1,10 +1,6 @@
 """Runs a function in one transaction, from plain or async code."""
 
-import asyncio
-import contextlib
-import os
-import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self, TypeVar, TypeVarTuple
 
 import psycopg
@@ -13,12 +9,15 @@ from psycopg.types.string import TextLoader
 from sqlalchemy import Connection, create_engine, event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from outboxd.errors import BadSettings, DatabaseBusy, DatabaseUnavailable
+from outboxd.errors import BadSettings
+from outboxd.store.db import deadlines, failures
+from outboxd.store.db.deadlines import Deadline
 from outboxd.store.db.modes import INDEX_ONLY, SESSION_SETTINGS, Mode
 
 Returned = TypeVar("Returned")
 Arguments = TypeVarTuple("Arguments")
 
+POOL_SIZE = 8
 
 _CONNECTION_DEFAULTS = {
     "application_name": "outboxd",
@@ -31,13 +30,13 @@ _CONNECTION_DEFAULTS = {
 
 class Database:
     def __init__(self, url: str, *, prepared_statements: bool | None = None) -> None:
-        self._engine = create_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements))
+        self._engine = create_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements, POOL_SIZE))
         event.listen(self._engine, "connect", _load_uuids_as_text)
 
     def run(self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
         """Call `work` in one transaction, and commit. After DatabaseUnavailable, the commit may have happened."""
-        with _translated_errors(), self._engine.connect() as connection:
-            return _transact(connection, work, arguments, _no_deadline)
+        with failures.translated(), self._engine.connect() as connection:
+            return _transact(connection, work, arguments, deadlines.never, deadlines.in_thread)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -50,16 +49,16 @@ class Database:
 
 
 class AsyncDatabase:
-    def __init__(self, url: str, *, prepared_statements: bool | None = None) -> None:
-        self._engine = create_async_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements))
+    def __init__(self, url: str, *, prepared_statements: bool | None = None, size: int = POOL_SIZE) -> None:
+        self._engine = create_async_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements, size))
         event.listen(self._engine.sync_engine, "connect", _load_uuids_as_text)
 
     async def run(self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
-        """Like `Database.run`, with a deadline that holds even if the server goes silent."""
-        with _translated_errors():
+        """Like `Database.run`, with a deadline on the whole transaction that holds even if the server goes silent."""
+        with failures.translated():
             connection = await self._engine.connect()
             try:
-                return await connection.run_sync(_transact, work, arguments, _deadline)
+                return await connection.run_sync(_transact, work, arguments, deadlines.in_event_loop, deadlines.never)
             finally:
                 await connection.close()
 
@@ -67,7 +66,7 @@ class AsyncDatabase:
         await self._engine.dispose()
 
 
-def _engine_options(url: str, prepared_statements: bool | None) -> dict[str, Any]:
+def _engine_options(url: str, prepared_statements: bool | None, size: int) -> dict[str, Any]:
     try:
         named = conninfo_to_dict(url)
     except psycopg.Error:
@@ -77,7 +76,7 @@ def _engine_options(url: str, prepared_statements: bool | None) -> dict[str, Any
     return {
         "connect_args": _CONNECTION_DEFAULTS | named | driver,
         "execution_options": {"may_use_session": prepared_statements is not False},
-        "pool_size": 8,
+        "pool_size": size,
         "max_overflow": 0,
         "pool_timeout": 5,
         "pool_use_lifo": True,
@@ -90,27 +89,29 @@ def _load_uuids_as_text(_: object, record: Any) -> None:
     record.driver_connection.adapters.register_loader("uuid", TextLoader)
 
 
-_Watch = Callable[[Connection, Mode], contextlib.AbstractContextManager[None]]
-
-
 def _transact(
-    connection: Connection, work: Callable[..., Returned], arguments: tuple[Any, ...], watch: _Watch
+    connection: Connection,
+    work: Callable[..., Returned],
+    arguments: tuple[Any, ...],
+    deadline: Deadline,
+    commit_deadline: Deadline,
 ) -> Returned:
     mode: Mode = getattr(work, "mode", INDEX_ONLY)
     try:
-        with watch(connection, mode):
+        with deadline(connection, mode):
             _begin(connection, mode)
     except exc.DBAPIError as error:
         if not error.connection_invalidated:
             raise
         # The connection died while it was in the pool. Nothing has happened yet, so take a new one.
         connection.rollback()
-        with watch(connection, mode):
+        with deadline(connection, mode):
             _begin(connection, mode)
     try:
-        with watch(connection, mode):
+        with failures.require_replication(connection), deadline(connection, mode):
             returned = work(connection, *arguments)
-            connection.commit()
+            with commit_deadline(connection, mode):
+                connection.commit()
     except exc.DBAPIError as error:
         if isinstance(error.orig, psycopg.errors.ReadOnlySqlTransaction):
             connection.invalidate()  # The primary has moved; a new connection will look for it.
@@ -121,6 +122,7 @@ def _transact(
 def _begin(connection: Connection, mode: Mode) -> None:
     connection.info["mode"] = mode
     if (own_session := connection.info.get("own_session")) is None:
+        failures.require_suitable(connection)
         own_session = connection.info["own_session"] = _init_session(connection)
     if begin := mode.begin_in_own_session if own_session else mode.begin_in_any_session:
         connection.exec_driver_sql(begin)
@@ -139,41 +141,3 @@ def _init_session(connection: Connection) -> bool:
     connection.exec_driver_sql(SESSION_SETTINGS)
     driver.prepare_threshold = 1
     return True
-
-
-def _no_deadline(connection: Connection, mode: Mode) -> contextlib.AbstractContextManager[None]:
-    return contextlib.nullcontext()
-
-
-@contextlib.contextmanager
-def _deadline(connection: Connection, mode: Mode) -> Iterator[None]:
-    """Close the socket when time is up. Cancelling the task instead would wait for the same silent server."""
-    assert mode.deadline_seconds
-    timer = asyncio.get_running_loop().call_later(mode.deadline_seconds, _cut, connection.connection.driver_connection)
-    try:
-        yield
-    finally:
-        timer.cancel()
-
-
-def _cut(driver_connection: Any) -> None:
-    with contextlib.suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(driver_connection.fileno())) as link:
-        link.shutdown(socket.SHUT_RDWR)
-
-
-@contextlib.contextmanager
-def _translated_errors() -> Iterator[None]:
-    try:
-        yield
-    except exc.TimeoutError as error:
-        raise DatabaseUnavailable("every connection is in use") from error
-    except exc.DBAPIError as error:
-        cause = error.orig
-        # Only the first line: the details that follow can quote a row.
-        summary = str(cause).partition("\n")[0]
-        lost = error.connection_invalidated or (isinstance(cause, psycopg.OperationalError) and not cause.sqlstate)
-        if lost or isinstance(cause, psycopg.errors.ReadOnlySqlTransaction):
-            raise DatabaseUnavailable(summary) from error
-        if isinstance(cause, psycopg.OperationalError):
-            raise DatabaseBusy(summary) from error
-        raise

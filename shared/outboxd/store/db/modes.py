@@ -10,7 +10,22 @@ from sqlalchemy import Connection
 Work = TypeVar("Work", bound=Callable[..., Any])
 
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
-_ALWAYS = {"search_path": "outboxd", "timezone": "UTC", "jit": "off"}
+# A database or role may have other defaults for these. Each changes what our SQL means, or how its results are read.
+_ALWAYS = {
+    "search_path": "outboxd",
+    "timezone": "UTC",
+    "datestyle": "ISO, MDY",
+    "intervalstyle": "postgres",
+    "extra_float_digits": "1",
+    "bytea_output": "hex",
+    "standard_conforming_strings": "on",
+    "array_nulls": "on",
+    "transform_null_equals": "off",
+    "gin_fuzzy_search_limit": "0",
+    "exit_on_error": "off",
+    "client_min_messages": "warning",  # Only a warning tells of a commit that the standby does not have.
+    "jit": "off",
+} | {f"enable_{step}": "on" for step in ("indexscan", "indexonlyscan", "nestloop", "sort")}
 
 
 @dataclass(frozen=True)
@@ -22,7 +37,7 @@ class Mode:
     @cached_property
     def begin_in_any_session(self) -> str:
         """The SQL that begins the transaction. It leaves nothing in the session, so it works through PgBouncer."""
-        return "; ".join([_BEGIN, *_sets("LOCAL", self.settings)])
+        return "; ".join([_BEGIN, *_sets("LOCAL", self.settings), _corrections(local=True)])
 
     @cached_property
     def begin_in_own_session(self) -> str:
@@ -34,6 +49,18 @@ class Mode:
 
 def _sets(reach: str, settings: dict[str, str]) -> list[str]:
     return [f"SET {reach} {name} = '{value}'" for name, value in settings.items()]
+
+
+def _corrections(*, local: bool) -> str:
+    """Return SQL for two settings that SET cannot handle.
+
+    Every level of synchronous_commit but `off` is durable, and is kept. transaction_timeout is new in Postgres 17.
+    """
+    return f"""SELECT
+        CASE WHEN current_setting('synchronous_commit') = 'off'
+            THEN set_config('synchronous_commit', 'on', {local}) END,
+        CASE WHEN current_setting('transaction_timeout', true) <> '0'
+            THEN set_config('transaction_timeout', '0', {local}) END"""
 
 
 # A frozen process must not keep its locks.
@@ -53,11 +80,12 @@ SEARCH = Mode(
     _BOUNDED | {"statement_timeout": "60s", "plan_cache_mode": "force_custom_plan", "work_mem": "64MB"},
     deadline_seconds=65,
 )
-MIGRATION = Mode(_ALWAYS)
+MIGRATION = Mode(_ALWAYS | {"statement_timeout": "0", "lock_timeout": "0", "idle_in_transaction_session_timeout": "0"})
+# For the commit probe. With this little memory, a small query needs a file beside the tables.
+PROBE = Mode(INDEX_ONLY.settings | {"work_mem": "64kB", "temp_tablespaces": ""}, deadline_seconds=2)
 
-SESSION_SETTINGS = "; ".join(
-    _sets("SESSION", INDEX_ONLY.settings | {"default_transaction_isolation": "read committed"})
-)
+_SESSION_ONLY = {"default_transaction_isolation": "read committed", "idle_session_timeout": "0"}
+SESSION_SETTINGS = "; ".join([*_sets("SESSION", INDEX_ONLY.settings | _SESSION_ONLY), _corrections(local=False)])
 
 
 def transaction(mode: Mode) -> Callable[[Work], Work]:

@@ -1,0 +1,25 @@
+"""The API's connections to Postgres. Each kind of work has its own, so that nothing else can keep a post waiting."""
+
+from typing import NamedTuple, Self
+
+from outboxd.config.settings import Settings
+from outboxd.services.batch_writer import WRITERS
+from outboxd.store.db import AsyncDatabase
+
+
+class Pools(NamedTuple):
+    writers: AsyncDatabase  # The writers of single posts and of batches, and the commit probe.
+    large_writer: AsyncDatabase
+    credentials: AsyncDatabase
+    other: AsyncDatabase
+
+    @classmethod
+    def open(cls, settings: Settings) -> Self:
+        def pool(size: int) -> AsyncDatabase:
+            return AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements, size=size)
+
+        return cls(writers=pool(2 * WRITERS + 1), large_writer=pool(1), credentials=pool(2), other=pool(6))
+
+    async def close(self) -> None:
+        for pool in self:
+            await pool.close()
