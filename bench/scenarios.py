@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bench import client, jobs, limits, oncall, trouble, wide
+from bench import client, excess, jobs, limits, oncall, trouble, wide
 from bench import measurements as measure
 from bench.lab import Lab
 from bench.report import Row
@@ -92,10 +92,11 @@ _GROUPS: dict[str, list[Scenario]] = {
     "wide": [wide.shapes, wide.beside_large, wide.providers, wide.reads, client.client, limits.start_up],
     "limits": [limits.memory, limits.turns, limits.rate_limit, limits.revoke, limits.outage],
     "trouble": [trouble.crash, trouble.locked_table, trouble.failover, trouble.retries, trouble.unused_providers],
+    "callers": [excess.excess],
     "jobs": [jobs.webhooks, jobs.retention, jobs.steady],
     "oncall": [oncall.oncall],
 }
 SCENARIOS = {scenario.__name__.replace("_", "-"): scenario for group in _GROUPS.values() for scenario in group}
 GROUPS = {group: [name for name in SCENARIOS if SCENARIOS[name] in members] for group, members in _GROUPS.items()}
 NEED_WRK = {"accept", "accept-batch", "revoke"}
-NEED_LINUX = {"million", "idle", "memory", "unused-providers"}
+NEED_LINUX = {"excess", "million", "idle", "memory", "unused-providers"}

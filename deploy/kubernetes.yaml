@@ -71,7 +71,8 @@ spec:
             - {name: settings, mountPath: /etc/outboxd}
             - {name: tmp, mountPath: /tmp}
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
-          resources: {requests: {cpu: 500m, memory: 256Mi}}
+          # Enough for a flood of the largest posts: see Memory in docs/operations.md.
+          resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {memory: 1Gi}}
           ports:
             - {name: http, containerPort: 8000}
             - {name: metrics, containerPort: 9000}

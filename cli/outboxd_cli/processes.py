@@ -11,6 +11,7 @@ from outboxd_cli.connecting import admin_context, run
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535)]
+RootPath = Annotated[str, typer.Option(help="The path prefix under which a proxy serves this, such as /mail.")]
 MetricsHost = Annotated[str, typer.Option(help="The address of the metrics port.")]
 MetricsPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Serve /metrics and /healthz on this port.")]
 
@@ -28,11 +29,12 @@ def api(
     port: Port = 8000,
     metrics_port: MetricsPort = None,
     processes: Annotated[int, typer.Option(min=1, help="How many processes share the port.")] = 1,
+    root_path: RootPath = "",
 ) -> None:
     """Serve the API that clients post messages to."""
     from outboxd_api.http.serving import serve
 
-    serve("outboxd_api.public.app:create_app", _start_up(), host, port, metrics_port, processes)
+    serve("outboxd_api.public.app:create_app", _start_up(), host, port, metrics_port, processes, root_path)
 
 
 def worker(

@@ -80,6 +80,15 @@ class QuotaExceeded(OutboxdError):
     status, code = 429, "QUOTA_EXCEEDED"
 
 
+class TooManyRequests(OutboxdError):
+    """This caller has more under way than its share of the server. Other callers are not affected."""
+
+    status, code, outcome = 429, "TOO_MANY_REQUESTS", "outcome_unconfirmed"
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail, retry_after=1)
+
+
 class IdempotencyConflict(OutboxdError):
     status, code, outcome = 409, "IDEMPOTENCY_CONFLICT", "payload_mismatch"
 

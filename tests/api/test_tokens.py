@@ -98,3 +98,15 @@ def test_only_an_accounts_own_origins_may_post_for_it(site):
         403,
     ]
     assert post_from(SHOP, "obt_expired").headers["Access-Control-Allow-Origin"] == SHOP
+
+
+def test_browsers_can_spend_only_half_of_the_daily_quota_and_one_user_less(site):
+    site.start_api(token_messages_per_minute=2)
+    site.update_account(daily_quota=6)
+    greedy = mint(site, "greedy")
+    assert [site.post({"text": "a"}, bearer=greedy).status_code for _ in range(2)] == [201, 201]
+    extend_quota_windows(site)
+
+    assert "a day for this user" in site.post({"text": "a"}, bearer=greedy).json()["detail"]
+    assert [site.post({"text": "a"}, bearer=mint(site, user)).status_code for user in "ab"] == [201, 429]
+    assert [site.post().status_code for _ in range(4)] == [201, 201, 201, 429]

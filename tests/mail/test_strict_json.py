@@ -1,6 +1,6 @@
 import pytest
 
-from outboxd.errors import InvalidJson
+from outboxd.errors import InvalidJson, TooLarge
 from outboxd.mail.strict_json import parse_json
 
 
@@ -40,3 +40,13 @@ def test_bad_json_is_refused_with_its_cause_and_without_its_content(body, cause)
     assert cause in str(refusal.value)
     assert b"SECRET" not in str(refusal.value).encode()
     assert refusal.value.__context__ is None
+
+
+@pytest.mark.parametrize("value", [b"{}", b"[]", b"0", b'"\\\\"', b'"\\""', b'{"a":[1]}'])
+def test_too_many_values_are_refused_before_they_are_built(value):
+    with pytest.raises(TooLarge, match="500,000 JSON values"):
+        parse_json(b"[" + b",".join([value] * 500_001) + b"]")
+
+
+def test_commas_and_brackets_inside_a_string_are_not_values():
+    assert parse_json(b'["' + b'\\",[{' * 500_001 + b'"]') == ['",[{' * 500_001]

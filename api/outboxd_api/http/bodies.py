@@ -1,72 +1,107 @@
 """Reads request bodies within limits of size, time and memory."""
 
 import asyncio
-from collections.abc import Callable
-from types import TracebackType
-from typing import ClassVar, Self, TypeVar
+import io
+from collections.abc import Callable, Hashable
+from typing import Self, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
+from outboxd.auth.principal import Principal
 from outboxd.errors import RequestTimeout, TooLarge, Unavailable
+from outboxd_api.http.shares import Hold, Share
 
 MEGABYTE = 1024 * 1024
-MAX_BYTES_HELD = 200 * MEGABYTE
+SMALL_BODY = 32 * 1024  # It costs no more than its connection does, so it needs no share.
 LARGE_BODY = MEGABYTE
 READ_SECONDS = 300
+STALL_SECONDS = 30
 
 Parsed = TypeVar("Parsed")
 
 
-class Body:
-    """One request's body. While the block lasts, its bytes count against the process's share of memory."""
+def _callers_share(megabytes: float, whose: str) -> Share:
+    size = int(megabytes * MEGABYTE)
+    return Share(size, 2 * size, f"Too many large requests {whose} are under way. Send fewer at once.")
 
-    _held_by_all: ClassVar[int] = 0
+
+def _process_share(megabytes: int) -> Share:
+    size = megabytes * MEGABYTE
+    return Share(size, 2 * size, "Too many large requests are under way.", Unavailable)
+
+
+# Large bodies have shares of their own, so that they cannot crowd out ordinary mail.
+_ACCOUNT, _ACCOUNT_LARGE = _callers_share(16, "of this account"), _callers_share(80, "of this account")
+_PROCESS, _PROCESS_LARGE = _process_share(64), _process_share(200)
+_USER, _ACCOUNTS_USERS = _callers_share(0.25, "of this user"), _callers_share(8, "from this account's pages")
+_WITHOUT_KEY = _callers_share(16, "to this address")
+
+
+class Body:
+    """One request's body. While the block lasts, it counts against its caller's share of memory."""
 
     def __init__(self, request: Request, limit: int) -> None:
         self._request, self._limit = request, limit
+        self._room = SMALL_BODY
+        self._holds: list[Hold] = []
         self.size = 0
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        Body._held_by_all -= self.size
+    def __exit__(self, *_: object) -> None:
+        for hold in self._holds:
+            hold.share.give_back(hold.caller, hold.amount)
 
     async def parse(self, parser: Callable[[bytes], Parsed]) -> Parsed:
-        """Read the body and parse it. A large one is parsed in a thread, so that small requests are not held up."""
-        data = await self.read()
-        return await asyncio.to_thread(parser, data) if self.size > LARGE_BODY else parser(data)
+        return await run_parser(parser, await self.read())
 
     async def read(self) -> bytes:
-        self._check_size(int(self._request.headers.get("content-length") or 0))
-        chunks: list[bytes] = []
-        # Most bodies come whole, and need no timer.
-        if await self._read_into(chunks):
-            try:
-                async with asyncio.timeout(READ_SECONDS):
-                    while await self._read_into(chunks):
-                        pass
-            except TimeoutError:
-                raise RequestTimeout(f"The body did not arrive within {READ_SECONDS} seconds.") from None
-        return b"".join(chunks)
+        announced = int(self._request.headers.get("content-length") or 0)
+        self._check_size(announced)
+        if announced > self._room:
+            await self._reserve(announced)
+        now, data = asyncio.get_running_loop().time, io.BytesIO()
+        deadline = now() + READ_SECONDS
+        while await self._read_into(data, min(deadline, now() + STALL_SECONDS)):
+            if self.size > self._room:  # The body is chunked, so assume the most.
+                await self._reserve(self._limit if self.size > LARGE_BODY else min(self._limit, LARGE_BODY))
+        return data.getvalue()
 
-    async def _read_into(self, chunks: list[bytes]) -> bool:
+    async def _read_into(self, data: io.BytesIO, deadline: float) -> bool:
         """Read one chunk, and return whether more is to come."""
-        message = await self._request.receive()
+        try:
+            async with asyncio.timeout_at(deadline):
+                message = await self._request.receive()
+        except TimeoutError:
+            detail = f"A body must arrive within {READ_SECONDS} seconds, with no pause of {STALL_SECONDS}."
+            raise RequestTimeout(detail) from None
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
-        chunks.append(message["body"])
-        self._hold(len(message["body"]))
+        self.size += data.write(message["body"])
+        self._check_size(self.size)
         return bool(message.get("more_body"))
 
-    def _hold(self, size: int) -> None:
-        self.size += size
-        Body._held_by_all += size
-        self._check_size(self.size)
-        # Large uploads are refused first, so that they cannot crowd out ordinary mail.
-        if Body._held_by_all > MAX_BYTES_HELD * (1 if self.size > LARGE_BODY else 2):
-            raise Unavailable("Too many large requests are under way.")
+    async def _reserve(self, size: int) -> None:
+        for share, caller in self._shares(is_large=size > LARGE_BODY):
+            await share.take(caller, size)
+            self._holds.append(share.hold(caller, size))
+        self._room = size
+
+    def _shares(self, is_large: bool) -> list[tuple[Share, Hashable]]:
+        principal: Principal | None = self._request.scope.get("principal")
+        process = (_PROCESS_LARGE if is_large else _PROCESS, None)
+        if principal is None:
+            return [(_WITHOUT_KEY, self._request.scope["path"]), process]
+        if principal.user:
+            return [(_USER, principal.scope_id), (_ACCOUNTS_USERS, principal.account_id), process]
+        return [(_ACCOUNT_LARGE if is_large else _ACCOUNT, principal.account_id), process]
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:
             raise TooLarge(f"The body may be at most {self._limit:,} bytes.")
+
+
+async def run_parser(parser: Callable[[bytes], Parsed], data: bytes) -> Parsed:
+    """Parse a large body in a thread, so that small requests are not held up."""
+    return await asyncio.to_thread(parser, data) if len(data) > LARGE_BODY else parser(data)

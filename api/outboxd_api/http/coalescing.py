@@ -1,17 +1,10 @@
 """Joins a response's head and body, which uvicorn writes apart, into one system call and one packet."""
 
 import asyncio
-from typing import Any, cast
-
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from typing import Any
 
 
-class CoalescingProtocol(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _CorkedTransport(transport)))
-
-
-class _CorkedTransport:
+class CorkedTransport:
     """Holds a write until the next one, or else until the loop's next turn."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
@@ -25,7 +18,7 @@ class _CorkedTransport:
     def write(self, data: bytes) -> None:
         if self._held:
             self._release(data)
-        else:
+        elif data:
             self._held = data
             self._soon(self._release)
 

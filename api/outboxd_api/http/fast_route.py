@@ -5,6 +5,7 @@ from fastapi.routing import APIRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from outboxd.errors import OutboxdError
+from outboxd_api.http.path_prefix import route_path
 from outboxd_api.http.problems import answer_error
 
 
@@ -16,7 +17,7 @@ class FastRoute:
             self._direct = middleware(self._direct, *arguments, **options)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_hot = scope.get("path") == self._route.path and scope["method"] in self._methods
+        is_hot = route_path(scope) == self._route.path and scope["method"] in self._methods
         await (self._direct if is_hot else self._app)(scope, receive, send)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:

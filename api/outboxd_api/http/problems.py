@@ -15,11 +15,8 @@ from outboxd.errors import (
     IdempotencyExpired,
     InvalidFields,
     OutboxdError,
-    RequestTimeout,
-    TooLarge,
     Unauthorized,
 )
-from outboxd_api.http.responses import LingeringClose
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -56,8 +53,7 @@ def problem_response(error: OutboxdError, request_id: str) -> Response:
         headers["Retry-After"] = str(math.ceil(error.retry_after))
     if isinstance(error, Unauthorized):
         headers["WWW-Authenticate"] = "Bearer"
-    kind = LingeringClose if isinstance(error, TooLarge | RequestTimeout) else Response
-    return kind(msgspec.json.encode(problem_of(error, request_id)), error.status, headers, MEDIA_TYPE)
+    return Response(msgspec.json.encode(problem_of(error, request_id)), error.status, headers, MEDIA_TYPE)
 
 
 async def answer_error(request: Request, error: OutboxdError) -> Response:

@@ -3,15 +3,20 @@
 import asyncio
 import contextlib
 import http.client
+import logging
 import multiprocessing
 import os
+import pkgutil
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Coroutine
+from functools import partial
 from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
@@ -20,14 +25,26 @@ from outboxd.errors import OutboxdError
 from outboxd.runtime.gc import tune_gc
 from outboxd.runtime.logs import describe_error, log
 from outboxd.runtime.monitoring import serve_monitoring
-from outboxd_api.http.coalescing import CoalescingProtocol
+from outboxd_api.http.connections import Connection
+from outboxd_api.http.exchange import Exchange
+from outboxd_api.http.path_prefix import PathPrefix, parse_prefix
 
 # Longer than a load balancer's usual 60 s, so that it is never we who close a connection it is about to use.
 KEEP_ALIVE_SECONDS = 75
 
 
-def serve(factory: str, settings: Settings, host: str, port: int, metrics_port: int | None, processes: int = 1) -> None:
+def serve(
+    factory: str,
+    settings: Settings,
+    host: str,
+    port: int,
+    metrics_port: int | None,
+    processes: int = 1,
+    root_path: str = "",
+) -> None:
     """Serve an application until a signal stops it. `factory` is an import path, so each process builds its own."""
+    if (prefix := parse_prefix(root_path)) is None:
+        raise OutboxdError("--root-path must be a path of letters, digits and . _ ~ -, such as /mail.")
     with _listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="outboxd-metrics-") as counters:
         if processes > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
@@ -35,11 +52,11 @@ def serve(factory: str, settings: Settings, host: str, port: int, metrics_port: 
         if metrics_port is not None:
             serve_monitoring(host, metrics_port, {"/healthz": lambda: _ask_own_health(*address)})
         config = uvicorn.Config(
-            factory,
+            partial(_build, factory, prefix),
             factory=True,
             workers=processes,
             loop="uvloop",
-            http=CoalescingProtocol,
+            http=Connection,
             ws="none",
             log_config=None,
             access_log=False,
@@ -51,6 +68,17 @@ def serve(factory: str, settings: Settings, host: str, port: int, metrics_port: 
         server = _Supervisor(config, [listener]) if processes > 1 else _SingleProcess(config, listener)
         log.info("listening", host=host, port=address[1], processes=processes)
         server.run()
+
+
+def _build(factory: str, prefix: str) -> ASGIApp:
+    # Java offers an upgrade to HTTP/2 with every request, and uvicorn would warn of each.
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
+    try:
+        create_app = pkgutil.resolve_name(factory)
+    except ImportError as error:
+        log.error("process.cannot_start", **describe_error(error))
+        sys.exit(STARTUP_FAILURE)
+    return Exchange(PathPrefix(create_app(), prefix))
 
 
 class _SingleProcess:

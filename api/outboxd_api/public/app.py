@@ -25,7 +25,9 @@ from outboxd_api.http.serving import in_background
 from outboxd_api.public import openapi
 from outboxd_api.public.auth_cache import AuthCache
 from outboxd_api.public.cors import Cors
+from outboxd_api.public.credential_lookups import CredentialLookups
 from outboxd_api.public.dependencies import Services
+from outboxd_api.public.pacing import Pacer
 from outboxd_api.public.pools import Pools
 from outboxd_api.public.routes import events, history, messages, root, suppressions, tokens
 
@@ -39,14 +41,16 @@ def create_app() -> ASGIApp:
     settings = load_settings()
     configure_logs(settings.log_level)
     pools = Pools.open(settings)
-    database, commit_watch = pools.other, CommitWatch(pools.writers)
+    commit_watch = CommitWatch(pools.writers)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         wakeups = Wakeups(settings.redis_url)
         batch_writer = BatchWriter(pools.writers, pools.large_writer, commit_watch, settings, wakeups.announce)
-        async with in_background(wakeups.publish_forever(), commit_watch.probe_forever(), *batch_writer.writers()):
-            yield {"services": Services(database, AuthCache(pools.credentials), batch_writer)}
+        lookups = CredentialLookups(pools.credentials)
+        loops = [wakeups.publish_forever(), commit_watch.probe_forever(), lookups.look_up_forever()]
+        async with in_background(*loops, *batch_writer.writers()):
+            yield {"services": Services(pools.callers, AuthCache(lookups), batch_writer, Pacer())}
         await pools.close()
 
     app = FastAPI(
@@ -62,7 +66,7 @@ def create_app() -> ASGIApp:
     )
     for router in (messages.router, history.router, tokens.router, suppressions.router, health.router(commit_watch)):
         app.include_router(router)
-    app.include_router(events.router(database, settings.provider_events))
+    app.include_router(events.router(pools.events, settings.provider_events))
     app.include_router(root.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     answer_with_problems(app)

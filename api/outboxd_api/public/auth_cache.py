@@ -8,25 +8,34 @@ from starlette.requests import Request
 
 from outboxd.auth.principal import Principal
 from outboxd.auth.secrets import hash_secret
-from outboxd.errors import Forbidden
-from outboxd.services.authenticate import authenticate
-from outboxd.store.db import AsyncDatabase
+from outboxd.errors import Forbidden, Unauthorized
+from outboxd.services.authenticate import require_valid
 from outboxd_api.http.bearer import bearer_secret
+from outboxd_api.public.credential_lookups import CredentialLookups
 
 CACHE_SECONDS = 2
+MANY_BAD_KEYS = 200  # In that time.
+BAD_KEY_DELAY_SECONDS = 0.5
 
 
 class AuthCache:
     """Looks each credential up once in CACHE_SECONDS. Requests use the previous result until the new one is there."""
 
-    def __init__(self, database: AsyncDatabase) -> None:
-        self._database = database
-        self._period = 0
+    def __init__(self, credentials: CredentialLookups) -> None:
+        self._credentials = credentials
+        self._period = self._bad_keys = 0
         self._lookups: dict[str, asyncio.Task[Principal]] = {}
         self._previous_lookups: dict[str, asyncio.Task[Principal]] = {}
 
     async def principal(self, request: Request) -> Principal:
-        principal = await self._authenticate(request.headers.get("authorization", ""))
+        try:
+            principal = await self._authenticate(request.headers.get("authorization", ""))
+        except Unauthorized:
+            self._bad_keys += 1
+            if self._bad_keys > MANY_BAD_KEYS:  # A late answer slows a flood.
+                await asyncio.sleep(BAD_KEY_DELAY_SECONDS)
+            raise
+        request.scope["principal"] = principal
         request.scope["log"]["account"] = principal.account
         origin = request.headers.get("origin")
         if (
@@ -47,13 +56,15 @@ class AuthCache:
     def _authenticate(self, authorization: str) -> asyncio.Task[Principal]:
         if (period := int(time.monotonic() / CACHE_SECONDS)) != self._period:
             self._previous_lookups = self._lookups if period == self._period + 1 else {}
-            self._period, self._lookups = period, {}
+            self._period, self._lookups, self._bad_keys = period, {}, 0
         if (lookup := self._lookups.get(authorization)) is None:
-            secret_hash = hash_secret(bearer_secret(authorization))
-            lookup = asyncio.create_task(self._database.run(authenticate, secret_hash))
+            lookup = asyncio.create_task(self._look_up(authorization))
             lookup.add_done_callback(partial(self._forget_if_failed, authorization))
             self._lookups[authorization] = lookup
         return lookup if lookup.done() else self._previous_lookups.get(authorization, lookup)
+
+    async def _look_up(self, authorization: str) -> Principal:
+        return require_valid(await self._credentials.find(hash_secret(bearer_secret(authorization))))
 
     def _forget_if_failed(self, authorization: str, lookup: asyncio.Task[Principal]) -> None:
         if lookup.cancelled() or lookup.exception():

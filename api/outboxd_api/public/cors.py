@@ -1,5 +1,6 @@
 """Lets pages on accounts' origins read our responses. `AuthCache` checks that the origin is this account's."""
 
+import asyncio
 import contextlib
 import time
 
@@ -9,6 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from outboxd.errors import DatabaseError
 from outboxd.store.db import AsyncDatabase
 from outboxd.store.identity import accounts
+from outboxd_api.http.path_prefix import route_path
 
 CACHE_SECONDS = 2
 
@@ -25,15 +27,21 @@ class Cors(CORSMiddleware):
         )
         self._for_anyone = CORSMiddleware(app, allow_origins=["*"])
         self._database, self._stale_at = database, 0.0
+        self._refreshing = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if b"origin" not in dict(scope.get("headers", ())):
             return await self.app(scope, receive, send)
-        if scope["path"].startswith("/static/"):
+        if route_path(scope).startswith("/static/"):
             return await self._for_anyone(scope, receive, send)
         if time.monotonic() > self._stale_at:
+            async with self._refreshing:
+                await self._refresh()
+        return await super().__call__(scope, receive, send)
+
+    async def _refresh(self) -> None:
+        if time.monotonic() > self._stale_at:  # Unless the request before this one has just done it.
             # While the database is down, the last list lets a page read its 503.
             with contextlib.suppress(DatabaseError):
                 self.allow_origins = await self._database.run(accounts.cors_origins)
             self._stale_at = time.monotonic() + CACHE_SECONDS
-        return await super().__call__(scope, receive, send)

@@ -8,21 +8,20 @@ from outboxd.auth.principal import Principal
 from outboxd.services.batch_writer import BatchWriter
 from outboxd.store.db import AsyncDatabase
 from outboxd_api.public.auth_cache import AuthCache
+from outboxd_api.public.caller_database import CallerDatabase
+from outboxd_api.public.pacing import Pacer
 
 
 class Services(NamedTuple):
     database: AsyncDatabase
     auth_cache: AuthCache
     batch_writer: BatchWriter
+    pacer: Pacer
 
 
 def services(request: Request) -> Services:
     shared: Services = request.scope["state"]["services"]
     return shared
-
-
-async def _database(request: Request) -> AsyncDatabase:
-    return services(request).database
 
 
 async def _principal(request: Request) -> Principal:
@@ -33,6 +32,12 @@ async def _api_key_principal(request: Request) -> Principal:
     return await services(request).auth_cache.api_key_principal(request)
 
 
-SharedDatabase = Annotated[AsyncDatabase, Depends(_database)]
 AnyAuth = Annotated[Principal, Depends(_principal)]
 ApiKeyAuth = Annotated[Principal, Depends(_api_key_principal)]
+
+
+async def _database(request: Request, principal: AnyAuth) -> CallerDatabase:
+    return CallerDatabase(services(request).database, principal)
+
+
+SharedDatabase = Annotated[CallerDatabase, Depends(_database)]

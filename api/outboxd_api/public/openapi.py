@@ -36,7 +36,7 @@ _PROBLEMS: dict[int, tuple[str, errors.OutboxdError]] = {
     401: ("The credential is missing or not valid.", errors.Unauthorized("This credential is unknown.")),
     403: ("The credential may not do this.", errors.Forbidden("from: this account may not send as that address.")),
     404: ("Not found in this credential's scope.", errors.NotFound("No such message.")),
-    408: ("The body came too slowly.", errors.RequestTimeout("The body did not arrive within 300 seconds.")),
+    408: ("The body came too slowly.", errors.RequestTimeout("A body must arrive within 300 seconds.")),
     409: (
         "`IDEMPOTENCY_CONFLICT`: the key was used for another body. `IDEMPOTENCY_IN_PROGRESS`: send it again after "
         "`Retry-After`. `IDEMPOTENCY_EXPIRED`: the key made message `id`, too long ago. `WRONG_STATE`: too late.",
@@ -44,7 +44,10 @@ _PROBLEMS: dict[int, tuple[str, errors.OutboxdError]] = {
     ),
     413: ("The body is too large.", errors.TooLarge("The body may be at most 41,943,040 bytes.")),
     422: ("`errors` names the fields.", errors.InvalidFields([errors.FieldError("to[1]", "has no @ sign")])),
-    429: ("A quota is used up until `Retry-After`.", errors.QuotaExceeded("The limit of 1000 messages is reached.")),
+    429: (
+        "`QUOTA_EXCEEDED`, or `TOO_MANY_REQUESTS` at once. Wait for `Retry-After`.",
+        errors.QuotaExceeded("The limit of 1000 messages is reached."),
+    ),
     500: ("The outcome is unconfirmed: retry with the same key.", errors.Internal("Something went wrong.")),
     503: ("The outcome is unconfirmed: retry after `Retry-After`.", errors.Unavailable("The database is too busy.")),
 }
@@ -65,7 +68,7 @@ def answer(struct: type, description: str, status: int = 200) -> Responses:
 
 def problems(*statuses: int) -> Responses:
     """Describe these error statuses, and those that any route can give."""
-    return {status: _problem_response(status) for status in sorted({*statuses, 401, 500, 503})}
+    return {status: _problem_response(status) for status in sorted({*statuses, 401, 429, 500, 503})}
 
 
 def document(app: FastAPI) -> dict[str, Any]:
@@ -77,7 +80,7 @@ def document(app: FastAPI) -> dict[str, Any]:
     components = described.setdefault("components", {})
     components["schemas"] = components.get("schemas", {}) | requests["$defs"] | responses
     components["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
-    return described | {"security": [{"bearer": []}]}
+    return described | {"security": [{"bearer": []}], "servers": [{"url": "."}]}  # Right under any path prefix.
 
 
 def _reference(kind: type) -> dict[str, str]:

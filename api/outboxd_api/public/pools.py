@@ -11,14 +11,17 @@ class Pools(NamedTuple):
     writers: AsyncDatabase  # The writers of single posts and of batches, and the commit probe.
     large_writer: AsyncDatabase
     credentials: AsyncDatabase
-    other: AsyncDatabase
+    events: AsyncDatabase
+    callers: AsyncDatabase  # Every other route. One account can hold five of these six.
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
         def pool(size: int) -> AsyncDatabase:
             return AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements, size=size)
 
-        return cls(writers=pool(2 * WRITERS + 1), large_writer=pool(1), credentials=pool(2), other=pool(6))
+        return cls(
+            writers=pool(2 * WRITERS + 1), large_writer=pool(1), credentials=pool(2), events=pool(2), callers=pool(6)
+        )
 
     async def close(self) -> None:
         for pool in self:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from outboxd.auth.principal import Principal
 from outboxd.errors import QuotaExceeded
 
+DAY = 86_400
+
 
 class Quota(NamedTuple):
     counter: str
@@ -20,11 +22,17 @@ class Usage(NamedTuple):
 
 
 def quotas_of(principal: Principal, token_messages_per_minute: int) -> list[Quota]:
+    """Browsers are not trusted. Together they may use half of the account's daily quota, and one user a twentieth."""
     quotas = []
-    if principal.daily_quota:
-        quotas.append(Quota(f"account:{principal.account_id}", principal.daily_quota, 86_400, "a day for this account"))
+    account, user, daily = principal.account_id, principal.scope_id, principal.daily_quota
+    if daily:
+        quotas.append(Quota(f"account:{account}", daily, DAY, "a day for this account"))
+    if daily and principal.user:
+        users_daily = max(daily // 20, token_messages_per_minute)
+        quotas.append(Quota(f"browsers:{account}", max(daily // 2, 1), DAY, "a day from this account's pages"))
+        quotas.append(Quota(f"scope-day:{user}", users_daily, DAY, "a day for this user"))
     if principal.user:
-        quotas.append(Quota(f"scope:{principal.scope_id}", token_messages_per_minute, 60, "a minute for this user"))
+        quotas.append(Quota(f"scope:{user}", token_messages_per_minute, 60, "a minute for this user"))
     return quotas
 
 

@@ -9,9 +9,15 @@ from typing import Any
 
 import jiter
 
-from outboxd.errors import InvalidJson
+from outboxd.errors import InvalidJson, TooLarge
 from outboxd.mail.validation import field_path
 
+# A value of three bytes can take a hundred once it is parsed. The largest valid batch has about 400,000.
+MAX_VALUES = 500_000
+
+# Outside strings, each `[`, `{` and `,` comes before one value. Nothing here backtracks, so a match takes no memory.
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_TOO_MANY_VALUES = re.compile(rb'(?:(?:[^"\[{,]++|%b)*+[\[{,]){%d}+' % (_STRING, MAX_VALUES + 1), re.DOTALL)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MAX_VALUES_SEARCHED = 20_000
 _MAX_STEPS_SHOWN = 8
@@ -22,12 +28,19 @@ Location = tuple[str | int, ...]
 def parse_json(body: bytes) -> Any:
     """Parse a body. Duplicate keys, NaN and lone surrogates raise InvalidJson, whose text repeats no value."""
     body = body.removeprefix(codecs.BOM_UTF8)
+    if _has_too_many_values(body):
+        raise TooLarge(f"The body may hold at most {MAX_VALUES:,} JSON values.")
     try:
         # Values stay out of jiter's string cache, where mail content would outlive its request.
         return jiter.from_json(body, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError as error:
         complaint = str(error)
     raise InvalidJson(f"The body is not valid JSON: {_explain(complaint, body)}.")
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """Counting bytes is quick, and clears nearly every body. The pattern then leaves out those inside strings."""
+    return len(body) > MAX_VALUES and sum(map(body.count, b"[{,")) > MAX_VALUES and bool(_TOO_MANY_VALUES.match(body))
 
 
 def _explain(complaint: str, body: bytes) -> str:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
 from outboxd.errors import CannotCommit
-from outboxd.oncall import advice, backlog, fleet, outcome_health, sending_health, webhook_health
+from outboxd.oncall import backlog, fleet, outcome_health, sending_health, webhook_health
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.backlog import Backlog
 from outboxd.oncall.context import AdminContext
@@ -47,7 +47,7 @@ def read(context: AdminContext, max_age_seconds: float = MAX_AGE_SECONDS) -> Sta
         context.database.run(commit_probe.probe)
     except CannotCommit as error:
         # Workers cannot record a heartbeat either, so they only seem to be gone.
-        others = [problem for problem in status.problems if problem.advice != advice.START_A_WORKER]
+        others = [problem for problem in status.problems if problem.rule != "no_worker"]
         problem = HealthProblem("critical", f"{error} {error.cause}", Advice(error.fix, "outboxd doctor"))
         return structs.replace(status, level="critical", problems=[problem, *others], next_command="outboxd doctor")
     return status

@@ -7,7 +7,15 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NoReturn
 
 from outboxd.config.settings import Settings
-from outboxd.errors import CannotCommit, DatabaseBusy, DatabaseUnavailable, IdempotencyInProgress, Internal, Unavailable
+from outboxd.errors import (
+    CannotCommit,
+    DatabaseBusy,
+    DatabaseUnavailable,
+    IdempotencyInProgress,
+    Internal,
+    TooManyRequests,
+    Unavailable,
+)
 from outboxd.intake.model import Receipt, Submission
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services import accept
@@ -68,7 +76,7 @@ class BatchWriter:
         results: asyncio.Future[list[AcceptResult]] = asyncio.get_running_loop().create_future()
         queue = self._large if size > MAX_BYTES_PER_BATCH else self._batches if len(submissions) > 1 else self._singles
         if not queue.put(WriteRequest(submissions, size, time.monotonic() + MAX_WAIT_SECONDS, results)):
-            return [_overload()] * len(submissions)
+            return [TooManyRequests("This account has too many messages waiting to be stored.")] * len(submissions)
         self._unanswered[results] = len(submissions)
         try:
             return await results

@@ -1,5 +1,6 @@
 """Posting messages, singly and in batches. These routes are hot, so they take the request and no dependencies."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
@@ -65,14 +66,16 @@ class BatchResults(Struct):
 )
 async def post_message(request: Request) -> Response:
     """Accepts one email. After a timeout, or any `outcome_unconfirmed`, send the same key and body again."""
-    _, auth_cache, batch_writer = services(request)
+    _, auth_cache, batch_writer, pacer = services(request)
     principal = await auth_cache.principal(request)
     key = idempotency.parse_key(", ".join(request.headers.getlist("idempotency-key")) or None)
     request_id = request.scope["request_id"]
-    with Body(request, MAX_TOKEN_BODY if principal.user else MAX_BODY) as body:
-        submission = await body.parse(
-            lambda data: parse_submission(principal, key, parse_json(data), request_id, len(data))
-        )
+
+    def parse(data: bytes) -> Submission:
+        return parse_submission(principal, key, parse_json(data), request_id, len(data))
+
+    limit = MAX_TOKEN_BODY if principal.user else MAX_BODY
+    async with pacer.parsed(Body(request, limit), principal.account_id, parse) as submission:
         [answer] = await batch_writer.accept([submission])
     if isinstance(answer, OutboxdError):
         raise answer
@@ -80,7 +83,7 @@ async def post_message(request: Request) -> Response:
     _POSTED[replayed].inc()
     request.scope["log"].update(message_id=answer.id, notification_id=answer.notification_id, replayed=replayed)
     headers = {
-        "Location": f"/v1/messages/{answer.id}",
+        "Location": f"{request.scope.get('root_path', '')}/v1/messages/{answer.id}",
         "ETag": f'"{answer.id}.{answer.version}"',
         "Idempotency-Replayed": "true" if replayed else "false",
     }
@@ -95,11 +98,11 @@ async def post_message(request: Request) -> Response:
 )
 async def post_batch(request: Request) -> Response:
     """Accepts up to 500 emails. Each has its own key and result, so a retry may regroup them or post one alone."""
-    _, auth_cache, batch_writer = services(request)
+    _, auth_cache, batch_writer, pacer = services(request)
     principal = await auth_cache.api_key_principal(request)
     request_id = request.scope["request_id"]
-    with Body(request, MAX_BODY) as body:
-        items = await body.parse(lambda data: _batch_items(principal, data, request_id))
+    parse = partial(_batch_items, principal, request_id=request_id)
+    async with pacer.parsed(Body(request, MAX_BODY), principal.account_id, parse) as items:
         answers = iter(await batch_writer.accept([item for item in items if isinstance(item, Submission)]))
     results = [_result(item, next(answers) if isinstance(item, Submission) else item, request_id) for item in items]
     return json_response(BatchResults(results))

@@ -71,6 +71,11 @@ def find(connection: Connection, secret_hash: bytes) -> Principal | None:
     return row_as(Principal, connection.execute(_FIND, {"hashes": [secret_hash]}))
 
 
+def find_many(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes, Principal]:
+    found = rows_as(Principal, connection.execute(_FIND, {"hashes": list(secret_hashes)}))
+    return {principal.secret_hash: principal for principal in found}
+
+
 def lock(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes, Principal]:
     """Lock credentials against a revoke, and return them. It never waits: one that is being revoked is left out."""
     found = rows_as(Principal, connection.execute(_LOCK, {"hashes": list(secret_hashes)}))
