@@ -6,7 +6,7 @@ import json
 import os
 import select
 import socket
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 
 MIB = 1024 * 1024
 MAX_BODY = 40 * MIB
-MAX_QUEUED, MAX_BATCH = 10_000, 500
+MAX_BATCHES = 4 + 128  # Under way, and waiting.
 
 # The real limits are too long to wait for. Python runs this as the API process starts.
 SHORTEN_TIMEOUTS = """
@@ -78,26 +78,28 @@ def summary(status, problem):
     return status, problem["code"], problem["outcome"]
 
 
-def test_a_full_queue_answers_429_at_once_and_stores_only_what_it_confirms(site, database_link):
+def test_batches_past_the_limit_get_429_and_hold_up_no_single_post(site, database_link, start_upload):
     site.start_api(database_url=database_link.route(site.database_url))
+    held_writes = [database_link.hold(b"stuck") for _ in range(2)]
 
-    def post_batch():
-        items = [{"idempotency_key": new_key(), "message": {"text": "stuck"}} for _ in range(MAX_BATCH)]
-        return site.request("POST", "/v1/messages/batch", json={"items": items}).json()["results"]
+    def start_batch():
+        items = [{"idempotency_key": new_key(), "message": {"text": "stuck"}} for _ in range(2)]
+        body = json.dumps({"items": items})
+        return start_upload(body, len(body), path="/v1/messages/batch")
 
-    count = MAX_QUEUED // MAX_BATCH + 4  # Each writer takes one batch off the queue.
-    held_writes = [database_link.hold(b"stuck") for _ in range(count)]
-    with ThreadPoolExecutor(count) as pool:
-        batches = [pool.submit(post_batch) for _ in range(count)]
-        first_answered = next(as_completed(batches)).result()
-        single = site.post()
-        for write in held_writes:
-            write.release()
+    batches = []
+    for write in held_writes:
+        batches.append(start_batch())
+        wait_until(lambda write=write: write.fired)
+    batches += [start_batch() for _ in range(MAX_BATCHES - 1)]
+    [refused] = wait_until(lambda: [one for one in batches if select.select([one.sock], [], [], 0)[0]])
+    assert first_answer([refused]) == (429, "TOO_MANY_REQUESTS", "outcome_unconfirmed")
+    assert site.post().status_code == 201
+    for write in held_writes:
+        write.release()
 
-    assert {result["status"] for result in first_answered} == {429}
-    assert single.status_code == 201
-    confirmed = sum(result["status"] == 201 for batch in batches for result in batch.result())
-    assert site.count("messages") - 1 == confirmed > 0
+    confirmed = sum(one.getresponse().status == 200 for one in batches if one is not refused)
+    assert site.count("messages") - 1 == 2 * confirmed > 0
 
 
 def test_stalled_uploads_use_up_only_their_callers_share(site, other, start_upload):

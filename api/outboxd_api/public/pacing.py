@@ -1,16 +1,22 @@
-"""Shares the time and the memory that parsing takes among the accounts that are posting."""
+"""Shares the process's time and memory among the accounts that are posting."""
 
 import asyncio
-import contextlib
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
+from outboxd.auth.principal import Principal
 from outboxd.errors import Unavailable
 from outboxd_api.http.bodies import LARGE_BODY, MEGABYTE, Body, Parsed, run_parser
 from outboxd_api.http.shares import Share
 
-# While others are posting, an account may parse for one part in this many of the time. Storing takes as much again.
+Stored = TypeVar("Stored")
+
+# What an account may have between parsing and its receipt: 1,024 single posts, or 32 while others post, and 4 batches.
+SLOTS = 1024
+SLOTS_OF_A_POST, SLOTS_OF_A_POST_BESIDE_OTHERS, SLOTS_OF_A_BATCH = 1, 32, 256
+# While others post, an account may parse for one part in this many of the time. Storing takes about as much again.
 PARTS = 5
 BURST_SECONDS = 0.1
 MAX_WAIT_SECONDS = 3
@@ -18,42 +24,60 @@ OTHERS_SECONDS = 5  # Others are posting if one did this recently.
 
 
 class Pacer:
-    """Parses an account's posts one at a time. While other accounts are posting, it waits between costly ones."""
+    """An account alone may use the whole process. While others post, its excess waits its turn."""
 
     def __init__(self) -> None:
-        self._turns = Share(1, 1000, "This account is posting faster than its share of the server allows.")
+        too_many = "This account is posting faster than its share of the server allows."
+        self._slots, self._turns = Share(SLOTS, 32 * SLOTS, too_many), Share(1, 3 * SLOTS, too_many)
         # Parsing and storing a body takes several times its size, so few large ones are at that stage at once.
         self._expanded = Share(40 * MEGABYTE, 200 * MEGABYTE, "Too many large requests are under way.", Unavailable)
         self._ready_at: dict[int, float] = defaultdict(float)
         self._last_account: int | None = None
         self._shared_until = 0.0
 
-    @contextlib.asynccontextmanager
-    async def parsed(self, body: Body, account: int, parser: Callable[[bytes], Parsed]) -> AsyncIterator[Parsed]:
-        """Read and parse a body. Its memory is counted until the block ends."""
+    async def run(
+        self,
+        principal: Principal,
+        body: Body,
+        parse: Callable[[bytes], Parsed],
+        store: Callable[[Parsed], Awaitable[Stored]],
+        is_batch: bool = False,
+    ) -> tuple[Parsed, Stored]:
+        """Read a body, parse it and store it, each when the account's share allows."""
+        account, expanded = principal.account_id, 0
         with body:
             data = await body.read()
             self._note_arrival(account)
-            async with contextlib.AsyncExitStack() as memory:
-                async with self._turns.hold(account):
-                    if (wait := self._ready_at[account] - time.monotonic()) > 0:
-                        await asyncio.sleep(wait)
-                    if body.size > LARGE_BODY:
-                        await memory.enter_async_context(self._expanded.hold(None, body.size))
-                    began = time.monotonic()
-                    try:
-                        result = await run_parser(parser, data)
-                    finally:
-                        del data
-                        self._charge(account, began)
-                yield result
+            async with self._slots.hold((account, is_batch, bool(principal.user)), self._slots_for(is_batch)):
+                try:
+                    async with self._turns.hold(account):
+                        if (wait := self._ready_at[account] - time.monotonic()) > 0:
+                            await asyncio.sleep(wait)
+                        if body.size > LARGE_BODY:
+                            await self._expanded.take(None, body.size)
+                            expanded = body.size
+                        parsed = await self._parse(account, parse, data)
+                    del data
+                    return parsed, await store(parsed)
+                finally:
+                    if expanded:
+                        self._expanded.give_back(None, expanded)
+
+    def _slots_for(self, is_batch: bool) -> int:
+        if is_batch:
+            return SLOTS_OF_A_BATCH
+        return SLOTS_OF_A_POST_BESIDE_OTHERS if time.monotonic() < self._shared_until else SLOTS_OF_A_POST
 
     def _note_arrival(self, account: int) -> None:
         if self._last_account not in (account, None):
             self._shared_until = time.monotonic() + OTHERS_SECONDS
         self._last_account = account
 
-    def _charge(self, account: int, began: float) -> None:
-        if began < self._shared_until:
-            cost = min((time.monotonic() - began) * PARTS, MAX_WAIT_SECONDS)
-            self._ready_at[account] = max(self._ready_at[account], began - BURST_SECONDS) + cost
+    async def _parse(self, account: int, parse: Callable[[bytes], Parsed], data: bytes) -> Parsed:
+        began = time.monotonic()
+        try:
+            return await run_parser(parse, data)
+        finally:
+            if began < self._shared_until:
+                cost = min((time.monotonic() - began) * PARTS, MAX_WAIT_SECONDS)
+                self._ready_at[account] = max(self._ready_at[account], began - BURST_SECONDS) + cost

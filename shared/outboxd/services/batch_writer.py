@@ -13,7 +13,6 @@ from outboxd.errors import (
     DatabaseUnavailable,
     IdempotencyInProgress,
     Internal,
-    TooManyRequests,
     Unavailable,
 )
 from outboxd.intake.model import Receipt, Submission
@@ -75,8 +74,7 @@ class BatchWriter:
         size = sum(submission.size for submission in submissions)
         results: asyncio.Future[list[AcceptResult]] = asyncio.get_running_loop().create_future()
         queue = self._large if size > MAX_BYTES_PER_BATCH else self._batches if len(submissions) > 1 else self._singles
-        if not queue.put(WriteRequest(submissions, size, time.monotonic() + MAX_WAIT_SECONDS, results)):
-            return [TooManyRequests("This account has too many messages waiting to be stored.")] * len(submissions)
+        queue.put(WriteRequest(submissions, size, time.monotonic() + MAX_WAIT_SECONDS, results))
         self._unanswered[results] = len(submissions)
         try:
             return await results

@@ -1,5 +1,6 @@
 """Posting messages, singly and in batches. These routes are hot, so they take the request and no dependencies."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any
 
@@ -71,12 +72,11 @@ async def post_message(request: Request) -> Response:
     key = idempotency.parse_key(", ".join(request.headers.getlist("idempotency-key")) or None)
     request_id = request.scope["request_id"]
 
-    def parse(data: bytes) -> Submission:
-        return parse_submission(principal, key, parse_json(data), request_id, len(data))
+    def parse(data: bytes) -> list[Submission]:
+        return [parse_submission(principal, key, parse_json(data), request_id, len(data))]
 
-    limit = MAX_TOKEN_BODY if principal.user else MAX_BODY
-    async with pacer.parsed(Body(request, limit), principal.account_id, parse) as submission:
-        [answer] = await batch_writer.accept([submission])
+    body = Body(request, MAX_TOKEN_BODY if principal.user else MAX_BODY)
+    [submission], [answer] = await pacer.run(principal, body, parse, batch_writer.accept)
     if isinstance(answer, OutboxdError):
         raise answer
     replayed = answer.id != submission.message_id
@@ -101,9 +101,12 @@ async def post_batch(request: Request) -> Response:
     _, auth_cache, batch_writer, pacer = services(request)
     principal = await auth_cache.api_key_principal(request)
     request_id = request.scope["request_id"]
+
+    async def store(items: list[Submission | OutboxdError]) -> Iterator[AcceptResult]:
+        return iter(await batch_writer.accept([item for item in items if isinstance(item, Submission)]))
+
     parse = partial(_batch_items, principal, request_id=request_id)
-    async with pacer.parsed(Body(request, MAX_BODY), principal.account_id, parse) as items:
-        answers = iter(await batch_writer.accept([item for item in items if isinstance(item, Submission)]))
+    items, answers = await pacer.run(principal, Body(request, MAX_BODY), parse, store, is_batch=True)
     results = [_result(item, next(answers) if isinstance(item, Submission) else item, request_id) for item in items]
     return json_response(BatchResults(results))
 
