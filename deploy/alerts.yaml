@@ -78,6 +78,15 @@ groups:
           summary: "{{ $labels.provider }} refuses more than a fifth of the mail."
           runbook_url: docs/runbook.md#mail-refused
 
+      - alert: OutboxdCannotCommit
+        expr: max(outboxd_findings{rule="database"}) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Postgres cannot commit, so no mail is accepted or sent."
+          runbook_url: docs/runbook.md#cannot-commit
+
       - alert: OutboxdNoMetrics
         expr: absent(outboxd_database_up == 1)
         for: 2m

@@ -220,3 +220,18 @@ tests:
             exp_annotations:
               summary: Redis cannot carry jobs, so each process runs its own.
               runbook_url: docs/runbook.md#redis-bypassed
+
+  - name: A database that cannot commit pages
+    interval: 1m
+    input_series:
+      - series: outboxd_findings{rule="database", level="critical"}
+        values: 0x4 1x5
+    alert_rule_test:
+      - {eval_time: 4m, alertname: OutboxdCannotCommit, exp_alerts: []}
+      - eval_time: 8m
+        alertname: OutboxdCannotCommit
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Postgres cannot commit, so no mail is accepted or sent.
+              runbook_url: docs/runbook.md#cannot-commit

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import time
 from collections.abc import Callable, Hashable
 from typing import Self, TypeVar
 
@@ -10,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from outboxd.auth.principal import Principal
 from outboxd.errors import RequestTimeout, TooLarge, Unavailable
 from outboxd_api.http.shares import Hold, Share
+from outboxd_api.http.watchdog import Watchdog
 
 MEGABYTE = 1024 * 1024
 SMALL_BODY = 32 * 1024  # It costs no more than its connection does, so it needs no share.
@@ -18,6 +20,8 @@ READ_SECONDS = 300
 STALL_SECONDS = 30
 
 Parsed = TypeVar("Parsed")
+
+_reads = Watchdog()
 
 
 def _callers_share(megabytes: float, whose: str) -> Share:
@@ -61,21 +65,25 @@ class Body:
         self._check_size(announced)
         if announced > self._room:
             await self._reserve(announced)
-        now, data = asyncio.get_running_loop().time, io.BytesIO()
-        deadline = now() + READ_SECONDS
-        while await self._read_into(data, min(deadline, now() + STALL_SECONDS)):
+        data, deadline = io.BytesIO(), time.monotonic() + READ_SECONDS
+        while await self._read_into(data, min(deadline - time.monotonic(), STALL_SECONDS)):
             if self.size > self._room:  # The body is chunked, so assume the most.
                 await self._reserve(self._limit if self.size > LARGE_BODY else min(self._limit, LARGE_BODY))
         return data.getvalue()
 
-    async def _read_into(self, data: io.BytesIO, deadline: float) -> bool:
+    async def _read_into(self, data: io.BytesIO, seconds: float) -> bool:
         """Read one chunk, and return whether more is to come."""
         try:
-            async with asyncio.timeout_at(deadline):
+            if seconds <= 0:
+                raise TimeoutError
+            async with asyncio.timeout(None) as timeout:
+                _reads.start(self, seconds, lambda: timeout.reschedule(0))
                 message = await self._request.receive()
         except TimeoutError:
             detail = f"A body must arrive within {READ_SECONDS} seconds, with no pause of {STALL_SECONDS}."
             raise RequestTimeout(detail) from None
+        finally:
+            _reads.stop(self)
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         self.size += data.write(message["body"])

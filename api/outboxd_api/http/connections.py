@@ -13,11 +13,14 @@ from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
 from outboxd.runtime.logs import log
 from outboxd_api.http.coalescing import CorkedTransport
+from outboxd_api.http.watchdog import Watchdog
 
 MAX_CONNECTIONS = 4096
 SPARE_FILES = 128  # For Postgres, Redis and the like.
 HEAD_SECONDS = 10
 MAX_BYTES_AHEAD = 256 * 1024  # What a client may send beyond the request that is being answered.
+
+_heads = Watchdog()
 
 
 def raise_file_limit() -> int:
@@ -41,13 +44,12 @@ class Connection(asyncio.Protocol):
         self._allowance = math.inf
         self._was_answered = False
         self._last_used = time.monotonic()
-        self._head_timer: asyncio.TimerHandle | None = None
         Connection._max_open = Connection._max_open or raise_file_limit()
 
     def begin_request(self, body_bytes: float) -> None:
         self._requests += 1
         self._last_used = time.monotonic()
-        self._stop_head_timer()
+        _heads.stop(self)
         self.expect(body_bytes)
 
     def expect(self, body_bytes: float) -> None:
@@ -62,7 +64,7 @@ class Connection(asyncio.Protocol):
         if len(self._open) >= self._max_open:
             self._make_room()
         self._open.add(self)
-        self._start_head_timer()
+        _heads.start(self, HEAD_SECONDS, self._transport.abort)
         self._http.connection_made(cast(asyncio.Transport, CorkedTransport(self._transport)))
 
     def data_received(self, data: bytes) -> None:
@@ -70,13 +72,13 @@ class Connection(asyncio.Protocol):
             self._allowance -= len(data)
             if self._allowance < 0:
                 return self._transport.abort()
-        elif self._head_timer is None:
-            self._start_head_timer()
+        else:
+            _heads.start(self, HEAD_SECONDS, self._transport.abort)
         return self._http.data_received(data)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._open.discard(self)
-        self._stop_head_timer()
+        _heads.stop(self)
         self._http.connection_lost(error)
 
     def pause_writing(self) -> None:
@@ -84,14 +86,6 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._http.resume_writing()
-
-    def _start_head_timer(self) -> None:
-        self._head_timer = asyncio.get_running_loop().call_later(HEAD_SECONDS, self._transport.abort)
-
-    def _stop_head_timer(self) -> None:
-        if self._head_timer:
-            self._head_timer.cancel()
-            self._head_timer = None
 
     @classmethod
     def _make_room(cls) -> None:

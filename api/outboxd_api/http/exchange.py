@@ -1,5 +1,6 @@
-"""Follows one request on its connection, and lets the client read an answer that comes before its body was read.
+"""Stands between uvicorn and an application: applies any path prefix, and follows each request on its connection.
 
+It also lets a client read an answer that comes before its body was read.
 Many clients read nothing until they have sent everything, and closing on unread bytes would destroy the answer. So
 the rest of the body is thrown away, within limits, and only then is the connection closed.
 """
@@ -11,6 +12,7 @@ import math
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from outboxd_api.http.connections import Connection
+from outboxd_api.http.path_prefix import forwarded_prefix, mount_under
 
 LINGER_SECONDS = 10
 LINGER_BYTES = 64 * 1024 * 1024
@@ -18,8 +20,8 @@ LINGER_BYTES_PER_SECOND = 16 * 1024 * 1024  # Unwanted bytes must not keep the p
 
 
 class Exchange:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, prefix: str) -> None:
+        self._app, self._prefix = app, prefix
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -28,6 +30,8 @@ class Exchange:
         headers = dict(scope["headers"])
         body_bytes = math.inf if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
         unread = body_bytes > 0
+        if prefix := self._prefix or forwarded_prefix(headers):
+            mount_under(prefix, scope)
 
         async def watched_receive() -> Message:
             nonlocal unread

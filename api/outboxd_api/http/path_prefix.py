@@ -2,7 +2,7 @@
 
 import re
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Scope
 
 _PREFIX = re.compile(r"(/(?!\.\.?(/|$))[A-Za-z0-9._~-]+)*")
 
@@ -18,20 +18,13 @@ def route_path(scope: Scope) -> str:
     return str(scope.get("path", "").removeprefix(scope.get("root_path", "")))
 
 
-class PathPrefix:
-    """Sets `root_path` to the given prefix, or else to the proxy's X-Forwarded-Prefix, and makes `path` include it."""
-
-    def __init__(self, app: ASGIApp, prefix: str) -> None:
-        self._app, self._prefix = app, prefix
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (prefix := self._prefix or _forwarded_prefix(scope)):
-            scope["root_path"] = prefix
-            if not f"{scope['path']}/".startswith(f"{prefix}/"):  # Some proxies strip it, and some do not.
-                scope["path"], scope["raw_path"] = prefix + scope["path"], prefix.encode() + scope["raw_path"]
-        await self._app(scope, receive, send)
-
-
-def _forwarded_prefix(scope: Scope) -> str | None:
-    forwarded = dict(scope["headers"]).get(b"x-forwarded-prefix")
+def forwarded_prefix(headers: dict[bytes, bytes]) -> str | None:
+    forwarded = headers.get(b"x-forwarded-prefix")
     return parse_prefix(forwarded.decode("latin-1")) if forwarded else None
+
+
+def mount_under(prefix: str, scope: Scope) -> None:
+    """Set `root_path`, and make `path` include it. Some proxies strip the prefix, and some do not."""
+    scope["root_path"] = prefix
+    if not f"{scope['path']}/".startswith(f"{prefix}/"):
+        scope["path"], scope["raw_path"] = prefix + scope["path"], prefix.encode() + scope["raw_path"]

@@ -27,7 +27,7 @@ from outboxd.runtime.logs import describe_error, log
 from outboxd.runtime.monitoring import serve_monitoring
 from outboxd_api.http.connections import Connection
 from outboxd_api.http.exchange import Exchange
-from outboxd_api.http.path_prefix import PathPrefix, parse_prefix
+from outboxd_api.http.path_prefix import parse_prefix
 
 # Longer than a load balancer's usual 60 s, so that it is never we who close a connection it is about to use.
 KEEP_ALIVE_SECONDS = 75
@@ -78,7 +78,7 @@ def _build(factory: str, prefix: str) -> ASGIApp:
     except ImportError as error:
         log.error("process.cannot_start", **describe_error(error))
         sys.exit(STARTUP_FAILURE)
-    return Exchange(PathPrefix(create_app(), prefix))
+    return Exchange(create_app(), prefix)
 
 
 class _SingleProcess:

@@ -28,8 +28,9 @@ class AuthCache:
         self._previous_lookups: dict[str, asyncio.Task[Principal]] = {}
 
     async def principal(self, request: Request) -> Principal:
+        headers = dict(request.scope["headers"])  # Several times faster than `request.headers`, for every post.
         try:
-            principal = await self._authenticate(request.headers.get("authorization", ""))
+            principal = await self._authenticate(headers.get(b"authorization", b"").decode("latin-1"))
         except Unauthorized:
             self._bad_keys += 1
             if self._bad_keys > MANY_BAD_KEYS:  # A late answer slows a flood.
@@ -37,7 +38,7 @@ class AuthCache:
             raise
         request.scope["principal"] = principal
         request.scope["log"]["account"] = principal.account
-        origin = request.headers.get("origin")
+        origin = headers.get(b"origin", b"").decode("latin-1")
         if (
             origin
             and origin not in principal.cors_origins

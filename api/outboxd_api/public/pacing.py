@@ -8,14 +8,14 @@ from typing import TypeVar
 
 from outboxd.auth.principal import Principal
 from outboxd.errors import Unavailable
-from outboxd_api.http.bodies import LARGE_BODY, MEGABYTE, Body, Parsed, run_parser
+from outboxd_api.http.bodies import LARGE_BODY, MEGABYTE, SMALL_BODY, Body, Parsed, run_parser
 from outboxd_api.http.shares import Share
 
 Stored = TypeVar("Stored")
 
-# What an account may have between parsing and its receipt: 1,024 single posts, or 32 while others post, and 4 batches.
-SLOTS = 1024
-SLOTS_OF_A_POST, SLOTS_OF_A_POST_BESIDE_OTHERS, SLOTS_OF_A_BATCH = 1, 32, 256
+# What an account may have between parsing and the receipt: 32 single posts, and 4 batches.
+SLOTS, SLOTS_OF_A_BATCH = 32, 8
+MAX_WAITING = 1024
 # While others post, an account may parse for one part in this many of the time. Storing takes about as much again.
 PARTS = 5
 BURST_SECONDS = 0.1
@@ -28,7 +28,7 @@ class Pacer:
 
     def __init__(self) -> None:
         too_many = "This account is posting faster than its share of the server allows."
-        self._slots, self._turns = Share(SLOTS, 32 * SLOTS, too_many), Share(1, 3 * SLOTS, too_many)
+        self._slots, self._turns = Share(SLOTS, MAX_WAITING, too_many), Share(1, MAX_WAITING, too_many)
         # Parsing and storing a body takes several times its size, so few large ones are at that stage at once.
         self._expanded = Share(40 * MEGABYTE, 200 * MEGABYTE, "Too many large requests are under way.", Unavailable)
         self._ready_at: dict[int, float] = defaultdict(float)
@@ -47,8 +47,11 @@ class Pacer:
         account, expanded = principal.account_id, 0
         with body:
             data = await body.read()
-            self._note_arrival(account)
-            async with self._slots.hold((account, is_batch, bool(principal.user)), self._slots_for(is_batch)):
+            is_alone = self._note_arrival(account)
+            if is_alone and not is_batch and body.size <= SMALL_BODY:
+                return (parsed := parse(data)), await store(parsed)
+            slots = SLOTS_OF_A_BATCH if is_batch else 1
+            async with self._slots.hold((account, is_batch, bool(principal.user)), slots):
                 try:
                     async with self._turns.hold(account):
                         if (wait := self._ready_at[account] - time.monotonic()) > 0:
@@ -63,15 +66,13 @@ class Pacer:
                     if expanded:
                         self._expanded.give_back(None, expanded)
 
-    def _slots_for(self, is_batch: bool) -> int:
-        if is_batch:
-            return SLOTS_OF_A_BATCH
-        return SLOTS_OF_A_POST_BESIDE_OTHERS if time.monotonic() < self._shared_until else SLOTS_OF_A_POST
-
-    def _note_arrival(self, account: int) -> None:
+    def _note_arrival(self, account: int) -> bool:
+        """Return whether this account is the only one that is posting."""
+        now = time.monotonic()
         if self._last_account not in (account, None):
-            self._shared_until = time.monotonic() + OTHERS_SECONDS
+            self._shared_until = now + OTHERS_SECONDS
         self._last_account = account
+        return now >= self._shared_until
 
     async def _parse(self, account: int, parse: Callable[[bytes], Parsed], data: bytes) -> Parsed:
         began = time.monotonic()
