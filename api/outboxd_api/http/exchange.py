@@ -1,8 +1,8 @@
 """Stands between uvicorn and an application: applies any path prefix, and follows each request on its connection.
 
-It also lets a client read an answer that comes before its body was read.
-Many clients read nothing until they have sent everything, and closing on unread bytes would destroy the answer. So
-the rest of the body is thrown away, within limits, and only then is the connection closed.
+It also lets a client read an answer that comes before its body was read. Many clients read nothing until they have
+sent everything, and closing on unread bytes would destroy the answer. So the rest of the body is thrown away, within
+limits, and only then is the connection closed.
 """
 
 import asyncio

@@ -12,7 +12,7 @@ import jiter
 from outboxd.errors import InvalidJson, TooLarge
 from outboxd.mail.validation import field_path
 
-# A value of three bytes can take a hundred once it is parsed. The largest valid batch has about 400,000.
+# A value of three bytes can take a hundred once it is parsed. This allows 1,000 for each mail of a full batch.
 MAX_VALUES = 500_000
 
 # Outside strings, each `[`, `{` and `,` comes before one value. Nothing here backtracks, so a match takes no memory.
