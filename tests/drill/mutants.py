@@ -43,13 +43,13 @@ MUTANTS = [
         [
             Edit(
                 "outboxd/store/queue/claims.py",
-                "SELECT message_id, claim_token FROM ({_HELD}) held WHERE NOT overtaken",
-                "SELECT message_id FROM outbox WHERE message_id = ANY(CAST(:ids AS uuid[])) ORDER BY 1 FOR UPDATE",
+                "SELECT message_id, claim_token, paced_by FROM ({_HELD}) held WHERE NOT overtaken",
+                "SELECT message_id, 0, paced_by FROM outbox WHERE message_id = ANY(CAST(:ids AS uuid[])) FOR UPDATE",
             ),
             Edit(
                 "outboxd/store/queue/claims.py",
-                "(message_id, token) for message_id, token in connection.execute(_LOCK_HELD, _keys(claims)).all()",
-                "one for found in connection.scalars(_LOCK_HELD, _keys(claims)) for one in claims if one[0] == found",
+                "(message_id, token): paced_by for message_id, token, paced_by in rows",
+                "one: paced_by for message_id, _, paced_by in rows for one in claims if one[0] == message_id",
             ),
         ],
         _briefly("plain", "freeze_worker_then_defer"),
