@@ -10,10 +10,10 @@ from msgspec import structs
 from outboxd.auth.principal import Principal
 from outboxd.delivery.model import Priority
 from outboxd.errors import Forbidden, IdempotencyConflict, IdempotencyExpired, Unavailable, invalid
-from outboxd.intake import idempotency
+from outboxd.intake import idempotency, raw_mail
 from outboxd.intake.model import NewMessage, Receipt, StoredReceipt, Submission
 from outboxd.mail.addresses import parse_mailbox
-from outboxd.mail.content import Content, envelope
+from outboxd.mail.content import Content, Mailbox, envelope, features_needed
 from outboxd.mail.headers import MESSAGE_ID
 from outboxd.mail.request import MessageRequest
 from outboxd.mail.validation import validate
@@ -31,6 +31,9 @@ def parse_submission(principal: Principal, key: str, document: Any, request_id: 
     request = validate(MessageRequest, document)
     if principal.user and any(value is not None and name not in TOKEN_FIELDS for name, value in document.items()):
         raise Forbidden("A browser token can only send `text` and `subject`.")
+    if request.raw:
+        request = raw_mail.with_option_headers(request, document)
+        return Submission(principal, key, raw_mail.fingerprint(request, document), request, request_id, size)
     return Submission(principal, key, idempotency.fingerprint(document), request, request_id, size)
 
 
@@ -40,11 +43,9 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
     The errors here apply only to a key with no receipt: an earlier time, setting or release may have accepted it.
     """
     request, principal, now = submission.request, submission.principal, submission.principal.now()
-    for field, mailbox in (("from", request.sender), ("return_path", request.return_path)):
-        if mailbox and not principal.may_send_as(mailbox.address):
-            raise Forbidden(
-                f"{field}: this account may not send as that address. An operator can allow it or its domain."
-            )
+    for author in request.raw.authors if request.raw else (request.sender,):
+        require_allowed(principal, "from", author)
+    require_allowed(principal, "return_path", request.return_path)
     content = request.content(
         sender=principal.default_sender, default_to=principal.default_recipients, date=int(now.timestamp())
     )
@@ -73,8 +74,14 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
         expires_at=_expiry(request, now),
         metadata=request.metadata or None,
         message_id_header=content.headers.get(MESSAGE_ID),
+        needs=features_needed(content),
     )
     return message, document
+
+
+def require_allowed(principal: Principal, field: str, sender: Mailbox | None) -> None:
+    if sender and not principal.may_send_as(sender.address):
+        raise Forbidden(f"{field}: this account may not send as that address. An operator can allow it or its domain.")
 
 
 def receipt_of(stored: StoredReceipt, principal: Principal) -> Receipt:

@@ -24,6 +24,11 @@ def parse_key(given: object) -> str:
     return match[2]
 
 
+def key_from_name(name: str) -> str:
+    """Return the idempotency key for any name. A name that is not a valid key becomes its SHA-256 in hex."""
+    return name if re.fullmatch(KEY_PATTERN, name) else hashlib.sha256(name.encode()).hexdigest()
+
+
 def fingerprint(document: object) -> bytes:
     """Hash a request's JSON. Key order, white space and escapes make no difference."""
     return FINGERPRINT_VERSION + hashlib.sha256(_canonical(document)).digest()

@@ -35,7 +35,7 @@ def _clean_filename(filename: str) -> str:
     return filename.strip()
 
 
-def _clean_base64(text: str) -> str:
+def clean_base64(text: str) -> str:
     """Return standard, padded base64 on one line, without decoding it: the composer sends these same characters."""
     if prefix := _DATA_URL.match(text):
         text = text[prefix.end() :]
@@ -66,7 +66,7 @@ def _clean_content_id(text: str) -> str:
 
 Filename = Annotated[OneLine, AfterValidator(_clean_filename), BeforeValidator(_decode_filename)]
 Base64 = Annotated[
-    str, Field(max_length=MAX_BASE64, json_schema_extra={"format": "byte"}), AfterValidator(_clean_base64)
+    str, Field(max_length=MAX_BASE64, json_schema_extra={"format": "byte"}), AfterValidator(clean_base64)
 ]
 ContentType = Annotated[
     str, Field(max_length=255, json_schema_extra=ONE_LINE_SCHEMA), IS_ONE_LINE, AfterValidator(_check_content_type)

@@ -1,5 +1,7 @@
 """What a mail says, as stored at acceptance. Every default is filled in, so every attempt sends the same bytes."""
 
+from enum import IntFlag
+
 from msgspec import Struct
 
 # 2 names a file in its Content-Type too, and shows an invitation as a version of the body.
@@ -18,6 +20,22 @@ class Attachment(Struct, frozen=True, omit_defaults=True, gc=False):
     content_id: str | None = None  # Without angle brackets. Makes the file inline.
 
 
+class RawMime(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A mail as its caller composed it, in lines that end in CRLF."""
+
+    head: bytes  # Without the headers that we remove.
+    body: bytes
+    missing: list[str] = []  # The headers that the composer must add, in lower case.
+
+
+class Feature(IntFlag):
+    """What a provider may lack, and some raw mail needs. The values are stored."""
+
+    RAW = 1
+    EIGHT_BIT = 2
+    UTF8_ADDRESSES = 4
+
+
 class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     composer: int
     date: int  # Unix time.
@@ -33,6 +51,7 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     attachments: list[Attachment] = []
     return_path: str | None = None  # The envelope sender, if it is not the sender's address.
     written_by_person: bool = False  # It is not marked Auto-Submitted.
+    raw: RawMime | None = None  # If set, this is the mail, and `to` is its whole envelope.
 
     @property
     def envelope_sender(self) -> str:
@@ -45,3 +64,15 @@ def envelope(content: Content) -> list[str]:
     for mailbox in (*content.to, *content.cc, *content.bcc):
         addresses.setdefault(mailbox.address.lower(), mailbox.address)
     return list(addresses.values())
+
+
+def features_needed(content: Content) -> int:
+    """Return the features that a provider needs to carry this mail. Any provider can carry what we compose."""
+    if not content.raw:
+        return 0
+    needs = Feature.RAW.value
+    if not (content.raw.body.isascii() and content.raw.head.isascii()):
+        needs |= Feature.EIGHT_BIT.value
+    if not "".join([content.envelope_sender, *envelope(content)]).isascii():
+        needs |= Feature.UTF8_ADDRESSES.value
+    return needs

@@ -15,6 +15,10 @@ NAME_PATTERN = "[!-9;-~]{1,76}"
 CONTROLS = r"\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029"
 ENCODED_WORD = re.compile(r"=\?[^?]*\?[BbQq]\?")
 MESSAGE_ID = "Message-ID"
+# The names, in lower case, of headers that give orders to a provider.
+PROVIDER_CONTROL = (
+    r"resend-.*|x-(smtpapi|msys-api|sender|receiver)|x-(ses|pm|sg|mailgun|mc|mj|mailjet|sib|mailin|ms-exchange)-.*"
+)
 
 _NAME = re.compile(NAME_PATTERN)
 _NOT_ONE_LINE = re.compile(rf"[{CONTROLS}\ud800-\udfff]")
@@ -31,9 +35,7 @@ _OURS = re.compile(
 # These say who sent or handled a mail, or give orders to a provider.
 _RESERVED = re.compile(
     r"sender|return-path|received|received-spf|delivered-to|apparently-to|authentication-results"
-    r"|(resent|dkim|domainkey|arc|resend)-.*"
-    r"|x-(smtpapi|msys-api|sender|receiver)"
-    r"|x-(ses|pm|sg|mailgun|mc|mj|mailjet|sib|mailin|ms-exchange)-.*"
+    rf"|(resent|dkim|domainkey|arc)-.*|{PROVIDER_CONTROL}"
 )
 # Programs read these, and do not decode encoded-words in them.
 _MACHINE_READ = re.compile(r"in-reply-to|references|auto-submitted|content-language|list-(?!id$).*")

@@ -1,5 +1,6 @@
 """What a caller may ask us to send. Nothing here depends on the clock or the account."""
 
+from binascii import a2b_base64
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -7,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     GetJsonSchemaHandler,
+    PlainValidator,
     ValidatorFunctionWrapHandler,
     WithJsonSchema,
     WrapValidator,
@@ -16,9 +18,10 @@ from pydantic_core import CoreSchema
 
 from outboxd.mail import spellings
 from outboxd.mail.addresses import parse_mailbox
-from outboxd.mail.attachments import AttachmentRequest
+from outboxd.mail.attachments import AttachmentRequest, clean_base64
 from outboxd.mail.content import COMPOSER_VERSION, Content, Mailbox
-from outboxd.mail.headers import MAX_HEADERS, MAX_TOTAL, MAX_VALUE, NAME_PATTERN, check_headers
+from outboxd.mail.headers import MAX_HEADERS, MAX_TOTAL, MAX_VALUE, MESSAGE_ID, NAME_PATTERN, check_headers
+from outboxd.mail.raw import RawMail, parse_raw
 from outboxd.mail.validation import (
     EMPTY_IS_NULL,
     HAS_NO_NUL,
@@ -41,6 +44,8 @@ MAX_ATTACHMENTS = 100
 MAX_METADATA = 50
 MAX_METADATA_VALUE = 2_000
 MAX_EXPIRES_IN = 10 * 365 * 86_400
+
+_REPLACED_BY_RAW = frozenset({"sender", "reply_to", "subject", "text", "html", "headers", "attachments"})
 
 
 def _one_or_many(value: object, as_list: ValidatorFunctionWrapHandler) -> Any:
@@ -67,6 +72,17 @@ def _at_most(limit: int) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+def _parse_raw_field(value: object) -> RawMail:
+    if isinstance(value, RawMail):
+        return value
+    try:
+        data = a2b_base64(clean_base64(value if isinstance(value, str) else "?"))
+    except ValueError:
+        raise ValueError("must be the whole mail, headers and body, in base64") from None
+    return parse_raw(data)
+
+
+Raw = Annotated[RawMail, PlainValidator(_parse_raw_field), WithJsonSchema({"type": "string", "format": "byte"})]
 Mailboxes = Annotated[
     list[MailboxField],
     Field(max_length=MAX_RECIPIENTS),
@@ -116,7 +132,7 @@ Metadata = Annotated[
 
 
 class MessageRequest(RequestBody):
-    """One email. It needs `text` or `html`; every other field has a default, and `null` means the default."""
+    """One email. It needs `text`, `html` or `raw`; every other field has a default, and `null` means the default."""
 
     sender: OptionalMailbox = Field(
         None,
@@ -161,6 +177,12 @@ class MessageRequest(RequestBody):
         examples=[{"invoice": "1042"}],
     )
     attachments: Attachments = Field(default_factory=list, description="Attached and inline files.")
+    raw: Annotated[Raw | None, EMPTY_IS_NULL] = Field(
+        None,
+        description="A whole MIME mail in base64, in place of `from`, `reply_to`, `subject`, `text`, `html`, `headers` "
+        "and `attachments`. Its body is sent unchanged. `to`, `cc`, `bcc` and `return_path` then set only the "
+        "envelope, which by default comes from the mail's headers.",
+    )
     send_at: OptionalTime = Field(
         None, description="Send no earlier than this. It is the mail's `Date`.", examples=["2030-01-31T09:00:00Z"]
     )
@@ -180,9 +202,11 @@ class MessageRequest(RequestBody):
 
     @model_validator(mode="after")
     def _check_across_fields(self) -> Self:
-        if self.text is None and self.html is None:
+        if self.raw:
+            self._complete_raw(self.raw)
+        elif self.text is None and self.html is None:
             raise FieldConflict("is required, unless there is html", "text")
-        if not (self.text or self.html or self.attachments):
+        elif not (self.text or self.html or self.attachments):
             raise FieldConflict("must not be empty", "html" if self.text is None else "text")
         if len(self.to) + len(self.cc) + len(self.bcc) > MAX_RECIPIENTS:
             raise FieldConflict(f"to, cc and bcc must have at most {MAX_RECIPIENTS} addresses in all", "to")
@@ -197,20 +221,49 @@ class MessageRequest(RequestBody):
             content_ids.add(file.content_id)
         return self
 
+    def _complete_raw(self, mail: RawMail) -> None:
+        """Refuse the fields that a raw mail replaces, and take from its headers what the envelope lacks."""
+        for name in self.model_fields_set & _REPLACED_BY_RAW:
+            if getattr(self, name):
+                raise FieldConflict(
+                    "cannot be given with raw: put it in the mail", "from" if name == "sender" else name
+                )
+        try:
+            if not (self.to or self.cc or self.bcc):
+                self.to = [mailbox for name in ("to", "cc", "bcc") for mailbox in mail.addressed(name)]
+            if "return_path" not in self.model_fields_set and mail.value("return-path") not in ("", "<>"):
+                self.return_path = next(iter(mail.addressed("return-path")), None)
+        except ValueError as error:
+            raise FieldConflict(str(error), "raw") from None
+
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         schema = handler(core_schema)
         handler.resolve_ref_schema(schema).update(
-            anyOf=[{"required": [body], "properties": {body: {"type": "string"}}} for body in ("text", "html")],
+            anyOf=[{"required": [body], "properties": {body: {"type": "string"}}} for body in ("text", "html", "raw")],
             examples=[{"to": "Ada <ada@example.com>", "subject": "Your invoice", "text": "Thanks for your order."}],
         )
         return schema
 
     def content(self, *, sender: Mailbox, default_to: list[Mailbox], date: int) -> Content:
         """Return the mail, with the account's defaults filled in. `date` is the time of acceptance."""
+        date = max(date, int(self.send_at.timestamp())) if self.send_at else date
+        return_path = self.return_path.address if self.return_path else None
+        if mail := self.raw:
+            message_id = mail.message_id()
+            return Content(
+                composer=COMPOSER_VERSION,
+                date=date,
+                sender=mail.authors[0] if mail.authors else self.return_path or sender,
+                subject=mail.subject()[:MAX_SUBJECT],
+                to=[*self.to, *self.cc, *self.bcc] or default_to,
+                headers={MESSAGE_ID: message_id} if message_id else {},
+                return_path=return_path,
+                raw=mail.stored(),
+            )
         return Content(
             composer=COMPOSER_VERSION,
-            date=max(date, int(self.send_at.timestamp())) if self.send_at else date,
+            date=date,
             sender=self.sender or sender,
             subject=self.subject.strip(),
             # An empty alternative is left out, or some readers would show it in place of the other.
@@ -222,5 +275,5 @@ class MessageRequest(RequestBody):
             reply_to=self.reply_to,
             headers=self.headers,
             attachments=[file.attachment() for file in self.attachments],
-            return_path=self.return_path.address if self.return_path else None,
+            return_path=return_path,
         )

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from outboxd.errors import Forbidden, NotFound, WrongState, invalid, require_text
 from outboxd.mail.content import Content
+from outboxd.mail.readable import readable
 from outboxd.oncall import outcomes
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.filters import normalize
@@ -91,7 +92,7 @@ def open_content(connection: Connection, actor: str, reference: str, reason: str
     deliveries.lock_messages(connection, [message.id])  # So that a double click is one view.
     if not audit.was_just_recorded(connection, actor, "content.view", reason, message.id):
         audit.record(connection, actor, "content.view", reason, message_ids=[message.id])
-    return content
+    return readable(content)
 
 
 def _cursor(given: str | None) -> str | None:

@@ -14,6 +14,7 @@ from msgspec import structs
 from outboxd.delivery.results import Blame, RecipientOutcome, Result
 from outboxd.mail.content import Content, envelope
 from outboxd.mail.headers import ENCODED_WORD
+from outboxd.mail.readable import readable
 from outboxd_worker.providers.replies import CODES, QUOTE_REMOVED, cause_of
 
 MAX_SEARCHED = 200_000  # Characters of each body.
@@ -30,7 +31,7 @@ _MAY_QUOTE = re.compile(r"""[/"']""")
 def without_quotes(outcomes: Sequence[RecipientOutcome], content: Content) -> Sequence[RecipientOutcome]:
     if not (suspect := {outcome for outcome in outcomes if _may_quote(outcome, content)}):
         return outcomes
-    mail = _SearchableMail(content)
+    mail = _SearchableMail(readable(content))
     cleaned = {outcome: _with_reply(outcome, mail.remove_from(outcome.reply)) for outcome in suspect}
     return [cleaned.get(outcome, outcome) for outcome in outcomes]
 

@@ -10,10 +10,11 @@ from functools import lru_cache
 from io import BytesIO
 from itertools import starmap
 
+from outboxd.mail import mime
 from outboxd.mail.composer.header_lines import address_header, custom_header, subject_header
 from outboxd.mail.composer.parts import body
-from outboxd.mail.content import COMPOSER_VERSION, Content
-from outboxd.mail.headers import identity_headers, merge_headers
+from outboxd.mail.content import COMPOSER_VERSION, Content, RawMime
+from outboxd.mail.headers import identity_headers, is_ours, merge_headers
 
 __all__ = ["compose"]
 
@@ -23,11 +24,13 @@ _ONLY_DEFAULTS = "Auto-Submitted: auto-generated\r\n"
 def compose(content: Content, notification_id: str, extra_headers: Mapping[str, str] = {}) -> bytes:
     """Return the whole mail, in lines that end in CRLF. It is not dot-stuffed.
 
-    It is 7-bit unless an address in its headers has a non-ASCII local part. `extra_headers` must have passed
-    `check_header_syntax`. They replace the caller's of the same name, but never one that we write.
+    It is 7-bit unless it is raw, or an address in its headers has a non-ASCII local part. `extra_headers` must have
+    passed `check_header_syntax`. They replace the caller's of the same name, but never one that we write.
     """
     if content.composer > COMPOSER_VERSION:
         raise ValueError(f"This mail needs composer version {content.composer}. Upgrade this worker.")
+    if raw := content.raw:
+        return b"".join((_raw_head(content, raw, notification_id, extra_headers), b"\r\n", raw.body))
     mail = BytesIO()  # It hands over its buffer without a copy, so a large file is never held in pieces as well.
     mail.write(_head(content, notification_id, extra_headers).encode())
     mail.writelines(body(content, f"=_{notification_id}"))
@@ -51,6 +54,21 @@ def _head(content: Content, notification_id: str, extra_headers: Mapping[str, st
         f"Message-ID: {identity['Message-ID']}\r\nX-Notification-Id: {notification_id}\r\n"
         f"{custom}MIME-Version: 1.0\r\n"
     )
+
+
+def _raw_head(content: Content, raw: RawMime, notification_id: str, extra_headers: Mapping[str, str]) -> bytes:
+    head, added = raw.head, ""
+    if "date" in raw.missing:
+        added += f"Date: {_date(content.date)}\r\n"
+    if "from" in raw.missing:
+        added += address_header("From", [content.sender])
+    if "message-id" in raw.missing:
+        added += f"Message-ID: {identity_headers(content, notification_id)['Message-ID']}\r\n"
+    added += f"X-Notification-Id: {notification_id}\r\n"
+    if extra := {name.lower(): (name, extra_headers[name]) for name in sorted(extra_headers) if not is_ours(name)}:
+        head = b"".join([field.line for field in mime.split(head)[0] if field.name not in extra])
+        added += "".join(starmap(custom_header, extra.values()))
+    return head + added.encode()
 
 
 @lru_cache(maxsize=256)

@@ -21,12 +21,17 @@ def to_crlf(data: bytes) -> bytes:
 
 def is_7bit(data: bytes) -> bool:
     """Return whether lines that end in LF may be sent with no encoding."""
+    return not has_long_line(data, MAX_LINE) and data.isascii() and b"\0" not in data
+
+
+def has_long_line(data: bytes, limit: int) -> bool:
+    """Return whether more than `limit` bytes come before some LF."""
     start = 0
-    while len(data) - start > MAX_LINE:
-        start = data.rfind(b"\n", start, start + MAX_LINE + 1) + 1
+    while len(data) - start > limit:
+        start = data.rfind(b"\n", start, start + limit + 1) + 1
         if not start:
-            return False
-    return data.isascii() and b"\0" not in data
+            return True
+    return False
 
 
 def is_mostly_printable(data: bytes) -> bool:

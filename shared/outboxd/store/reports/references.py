@@ -6,6 +6,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection, text
 
+from outboxd.intake.idempotency import key_from_name
 from outboxd.store.db import to_array, to_json
 
 # A UUID alone, or at the start of a Message-ID or of a dedupe key.
@@ -14,11 +15,12 @@ _HEADER_NAME = re.compile(r"^(message-id|x-notification-id|idempotency-key|reque
 
 _FIND = text("""
     SELECT place, message_id
-    FROM json_to_recordset(CAST(:wanted AS json)) AS wanted(place int, id uuid, word text), LATERAL (
+    FROM json_to_recordset(CAST(:wanted AS json)) AS wanted(place int, id uuid, word text, key text), LATERAL (
         SELECT id FROM messages WHERE id = wanted.id
         UNION SELECT id FROM messages WHERE notification_id = wanted.id
         UNION SELECT message_id FROM attempts WHERE provider_message_id = word
-        UNION SELECT message_id FROM receipts WHERE key = word
+        UNION SELECT message_id FROM receipts WHERE receipts.key = word
+        UNION SELECT message_id FROM receipts WHERE receipts.key = wanted.key AND wanted.key <> word
         UNION SELECT message_id FROM message_id_headers WHERE header = word
     ) found (message_id)
     ORDER BY message_id DESC
@@ -43,7 +45,10 @@ def find(connection: Connection, references: Iterable[str]) -> dict[str, list[st
     existing = set(connection.scalars(_EXISTING, {"ids": to_array(uuids.values())}))
     found = {given: [uuids[given]] if uuids.get(given) in existing else [] for given in words}
     others = [given for given, message_ids in found.items() if not message_ids]
-    wanted = [{"place": place, "id": uuids.get(given), "word": words[given]} for place, given in enumerate(others)]
+    wanted = [
+        {"place": place, "id": uuids.get(given), "word": words[given], "key": key_from_name(_without_header_name(given))}
+        for place, given in enumerate(others)
+    ]
     for row in connection.execute(_FIND, {"wanted": to_json(wanted)}):
         found[others[row.place]].append(row.message_id)
     if len(found) == 1:  # It costs too much for each of a list.
@@ -57,7 +62,11 @@ def is_message_id_header(reference: str) -> bool:
 
 
 def _bare(reference: str) -> str:
-    return _HEADER_NAME.sub("", reference.strip()).strip(" \t\"'<>")
+    return _without_header_name(reference).strip(" \t\"'<>")
+
+
+def _without_header_name(reference: str) -> str:
+    return _HEADER_NAME.sub("", reference.strip()).strip()
 
 
 def _made_by_request(connection: Connection, request_id: str | None) -> list[str]:

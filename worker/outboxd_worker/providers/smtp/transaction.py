@@ -46,8 +46,12 @@ class SmtpTransaction:
         if not (addresses.isascii() and addresses.isprintable() and self.body.isascii()):
             if not (recipients := self._sendable_recipients(extensions)):
                 return None
-            if extensions.smtputf8:
-                options += " SMTPUTF8 BODY=8BITMIME" if extensions.eight_bit else " SMTPUTF8"
+            # An 8-bit body alone must not ask for SMTPUTF8, or the relay could pass it only to servers that offer that.
+            raw = self.mail.content.raw
+            if extensions.smtputf8 and not (raw and raw.head.isascii() and addresses.isascii()):
+                options += " SMTPUTF8"
+            if extensions.eight_bit and (raw or extensions.smtputf8):
+                options += " BODY=8BITMIME"
         commands = [f"MAIL FROM:<{sender}>{options}\r\n"]
         for address in recipients:
             commands.append(f"RCPT TO:<{address}>\r\n")
@@ -57,7 +61,7 @@ class SmtpTransaction:
     def _sendable_recipients(self, extensions: EhloExtensions) -> list[str]:
         envelope = self.mail.envelope
         for_all = _address_error(self.mail.content.envelope_sender, extensions)
-        if not (for_all or extensions.smtputf8 or self.body.isascii()):
+        if not (for_all or extensions.smtputf8 or self.mail.content.raw or self.body.isascii()):
             for_all = NEEDS_SMTPUTF8  # Only an address in a header makes the composer leave ASCII.
         for index, address in enumerate(envelope):
             if error := for_all or _address_error(address, extensions):

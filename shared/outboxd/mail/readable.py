@@ -1,0 +1,50 @@
+"""Shows raw MIME as the fields of any other mail, for people to read and for searches. It is never sent this way."""
+
+from contextlib import suppress
+
+from msgspec import structs
+
+from outboxd.mail import encoded_words, mime
+from outboxd.mail.content import Attachment, Content, Mailbox
+
+MAX_READ = 2 * 1024 * 1024
+
+_SHOWN_ELSEWHERE = {"from", "to", "cc", "reply-to", "subject", "mime-version"}
+
+
+def readable(content: Content) -> Content:
+    """Return the content with its text, HTML, headers and the names of its files. Files' bytes are left out."""
+    if not content.raw:
+        return content
+    fields, _ = mime.split(content.raw.head)
+    bodies: dict[str, list[str]] = {"text/plain": [], "text/html": []}
+    files = []
+    for part in mime.parts(fields, content.raw.body):
+        if part.content_type in bodies and not part.filename:
+            bodies[part.content_type].append(part._replace(data=part.data[:MAX_READ]).text())
+        else:
+            files.append(Attachment(part.filename or "(no name)", part.content_type, ""))
+    to, cc, reply_to = (_mailboxes(fields, name) for name in ("to", "cc", "reply-to"))
+    named = {mailbox.address.lower() for mailbox in to + cc}
+    return structs.replace(
+        content,
+        raw=None,
+        text="\n".join(bodies["text/plain"]).replace("\r\n", "\n") or None,
+        html="\n".join(bodies["text/html"]) or None,
+        to=to,
+        cc=cc,
+        bcc=[mailbox for mailbox in content.to if mailbox.address.lower() not in named],
+        reply_to=reply_to,
+        headers={
+            field.line[: len(field.name)].decode(): encoded_words.decode(field.value)
+            for field in fields
+            if field.name not in _SHOWN_ELSEWHERE and not field.name.startswith("content-")
+        },
+        attachments=files,
+    )
+
+
+def _mailboxes(fields: list[mime.HeaderField], name: str) -> list[Mailbox]:
+    with suppress(ValueError):  # With an explicit envelope, these headers were never checked.
+        return mime.mailboxes(mime.value_of(fields, name))
+    return []
