@@ -141,6 +141,7 @@ class Claimer:
             after_account=self._last_account,
             skipped_accounts=plan.skipped_accounts,
             unstarted_accounts=self._health.accounts_in_trouble(),
+            lacks=plan.expected.features.lacking(),
         )
         self._ready.discard(partition)  # Before the claim, so that a wake-up which arrives during it is not lost.
         asked_at, self._unacknowledged_token = time.monotonic(), request.token

@@ -34,6 +34,7 @@ class ClaimedMail:
     slot: int | None = None  # The connection that has taken it.
     on_wire = False  # It is past the step that cannot be undone.
     ended = False
+    found_lacking = 0  # The features that its provider turned out to lack.
 
     def __init__(
         self, claimed: Claimed, route: Sequence[str], asked_at: float, safe_until: float, trust: Trust
@@ -43,6 +44,7 @@ class ClaimedMail:
         self.lease, self.suppressed, self.route = delivery.lease, claimed.suppressed, route
         self.claim = delivery.message_id, self.lease.token
         self.notification_id = delivery.notification_id
+        self.needs = delivery.needs
         self.addressed = delivery.envelope()
         self.envelope, self.dedupe_key = self.addressed.addresses, self.addressed.dedupe_key
         self.safe_until = safe_until  # After this the lease may have expired.
@@ -78,6 +80,10 @@ class ClaimedMail:
     def report(self, outcomes: Sequence[RecipientOutcome]) -> None:
         if not self.ended:  # The worker may have taken it back from a connection that was stuck.
             self.on_end(self, without_quotes(outcomes, self.content))
+
+    def pass_over(self, lacking: int) -> None:
+        self.found_lacking = lacking
+        self.give_back()
 
     def give_back(self) -> None:
         if not self.ended:

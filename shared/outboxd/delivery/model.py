@@ -159,6 +159,7 @@ class Delivery(MessageState, kw_only=True):
     if_unsure: IfUnsure | None = None
     sensitive: bool = False
     has_webhooks: bool = False
+    needs: int = 0  # The features that a provider must have to carry it.
     cause: str | None = None
     cause_code: CauseCode | None = None
     provider: str | None = None  # Of the last attempt.

@@ -24,6 +24,7 @@ class CauseCode(StrEnum):
     SOFT_BOUNCE = "soft_bounce"  # The provider gave up, but later mail may arrive.
     COMPLAINT = "complaint"
     SPLIT_ENVELOPE = "split_envelope"
+    NO_CARRIER = "no_carrier"  # No usable provider on its route has the features that it needs.
     LEASE_EXPIRED = "lease_expired"
     CRASHES_WORKERS = "crashes_workers"
     DEDUPE_ENDED = "dedupe_ended"

@@ -12,6 +12,7 @@ from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, IN_OUTBOX, Delivery, Do
 from outboxd.delivery.results import LEASE_EXPIRED, Blame, CauseCode, Hint, Result
 
 MAX_RESENDS = 2
+CARRIER_WAIT_SECONDS = (2, 30)
 EXPIRED_LEASES_BEFORE_ISOLATION = 2
 
 
@@ -43,6 +44,15 @@ def release(delivery: Delivery, park_under: int | None = None, not_before: datet
     """End a lease under which nothing was sent. It does not count against the message's retries."""
     delivery.lease, delivery.due_at = None, not_before or delivery.due_at
     delivery.parked, delivery.parked_by = park_under is not None, park_under
+
+
+def wait_for_carrier(delivery: Delivery, cause: str, policy: RetryPolicy, now: datetime) -> None:
+    """Put off a released mail that no usable provider on its route can carry. Each wait is longer than the last."""
+    since = delivery.first_deferred_at = delivery.first_deferred_at or now
+    shortest, longest = CARRIER_WAIT_SECONDS
+    delivery.due_at = now + timedelta(seconds=min(longest, max(shortest, (now - since).total_seconds() / 2)))
+    delivery.give_up_at = since + timedelta(seconds=policy.give_up_seconds)
+    delivery.move_to(State.RETRYING, CauseCode.NO_CARRIER, cause)
 
 
 def complete_late_attempt(delivery: Delivery, attempt: AttemptResult, now: datetime) -> None:

@@ -11,7 +11,7 @@ from outboxd.oncall.backlog import Backlog
 from outboxd.oncall.findings import Finding, Severity
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.formatting import counted, duration
-from outboxd.store.reports import overview
+from outboxd.store.reports import no_carrier, overview
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.overview import FailureGroup, Queue, Streak
 
@@ -43,6 +43,14 @@ def outages(fleet: Fleet, queues: Sequence[Queue], streak: Streak) -> Iterator[F
     for account in fleet.paused_accounts:
         text = f"Account {account.name} is paused ({counted(account.waiting)} waiting): {account.reason}"
         yield Finding("account", "warning", text, advice.about_account(account))
+
+
+def not_carried(connection: Connection) -> Iterator[Finding]:
+    for account, cause, count in no_carrier.waiting(connection):
+        step = "Put a working SMTP provider that can carry it on the account's route. The mail then goes by itself."
+        filters = MessageFilter(state=[State.RETRYING], account=account)
+        text = f"{counted(count)} of {account} cannot be sent: {cause}."
+        yield Finding("no_provider", "critical", text, advice.to("list", filters, step))
 
 
 def nothing_sent(streak: Streak, groups: Sequence[FailureGroup]) -> Iterator[Finding]:

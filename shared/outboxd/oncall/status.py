@@ -74,7 +74,7 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
     streak = overview.streak(connection, sending_health.STREAK_SECONDS)
     groups, unsent = overview.failures(connection, GROUPS_OF_A_STATE)
     failed = [group for group in groups if group.state in (State.FAILED, State.PARTIAL, State.RETRYING)]
-    outages = list(sending_health.outages(snapshot, queues, streak))
+    outages = [*sending_health.outages(snapshot, queues, streak), *sending_health.not_carried(connection)]
     # Within a level, a cause comes before its effects.
     found = [
         *outages,

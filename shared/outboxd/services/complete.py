@@ -36,6 +36,7 @@ class Completion(Struct, gc=False):
     suppressed: dict[str, str] = {}
     park_under: int | None = None  # The open breaker that it must wait for.
     not_before: float | None = None  # Or the Unix time that it must wait for.
+    no_carrier: str | None = None  # Or why no provider can take it.
 
     def claim(self) -> Claim:
         return self.delivery.message_id, self.lease.token
@@ -99,6 +100,8 @@ def _apply(
         else:
             not_before = datetime.fromtimestamp(completion.not_before, UTC) if completion.not_before else None
             transitions.release(delivery, completion.park_under, not_before)
+            if completion.no_carrier:
+                transitions.wait_for_carrier(delivery, completion.no_carrier, policy, now)
             transitions.apply_deadlines(delivery, completion.suppressed, policy, now)
         changed[delivery.message_id] = delivery
         if attempt:

@@ -12,6 +12,7 @@ class Mail(Protocol):
     dedupe_key: str  # For a provider's idempotency key. It differs from the ID when the envelope is a subset.
     content: Content
     envelope: list[str]  # The addresses still owed this mail.
+    needs: int  # The features that a provider must have to carry it. Only raw mail needs any.
 
     def may_send(self) -> bool:
         """Return whether the mail may leave. Ask just before the step that cannot be undone; if not, give it back."""
@@ -24,6 +25,9 @@ class Mail(Protocol):
 
     def give_back(self) -> None:
         """End with no attempt made and nothing sent."""
+
+    def pass_over(self, lacking: int) -> None:
+        """Give the mail back because the provider lacks these features, so that such mail is routed elsewhere."""
 
 
 class MailSource(Protocol):

@@ -1,7 +1,13 @@
 """From a provider's settings to the provider."""
 
 from outboxd.config.providers import ProviderSettings, ResendSettings, SmtpSettings
+from outboxd.mail.content import Feature
 from outboxd_worker.providers.base import Provider
+
+
+def always_lacks(settings: ProviderSettings) -> int:
+    """Return the features that no provider of this kind has."""
+    return 0 if isinstance(settings, SmtpSettings) else Feature.RAW.value
 
 
 def open_provider(settings: ProviderSettings) -> Provider:

@@ -19,6 +19,7 @@ from outboxd.services.start import RESERVE_AHEAD_SECONDS, StartRequest, StartRes
 from outboxd_worker.clock import Clock
 from outboxd_worker.mail import ClaimedMail, Trust
 from outboxd_worker.routing.connections import Connections, ConnectionSlot
+from outboxd_worker.routing.features import ProviderFeatures
 from outboxd_worker.routing.health import Health
 from outboxd_worker.routing.send_queue import KEPT_FOR_OTHER_ACCOUNTS, SendQueue
 
@@ -49,6 +50,7 @@ class ProviderPool:
         self.queue = SendQueue(settings.connections, context.clock)
         self.connections = Connections(settings, context.clock, context.tasks, self._next_mail, self.dispatch)
         self.local = context.health.local[name] = CircuitBreaker()  # Failures to connect are this worker's alone.
+        self.features = ProviderFeatures(settings, context.clock)
         self.draining = False
         self._unwritten_alarms = 0  # Results that may open a breaker, and that make further sends costly.
         self._limited_until = self._taken_at = self._progress_at = self._gave_back_at = 0.0
@@ -85,10 +87,16 @@ class ProviderPool:
             self._progress_at = mail.progress_at
         self.queue.put(mail)
 
-    def release(self, mail: ClaimedMail, park_under: int | None = None, not_before: float | None = None) -> None:
+    def release(
+        self,
+        mail: ClaimedMail,
+        park_under: int | None = None,
+        not_before: float | None = None,
+        no_carrier: str | None = None,
+    ) -> None:
         """End a claim with no attempt."""
         mail.ended = True
-        completion = Completion(mail.delivery, mail.lease, None, mail.suppressed, park_under, not_before)
+        completion = Completion(mail.delivery, mail.lease, None, mail.suppressed, park_under, not_before, no_carrier)
         self._context.write(self, mail, completion)
 
     def dispatch(self) -> None:
@@ -257,6 +265,8 @@ class ProviderPool:
             slot, mail.slot = self.connections.slots[mail.slot], None
             slot.mails.remove(mail)
         if outcomes is None:
+            if mail.found_lacking:
+                self.features.note_lacking(mail.found_lacking)
             return self.release(mail)
         now, offset = self._clock.monotonic(), self._clock.offset
         duration_ms = round((now - mail.taken_at) * 1000)

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from outboxd.delivery.breaker import BreakerKey
 from outboxd.delivery.model import Delivery, Priority
 from outboxd.delivery.results import CauseCode
+from outboxd.mail.content import Feature
 from outboxd.store.queue.breakers import BreakerRow
 from outboxd.store.queue.claims import Partition
 from outboxd.store.queue.polling import ParkedGroup
 from outboxd_worker.clock import Clock
 from outboxd_worker.mail import ClaimedMail
+from outboxd_worker.routing.features import why_not_carried
 from outboxd_worker.routing.health import Health
 from outboxd_worker.routing.pool import ProviderPool
 
@@ -112,14 +114,19 @@ class Router:
         used, plain = set(), not self._health.open and self.is_healthy(expected)
         for mail in mails:
             delivery = mail.delivery
-            if plain and not delivery.failing_since:
+            carriers = self._carriers(mail, route) if mail.needs else route
+            passes_over = len(carriers) < len(route)
+            if passes_over and expected not in carriers:
+                # A started lease can go only where it was started. The next claim will leave this mail unstarted.
+                decision = Decision() if mail.lease.started else self.choose(carriers, self.routable(delivery))
+            elif plain and not delivery.failing_since:
                 decision = Decision(expected)
             elif mail.lease.started:  # It can go only where it was started.
                 decision = Decision(
                     expected if self.is_healthy(expected, delivery.account_id, delivery.sender) else None
                 )
             else:
-                decision = self.choose(route, self.routable(delivery))
+                decision = self.choose(carriers, self.routable(delivery))
             if (pool := decision.pool) and not pool.draining:
                 if decision.probes:
                     mail.probes = decision.probes
@@ -127,8 +134,9 @@ class Router:
                 pool.put(mail)
                 used.add(pool)
             elif not (breaker := decision.waits_for):
-                expected.release(mail)
-            elif delivery.pinned_to or delivery.via:
+                stranded = passes_over and not (pool or mail.lease.started)
+                expected.release(mail, no_carrier=why_not_carried(mail.needs, bool(carriers)) if stranded else None)
+            elif delivery.pinned_to or delivery.via or passes_over:
                 # It cannot be parked with its account's other mail, which leaves as soon as there is a backup.
                 probe_at = max(breaker.state.probe_at(self._health.failover_seconds), self._clock.now())
                 expected.release(mail, not_before=probe_at + random.uniform(0, self._health.failover_seconds / 10))
@@ -153,6 +161,19 @@ class Router:
             return int(bool(pool))
         slow = self._health.allowance(pool.name) or self._health.allowance(pool.name, group.account_id)
         return min(limit, 10 * slow) if slow else limit
+
+    def _carriers(self, mail: ClaimedMail, route: Sequence[ProviderPool]) -> Sequence[ProviderPool]:
+        """Return the providers on the route that can carry this mail, and make them its route."""
+        if not any(pool.features.lacking() & mail.needs for pool in route):
+            return route
+        if all(pool.features.lacking() & mail.needs for pool in route):
+            # As with other mail, the relay's answer then fails only the addresses that it cannot take.
+            mail.needs &= ~Feature.UTF8_ADDRESSES.value
+        carriers = [pool for pool in route if not pool.features.lacking() & mail.needs]
+        mail.route = [pool.name for pool in carriers]
+        for pool in carriers:
+            pool.check_connection(self._health.failover_seconds)  # The claimer checks none behind a healthy provider.
+        return carriers
 
     def _must_leave(self, mail: ClaimedMail, pool: ProviderPool, taken: bool) -> bool:
         delivery = mail.delivery

@@ -35,6 +35,7 @@ class ClaimRequest(NamedTuple):
     after_account: int
     skipped_accounts: list[int]
     unstarted_accounts: list[int]
+    lacks: int = 0  # The features that the provider lacks. Mail that needs one is not started.
 
 
 class ClaimResult(NamedTuple):
@@ -83,7 +84,9 @@ _CLAIM = text(f"""
     -- Materialised, or a nested loop could run the limit again and claim more than was asked.
     ), locked AS MATERIALIZED (
         SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY priority, is_retry, due_at) AS place,
-            NOT is_retry AND paced_by IS NULL AND account_id <> ALL(CAST(:unstarted_accounts AS int[])) AS startable
+            NOT is_retry AND paced_by IS NULL AND account_id <> ALL(CAST(:unstarted_accounts AS int[])) AND (
+                :lacks = 0 OR (SELECT needs FROM messages WHERE id = ready.message_id) & :lacks = 0
+            ) AS startable
         FROM turns, LATERAL (
             SELECT message_id, size, priority, failed_at IS NOT NULL AS is_retry, due_at, paced_by FROM outbox
             WHERE {_IN_PARTITION} AND account_id = turns.account_id AND size <= :max_bytes AND {_PIN_MATCHES}

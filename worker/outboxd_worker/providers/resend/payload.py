@@ -14,6 +14,7 @@ from outboxd_worker.providers.base import Mail
 def payload(mail: Mail, provider_headers: Mapping[str, str]) -> bytes | None:
     """Return the JSON body, or None if Resend could not take this envelope without showing a Bcc recipient."""
     content = mail.content
+    assert not content.raw  # The router never sends raw mail here.
     owed = dict.fromkeys(mail.envelope)
     to, cc, bcc = (_take(mailboxes, owed) for mailboxes in (content.to, content.cc, content.bcc))
     bcc += owed  # An address that no header names stays out of sight.

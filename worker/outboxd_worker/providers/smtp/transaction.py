@@ -7,6 +7,7 @@ from msgspec import Struct
 from outboxd.config.providers import SmtpSettings
 from outboxd.delivery.results import Blame, RecipientOutcome, Result
 from outboxd.mail.composer import compose
+from outboxd.mail.content import Feature
 from outboxd_worker.providers.base import Mail, MailSource
 from outboxd_worker.providers.replies import cannot_compose, failure
 from outboxd_worker.providers.smtp.event_tags import ID, event_tags
@@ -24,6 +25,11 @@ class EhloExtensions(Struct, frozen=True, gc=False):
     eight_bit: bool
     size: int | None  # Zero: SIZE is offered, with no stated limit.
 
+    def lacking(self) -> int:
+        return (0 if self.eight_bit else Feature.EIGHT_BIT.value) | (
+            0 if self.smtputf8 else Feature.UTF8_ADDRESSES.value
+        )
+
 
 class SmtpTransaction:
     __slots__ = ("asked", "body", "mail", "outcomes")
@@ -35,8 +41,12 @@ class SmtpTransaction:
         self.outcomes: dict[int, RecipientOutcome] = {}  # Recipients that were turned down singly, by index.
 
     def commands(self, extensions: EhloExtensions) -> list[str] | None:
-        """Return MAIL, each RCPT, and DATA. If this relay cannot take the mail at all, report that and return None."""
+        """Return MAIL, each RCPT, and DATA. If this relay cannot take the mail at all, end the mail and return None."""
         sender, recipients, size = self.mail.content.envelope_sender, self.mail.envelope, len(self.body)
+        raw = self.mail.content.raw
+        if raw and self.mail.needs & extensions.lacking():
+            self.mail.pass_over(extensions.lacking())
+            return None
         if extensions.size and size > extensions.size:
             words = f"The mail is {size} bytes, and the relay takes {extensions.size} at most"
             self.end(failure(Result.REFUSED, words, Blame.MAIL))
@@ -47,7 +57,6 @@ class SmtpTransaction:
             if not (recipients := self._sendable_recipients(extensions)):
                 return None
             # An 8-bit body alone must not ask for SMTPUTF8, or the relay could pass it only to servers that offer that.
-            raw = self.mail.content.raw
             if extensions.smtputf8 and not (raw and raw.head.isascii() and addresses.isascii()):
                 options += " SMTPUTF8"
             if extensions.eight_bit and (raw or extensions.smtputf8):
