@@ -2,9 +2,14 @@
 
 from base64 import b64encode
 
+import pytest
+
 from outboxd.intake.idempotency import key_from_name
+from outboxd.oncall.search import one_message
 from tests.api.test_mail_and_replies import everything_stored
-from tests.support.site import SENDER
+from tests.support.relay import Relay
+from tests.support.services import new_database
+from tests.support.site import SENDER, Site
 
 HEAD = f"From: Desk <{SENDER}>\r\nTo: Ada <ada@example.org>\r\nSubject: =?utf-8?q?Gr=C3=BC=C3=9Fe?=\r\n".encode()
 BODY = "Grüße\r\n.\r\n..\r\n trailing \r\n".encode()
@@ -14,23 +19,38 @@ def raw(head=HEAD, body=BODY, **fields):
     return {"raw": b64encode(head + b"\r\n" + body).decode(), **fields}
 
 
+@pytest.fixture(scope="module")
+def relay():
+    with Relay() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def site(postgres_url, migrated_template, relay, tmp_path_factory):
+    with (
+        new_database(postgres_url, migrated_template) as url,
+        Site(url, tmp_path_factory.mktemp("raw"), providers={"main": relay.settings()}) as site,
+    ):
+        site.start_worker("--no-jobs", wait=False)
+        yield site
+
+
 def test_raw_mail_keeps_its_headers_and_body_whatever_its_envelope(site, relay):
     site.update_account(allowed_senders=["example.com"])
-    site.start_worker()
     own = HEAD + b"Message-ID: <own@shop.test>\r\nDate: Mon, 4 Jan 2027 09:00:00 +0100\r\n"
     document = raw(own, to=["bob@example.org"], return_path="bounces@example.com", priority="high", metadata={"a": "b"})
     explicit = site.post(document, key_from_name("order:1042")).json()
     message = site.wait_for_state(explicit, "sent")
     site.wait_for_state(site.post(raw(HEAD + b"Bcc: eve@example.org\r\n")).json(), "sent")
 
-    first, second = relay.copies
+    first, second = relay.copies[-2:]
     assert (first.sender, first.recipients) == ("bounces@example.com", ["bob@example.org"])
     assert first.raw == own + f"X-Notification-Id: {explicit['notification_id']}\r\n\r\n".encode() + BODY
     assert (message["priority"], message["metadata"]) == ("high", {"a": "b"})
     assert (second.sender, second.recipients) == (SENDER, ["ada@example.org", "eve@example.org"])
     assert b"eve@" not in second.raw
     for reference in ("order:1042", "<own@shop.test>"):
-        assert site.cli_json("explain", reference)["id"] == explicit["id"]
+        assert site.database.run(one_message, reference) == explicit["id"]
 
 
 def test_nothing_of_sensitive_raw_mail_is_left_once_it_is_sent(site, relay):
@@ -40,10 +60,9 @@ def test_nothing_of_sensitive_raw_mail_is_left_once_it_is_sent(site, relay):
         f"From: {SENDER}\r\nTo: ada@example.org\r\nSubject: =?utf-8?b?{b64encode(b'Biopsy results').decode()}?=\r\n"
         "Content-Transfer-Encoding: base64\r\nX-Outboxd-Sensitive: yes\r\n"
     )
-    worker = site.start_worker()
     receipt = site.post(raw(head.encode(), b64encode(f"Open {link}".encode()))).json()
 
     assert "[content]" in site.wait_for_state(receipt, "sent")["attempts"][0]["reply"]
-    assert site.count("contents") == 0
-    left = everything_stored(site) + worker.output + site.api.output
+    assert site.count("contents WHERE message_id = %s", receipt["id"]) == 0
+    left = everything_stored(site) + "".join(process.output for process in site.processes)
     assert [word for word in ("s3cr3t", "tulip", "Biopsy") if word in left] == []

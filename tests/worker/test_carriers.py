@@ -30,7 +30,7 @@ def test_each_mail_goes_to_the_first_provider_that_can_carry_it(site, relay):
 def test_mail_that_nothing_can_carry_waits_and_is_critical_until_something_can(site, relay):
     with Resend() as resend, Relay(eight_bit=False) as old:
         providers = {"http": resend.settings(order=1), "old": old.settings(order=2)}
-        site.start_worker(providers=providers | {"new": relay.settings(dedicated=True)})
+        site.start_worker(providers=providers | {"new": relay.settings(dedicated=True)}, failover_seconds=0.5)
         receipt = site.post(raw()).json()
 
         waiting = site.wait_for_state(receipt, "retrying")
@@ -41,17 +41,10 @@ def test_mail_that_nothing_can_carry_waits_and_is_critical_until_something_can(s
         assert (waiting["attempts"], site.count("breakers"), old.copies) == ([], 0, [])
         assert status["level"] == "critical"
         assert "no provider on its route can carry 8-bit raw MIME" in status["problems"][0]["text"]
-        site.update_account(route=["http", "new"])
-        site.wait_for_state(receipt, "sent", timeout=40)
 
-
-def test_raw_mail_waits_for_its_only_carrier_to_come_back_behind_a_healthy_provider(site, relay):
-    with Resend() as resend:
+        # Its only carrier is down, behind a healthy provider, and then comes back.
         relay.stop()
-        site.start_worker(
-            providers={"http": resend.settings(order=1), "smtp": relay.settings(order=2)}, failover_seconds=0.5
-        )
-        receipt = site.post(raw()).json()
-        wait_until(lambda: "paused or unreachable" in (site.message(receipt)["cause"] or ""))
+        site.update_account(route=["http", "new"])
+        wait_until(lambda: "paused or unreachable" in (site.message(receipt)["cause"] or ""), timeout=40)
         relay.start()
-        site.wait_for_state(receipt, "sent", timeout=40)
+        site.wait_for_state(receipt, "sent", timeout=60)

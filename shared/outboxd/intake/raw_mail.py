@@ -6,7 +6,7 @@ from typing import Any
 from outboxd.auth.principal import Principal
 from outboxd.intake import idempotency
 from outboxd.intake.model import Submission
-from outboxd.mail import mime
+from outboxd.mail import encoded_words, mime
 from outboxd.mail.option_headers import options_in
 from outboxd.mail.raw import RawMail
 from outboxd.mail.request import MessageRequest
@@ -48,7 +48,7 @@ def smtp_submission(
     """Return the submission for a mail that came with an SMTP envelope. Its key comes from the mail itself."""
     document = {"raw": mail, "return_path": sender, "to": recipients}
     request = with_option_headers(validate(MessageRequest, document), document)
-    if name := mail.value("idempotency-key"):
+    if name := encoded_words.decode(mail.value("idempotency-key")):  # Libraries encode a long or non-ASCII one.
         key, hashed = idempotency.key_from_name(_unquoted(name)), fingerprint(request, document)
     else:
         # A Message-ID alone is no key, because some programs reuse one for different mails.

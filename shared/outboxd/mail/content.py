@@ -6,6 +6,7 @@ from msgspec import Struct
 
 # 2 names a file in its Content-Type too, and shows an invitation as a version of the body.
 COMPOSER_VERSION = 2
+MAX_STORED_AS_TEXT = 4 * 1024 * 1024  # JSON takes six bytes for a control character, so a larger body might not fit.
 
 
 class Mailbox(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -24,8 +25,20 @@ class RawMime(Struct, frozen=True, omit_defaults=True, gc=False):
     """A mail as its caller composed it, in lines that end in CRLF."""
 
     head: bytes  # Without the headers that we remove.
-    body: bytes
     missing: list[str] = []  # The headers that the composer must add, in lower case.
+    # The body is in one of these. JSON holds bytes as base64, which is a third larger and compresses badly.
+    ascii_body: str = ""
+    other_body: bytes = b""
+
+    @classmethod
+    def of(cls, head: bytes, missing: list[str], body: bytes) -> "RawMime":
+        if len(body) <= MAX_STORED_AS_TEXT and body.isascii():
+            return cls(head, missing, ascii_body=body.decode())
+        return cls(head, missing, other_body=body)
+
+    @property
+    def body(self) -> bytes:
+        return self.other_body or self.ascii_body.encode()
 
 
 class Feature(IntFlag):
@@ -71,7 +84,7 @@ def features_needed(content: Content) -> int:
     if not content.raw:
         return 0
     needs = Feature.RAW.value
-    if not (content.raw.body.isascii() and content.raw.head.isascii()):
+    if not (content.raw.other_body.isascii() and content.raw.head.isascii()):
         needs |= Feature.EIGHT_BIT.value
     if not "".join([content.envelope_sender, *envelope(content)]).isascii():
         needs |= Feature.UTF8_ADDRESSES.value

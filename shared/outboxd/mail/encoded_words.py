@@ -6,7 +6,7 @@ from email.header import decode_header
 
 from outboxd.mail.headers import check_one_line
 
-_WORD = r"=\?[\w.:-]+\?[BbQq]\?[!->@-~]*\?="
+_WORD = r"=\?[\w.:-]+\?[BbQq]\?[!->@-~]{0,4000}\?="
 _RUN_OF_WORDS = re.compile(rf"{_WORD}(?:[ \t]*{_WORD})*", re.ASCII)
 _FOLD = re.compile(r"(?<=\?=)\r?\n(?=[ \t])|\r?\n(?=[ \t]+=\?)")
 

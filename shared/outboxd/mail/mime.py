@@ -5,6 +5,7 @@ keeps each field's bytes. All input has CRLF line ends.
 """
 
 import binascii
+import codecs
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,10 +18,13 @@ from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.content import Mailbox
 
 MAX_HEAD = 128 * 1024
+# These bound the time that a crafted mail can take to read. None of them refuses a mail.
+MAX_PART_HEAD = 16 * 1024
 MAX_DEPTH = 20
-MAX_PARTS = 1_000
-MAX_PARAMETERS = 4_000  # Characters of a Content-* header. The library's time grows with their square.
+MAX_PARTS = 300
+MAX_PARAMETERS = 1_000  # Characters of a Content-* header. The library's time grows with their square.
 
+_NOT_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape")  # The first two are very slow.
 # Old syntax allows space before the colon, so "Bcc :" is a Bcc header to some readers.
 _FIELD = re.compile(rb"([!-9;-~]+)[ \t]*:[^\n]*(?:\n[ \t][^\n]*)*\n?")
 _COMMENT = r"\((?:[^()\\]|\\.|\((?:[^()\\]|\\.)*\))*\)"
@@ -45,19 +49,20 @@ class Part(NamedTuple):
     content_type: str
     charset: str | None
     filename: str | None
+    content_id: str | None  # Without angle brackets.
     data: bytes  # With its transfer encoding undone.
 
     def text(self) -> str:
-        try:
-            return self.data.decode(self.charset or "utf-8", "replace").encode(errors="replace").decode()
-        except (LookupError, ValueError):
-            return self.data.decode(errors="replace")
+        with suppress(LookupError, ValueError):
+            if (codec := codecs.lookup(self.charset or "utf-8").name) not in _NOT_CHARSETS:
+                return self.data.decode(codec, "replace").encode(errors="replace").decode()  # No lone surrogates.
+        return self.data.decode(errors="replace")
 
 
-def split(entity: bytes) -> tuple[list[HeaderField], bytes]:
+def split(entity: bytes, limit: int = MAX_HEAD) -> tuple[list[HeaderField], bytes]:
     """Return the header fields and the body. As in Postfix, the body starts at the first line that is not a header."""
     fields, position = [], 0
-    while position <= MAX_HEAD and (found := _FIELD.match(entity, position)):
+    while position <= limit and (found := _FIELD.match(entity, position)):
         fields.append(HeaderField(found[1].decode().lower(), found[0]))
         position = found.end()
     return fields, entity[position + 2 if entity.startswith(b"\r\n", position) else position :]
@@ -74,7 +79,8 @@ def mailboxes(value: str) -> list[Mailbox]:
     """
     found: list[Mailbox] = []
     name: list[str] = []
-    for token in _ADDRESS_TOKEN.findall(value):
+    for match in _ADDRESS_TOKEN.finditer(value):
+        token = match[0]
         if token in ('"', "(", "<"):
             raise ValueError("has a quotation mark or bracket that is not closed")
         if token[0] == "<":
@@ -112,10 +118,11 @@ def parts(fields: list[HeaderField], body: bytes) -> Iterator[Part]:
                 children = [body]
         if 0 < len(children) <= room:
             room -= len(children)
-            waiting += [(*split(child), depth + 1) for child in reversed(children)]
+            waiting += [(*split(child, MAX_PART_HEAD), depth + 1) for child in reversed(children)]
         else:
             data = _decoded(body, value_of(fields, "content-transfer-encoding").lower())
-            yield Part(content_type, charset, filename and encoded_words.decode(filename), data)
+            content_id = value_of(fields, "content-id").strip("<>") or None
+            yield Part(content_type, charset, filename and encoded_words.decode(filename), content_id, data)
 
 
 def _between(body: bytes, boundary: bytes) -> Iterator[bytes]:

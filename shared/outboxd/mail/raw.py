@@ -50,7 +50,7 @@ class RawMail:
     def stored(self) -> RawMime:
         missing = [name for name in _ADDED_IF_MISSING if not self.value(name)]
         kept = [field.line for field in self.fields if not (field.name in missing or _is_removed(field.name))]
-        return RawMime(b"".join(kept), self.body, missing)
+        return RawMime.of(b"".join(kept), missing, self.body)
 
 
 def parse_raw(data: bytes) -> RawMail:

@@ -1,5 +1,6 @@
 """Shows raw MIME as the fields of any other mail, for people to read and for searches. It is never sent this way."""
 
+from base64 import b64encode
 from contextlib import suppress
 
 from msgspec import structs
@@ -13,7 +14,7 @@ _SHOWN_ELSEWHERE = {"from", "to", "cc", "reply-to", "subject", "mime-version"}
 
 
 def readable(content: Content) -> Content:
-    """Return the content with its text, HTML, headers and the names of its files. Files' bytes are left out."""
+    """Return the content with its text, HTML, headers and files. Only inline files keep their bytes."""
     if not content.raw:
         return content
     fields, _ = mime.split(content.raw.head)
@@ -23,7 +24,8 @@ def readable(content: Content) -> Content:
         if part.content_type in bodies and not part.filename:
             bodies[part.content_type].append(part._replace(data=part.data[:MAX_READ]).text())
         else:
-            files.append(Attachment(part.filename or "(no name)", part.content_type, ""))
+            inline = b64encode(part.data).decode() if part.content_id else ""
+            files.append(Attachment(part.filename or "(no name)", part.content_type, inline, part.content_id))
     to, cc, reply_to = (_mailboxes(fields, name) for name in ("to", "cc", "reply-to"))
     named = {mailbox.address.lower() for mailbox in to + cc}
     return structs.replace(

@@ -7,7 +7,7 @@ from outboxd.store.db import SEARCH, transaction
 
 _WAITING = text(f"""
     SELECT name, cause, count FROM (
-        SELECT account_id, cause, count(*) FROM outcomes JOIN outbox USING (message_id)
+        SELECT outbox.account_id, cause, count(*) FROM outcomes JOIN outbox USING (message_id)
         WHERE state = 'retrying' AND cause_code = '{CauseCode.NO_CARRIER}' GROUP BY 1, 2
     ) waiting JOIN accounts ON id = account_id
     ORDER BY count DESC

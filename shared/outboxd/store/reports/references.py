@@ -46,7 +46,12 @@ def find(connection: Connection, references: Iterable[str]) -> dict[str, list[st
     found = {given: [uuids[given]] if uuids.get(given) in existing else [] for given in words}
     others = [given for given, message_ids in found.items() if not message_ids]
     wanted = [
-        {"place": place, "id": uuids.get(given), "word": words[given], "key": key_from_name(_without_header_name(given))}
+        {
+            "place": place,
+            "id": uuids.get(given),
+            "word": words[given],
+            "key": key_from_name(_without_header_name(given)),
+        }
         for place, given in enumerate(others)
     ]
     for row in connection.execute(_FIND, {"wanted": to_json(wanted)}):
