@@ -15,6 +15,7 @@ COMMANDS = {
     "dev": ("dev", "dev"),
     "migrate": ("processes", "migrate"),
     "api": ("processes", "api"),
+    "smtp": ("processes", "smtp"),
     "worker": ("processes", "worker"),
     "jobs": ("processes", "jobs"),
     "admin": ("admin", "admin"),

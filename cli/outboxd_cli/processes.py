@@ -1,5 +1,6 @@
 """The commands that a deployment runs. Each imports its own server, and no other."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -35,6 +36,23 @@ def api(
     from outboxd_api.http.serving import serve
 
     serve("outboxd_api.public.app:create_app", _start_up(), host, port, metrics_port, processes, root_path)
+
+
+def smtp(
+    host: Host = "127.0.0.1",
+    port: Port = 2525,
+    metrics_port: MetricsPort = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate. Clients must then use STARTTLS.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its key, unless the certificate's file holds that too.")] = None,
+    implicit_tls: Annotated[bool, typer.Option("--implicit-tls", help="Begin with TLS, as on port 465.")] = False,
+    behind_tls_proxy: Annotated[
+        bool, typer.Option("--behind-tls-proxy", help="TLS ends in front of this process, so it needs none itself.")
+    ] = False,
+) -> None:
+    """Take mail over SMTP. A client logs in with an API key as its password."""
+    from outboxd_api.smtp.server import TlsOptions, serve
+
+    serve(_start_up(), host, port, metrics_port, TlsOptions(tls_cert, tls_key, implicit_tls, behind_tls_proxy))
 
 
 def worker(

@@ -98,14 +98,20 @@ class Postfix(Server):
     def _log(self):
         return (self.folder / "mail.log").read_text()
 
+    def _main_cf(self):
+        return MAIN.format(folder=self.folder, host=HOST)
+
+    def _master_cf(self):
+        return MASTER.format(host=HOST, port=self.port)
+
     def _launch(self):
         folder = self.folder
         folder.chmod(0o755)
         for name in ("etc", "queue", "data"):
             (folder / name).mkdir(exist_ok=True)
         shutil.chown(folder / "data", "postfix")
-        (folder / "etc/main.cf").write_text(MAIN.format(folder=folder, host=HOST))
-        (folder / "etc/master.cf").write_text(MASTER.format(host=HOST, port=self.port))
+        (folder / "etc/main.cf").write_text(self._main_cf())
+        (folder / "etc/master.cf").write_text(self._master_cf())
         (folder / "recipients").write_text(f"/^{re.escape(self._unknown_users)}/ 550 5.1.1 User unknown\n")
         authority()[0].issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
 
@@ -114,3 +120,25 @@ class Postfix(Server):
         daemons = subprocess.check_output([find_program("postconf"), "-c", etc, "-h", "daemon_directory"], text=True)
         # In the foreground, so that it is our child. When told to stop, it ends its own process group.
         return Child("Postfix", [Path(daemons.strip(), "master"), "-c", etc, "-d"], log)
+
+
+class ForwardingPostfix(Postfix):
+    """Takes plain SMTP, and passes all of it to one port on loopback. `parameters` are added to its main.cf."""
+
+    def __init__(self, next_port, **parameters):
+        super().__init__()
+        transports = ("default_transport", "relay_transport", "local_transport", "virtual_transport")
+        self._parameters = {
+            **dict.fromkeys(transports, f"smtp:[{HOST}]:{next_port}"),
+            "smtpd_tls_security_level": "none",
+            "smtpd_recipient_restrictions": "",
+            "smtp_dns_support_level": "disabled",
+            **parameters,
+        }
+
+    def _main_cf(self):
+        usual = dict(re.findall(r"^(\w+) = ?(.*)", super()._main_cf(), re.MULTILINE))
+        return "".join(f"{name} = {value}\n" for name, value in (usual | self._parameters).items())
+
+    def _master_cf(self):
+        return super()._master_cf() + "smtp unix - - n - - smtp\nscache unix - - n - 1 scache\n"

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Self, TypeVar
 
@@ -41,11 +42,17 @@ _USER, _ACCOUNTS_USERS = _callers_share(0.25, "of this user"), _callers_share(8,
 _WITHOUT_KEY = _callers_share(16, "to this address")
 
 
-class Body:
-    """One request's body. While the block lasts, it counts against its caller's share of memory."""
+def shares_of(principal: Principal, is_large: bool) -> list[tuple[Share, Hashable]]:
+    process = (_PROCESS_LARGE if is_large else _PROCESS, None)
+    if principal.user:
+        return [(_USER, principal.scope_id), (_ACCOUNTS_USERS, principal.account_id), process]
+    return [(_ACCOUNT_LARGE if is_large else _ACCOUNT, principal.account_id), process]
 
-    def __init__(self, request: Request, limit: int) -> None:
-        self._request, self._limit = request, limit
+
+class Upload(ABC):
+    """What a caller is sending. While the block lasts, it counts against that caller's share of memory."""
+
+    def __init__(self) -> None:
         self._room = SMALL_BODY
         self._holds: list[Hold] = []
         self.size = 0
@@ -56,6 +63,26 @@ class Body:
     def __exit__(self, *_: object) -> None:
         for hold in self._holds:
             hold.share.give_back(hold.caller, hold.amount)
+
+    @abstractmethod
+    async def read(self) -> bytes: ...
+
+    @abstractmethod
+    def _shares(self, is_large: bool) -> list[tuple[Share, Hashable]]: ...
+
+    async def _reserve(self, size: int) -> None:
+        for share, caller in self._shares(is_large=size > LARGE_BODY):
+            await share.take(caller, size)
+            self._holds.append(share.hold(caller, size))
+        self._room = size
+
+
+class Body(Upload):
+    """One request's body."""
+
+    def __init__(self, request: Request, limit: int) -> None:
+        super().__init__()
+        self._request, self._limit = request, limit
 
     async def parse(self, parser: Callable[[bytes], Parsed]) -> Parsed:
         return await run_parser(parser, await self.read())
@@ -90,20 +117,10 @@ class Body:
         self._check_size(self.size)
         return bool(message.get("more_body"))
 
-    async def _reserve(self, size: int) -> None:
-        for share, caller in self._shares(is_large=size > LARGE_BODY):
-            await share.take(caller, size)
-            self._holds.append(share.hold(caller, size))
-        self._room = size
-
     def _shares(self, is_large: bool) -> list[tuple[Share, Hashable]]:
-        principal: Principal | None = self._request.scope.get("principal")
-        process = (_PROCESS_LARGE if is_large else _PROCESS, None)
-        if principal is None:
-            return [(_WITHOUT_KEY, self._request.scope["path"]), process]
-        if principal.user:
-            return [(_USER, principal.scope_id), (_ACCOUNTS_USERS, principal.account_id), process]
-        return [(_ACCOUNT_LARGE if is_large else _ACCOUNT, principal.account_id), process]
+        if principal := self._request.scope.get("principal"):
+            return shares_of(principal, is_large)
+        return [(_WITHOUT_KEY, self._request.scope["path"]), (_PROCESS_LARGE if is_large else _PROCESS, None)]
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:

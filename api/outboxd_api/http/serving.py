@@ -45,7 +45,7 @@ def serve(
     """Serve an application until a signal stops it. `factory` is an import path, so each process builds its own."""
     if (prefix := parse_prefix(root_path)) is None:
         raise OutboxdError("--root-path must be a path of letters, digits and . _ ~ -, such as /mail.")
-    with _listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="outboxd-metrics-") as counters:
+    with listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="outboxd-metrics-") as counters:
         if processes > 1:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
         address = listener.getsockname()[:2]
@@ -147,7 +147,7 @@ def _exit_if_failed(task: asyncio.Task[object]) -> None:
         os._exit(1)
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -54,6 +54,11 @@ class AuthCache:
             raise Forbidden("A browser token can only post a message and read its own receipts.")
         return principal
 
+    async def of_secret(self, secret: str) -> Principal:
+        """Return the principal of a secret that did not come in a request. Cancelling this stops no other's lookup."""
+        lookup = self._authenticate(f"Bearer {secret}")
+        return lookup.result() if lookup.done() else await asyncio.shield(lookup)
+
     def _authenticate(self, authorization: str) -> asyncio.Task[Principal]:
         if (period := int(time.monotonic() / CACHE_SECONDS)) != self._period:
             self._previous_lookups = self._lookups if period == self._period + 1 else {}

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from outboxd.auth.principal import Principal
 from outboxd.errors import Unavailable
-from outboxd_api.http.bodies import LARGE_BODY, MEGABYTE, SMALL_BODY, Body, Parsed, run_parser
+from outboxd_api.http.bodies import LARGE_BODY, MEGABYTE, SMALL_BODY, Parsed, Upload, run_parser
 from outboxd_api.http.shares import Share
 
 Stored = TypeVar("Stored")
@@ -38,7 +38,7 @@ class Pacer:
     async def run(
         self,
         principal: Principal,
-        body: Body,
+        body: Upload,
         parse: Callable[[bytes], Parsed],
         store: Callable[[Parsed], Awaitable[Stored]],
         is_batch: bool = False,
