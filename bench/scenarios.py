@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bench import client, excess, jobs, limits, oncall, trouble, wide
+from bench import client, excess, jobs, limits, oncall, postfix, trouble, wide
 from bench import measurements as measure
 from bench.lab import Lab
 from bench.report import Row
@@ -95,6 +95,7 @@ _GROUPS: dict[str, list[Scenario]] = {
     "callers": [excess.excess],
     "jobs": [jobs.webhooks, jobs.retention, jobs.steady],
     "oncall": [oncall.oncall],
+    "postfix": [postfix.smtp],
 }
 SCENARIOS = {scenario.__name__.replace("_", "-"): scenario for group in _GROUPS.values() for scenario in group}
 GROUPS = {group: [name for name in SCENARIOS if SCENARIOS[name] in members] for group, members in _GROUPS.items()}
