@@ -37,6 +37,15 @@ services:
       <<: *health
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/readyz')"]
 
+  smtp:
+    <<: *service
+    # It has no TLS, so its port is published on loopback only. Give it --tls-cert before you open it further.
+    command: [smtp, --host, 0.0.0.0, --port, "2525", --metrics-port, "9000", --behind-tls-proxy]
+    ports: ["127.0.0.1:2525:2525"]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:9000/readyz')"]
+
   admin:
     <<: *service
     command: [admin, --host, 0.0.0.0, --port, "8001", --metrics-port, "9000"]

@@ -105,6 +105,72 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
+  name: outboxd-smtp
+  labels: {app: outboxd, component: smtp}
+spec:
+  replicas: 2
+  strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
+  selector:
+    matchLabels: {app: outboxd, component: smtp}
+  template:
+    metadata:
+      labels: {app: outboxd, component: smtp}
+    spec:
+      terminationGracePeriodSeconds: 45
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+      volumes:
+        - {name: settings, configMap: {name: outboxd}}
+        - {name: tmp, emptyDir: {}}
+        - {name: tls, secret: {secretName: outboxd-smtp-tls}}
+      containers:
+        - name: smtp
+          image: outboxd:0.1.0
+          args: [smtp, --host, 0.0.0.0, --port, "2525", --metrics-port, "9000",
+            --tls-cert, /etc/tls/tls.crt, --tls-key, /etc/tls/tls.key]
+          env:
+            - name: OUTBOXD_DATABASE_URL
+              valueFrom: {secretKeyRef: {name: outboxd, key: api-database-url}}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/outboxd}
+            - {name: tmp, mountPath: /tmp}
+            - {name: tls, mountPath: /etc/tls, readOnly: true}
+          securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+          # Enough for a flood of the largest posts: see Memory in docs/operations.md.
+          resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {memory: 1Gi}}
+          ports:
+            - {name: smtp, containerPort: 2525}
+            - {name: metrics, containerPort: 9000}
+          startupProbe: {httpGet: {port: metrics, path: /healthz}, periodSeconds: 2, failureThreshold: 30}
+          livenessProbe: {httpGet: {port: metrics, path: /healthz}, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {port: metrics, path: /readyz}, timeoutSeconds: 5, periodSeconds: 5}
+          # Go on serving until the Service has stopped sending connections here.
+          lifecycle: {preStop: {sleep: {seconds: 5}}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: outboxd-smtp
+  labels: {app: outboxd, component: smtp}
+spec:
+  selector: {app: outboxd, component: smtp}
+  ports:
+    - {name: smtp, port: 587, targetPort: smtp}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: outboxd-smtp
+  labels: {app: outboxd, component: smtp}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app: outboxd, component: smtp}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
   name: outboxd-worker
   labels: {app: outboxd, component: worker}
 spec:

@@ -5,7 +5,7 @@
 -- It is one statement, so running processes never see a moment without their rights. Roles that do not exist are
 -- created, which needs CREATEROLE, and have no password until you set one.
 --
---   outboxd_api     outboxd api
+--   outboxd_api     outboxd api and smtp
 --   outboxd_worker  outboxd worker, jobs and prune
 --   outboxd_admin   outboxd admin, and the other commands but migrate
 --

@@ -21,7 +21,7 @@ UseProviders = Annotated[
 
 
 def dev(use_database: UseDatabase = False, use_redis: UseRedis = False, use_providers: UseProviders = False) -> None:
-    """Run everything on this machine: Postgres, Valkey, an inbox, the API, a worker and the console.
+    """Run everything on this machine: Postgres, Valkey, an inbox, the API, SMTP, a worker and the console.
 
     A database, Redis or provider in your settings is left alone, unless an option asks for it.
     Data and ports are kept in .outboxd/.

@@ -16,7 +16,7 @@ from tests.support.site import Process
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
-SERVICES = ("api", "admin", "worker", "jobs")
+SERVICES = ("api", "smtp", "admin", "worker", "jobs")
 
 
 @pytest.fixture(scope="module")
@@ -43,13 +43,15 @@ def probes_of(container):
 
 def on_loopback(words, ports):
     """In place of a container's own network."""
-    moved = (re.sub(r"\b[89]00\d\b", lambda port: ports.setdefault(port[0], str(free_port())), word) for word in words)
+    moved = (
+        re.sub(r"\b([89]00\d|2525)\b", lambda port: ports.setdefault(port[0], str(free_port())), word) for word in words
+    )
     return [word.replace("0.0.0.0", HOST) for word in moved]
 
 
 def test_compose_opens_ports_on_loopback_only_and_checks_all_that_keeps_running(compose):
     published = {name: port["host_ip"] for name, service in compose.items() for port in service.get("ports", [])}
-    assert published == dict.fromkeys(("api", "admin", "mailpit"), HOST)
+    assert published == dict.fromkeys(("api", "smtp", "admin", "mailpit"), HOST)
     assert [name for name, service in compose.items() if "healthcheck" not in service] == ["migrate"]
     assert "container_name" not in compose["worker"]  # It would stop --scale.
     for name in SERVICES:
@@ -77,7 +79,9 @@ def test_the_commands_and_probes_of_both_files_work_as_processes(compose, kubern
     ports = {name: {} for name in SERVICES}
     for name, process in [(name, start(name, ports[name])) for name in SERVICES]:
         [container] = pod_of(kubernetes, name)["containers"]
-        assert container["args"] == compose[name]["command"]
+        shared = [word for word in compose[name]["command"] if word != "--behind-tls-proxy"]
+        tls = ["--tls-cert", "/etc/tls/tls.crt", "--tls-key", "/etc/tls/tls.key"]
+        assert container["args"] == shared + tls * (name == "smtp")
         for url in on_loopback(probes_of(container), ports[name]):
             process.url = url
             process.wait_for(lambda process=process: process.answers(""))

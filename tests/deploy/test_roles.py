@@ -2,6 +2,7 @@
 
 import json
 import re
+import smtplib
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,9 +13,11 @@ import pytest
 from typer.testing import CliRunner
 
 from outboxd.store.db import Database, commit_probe
+from outboxd_cli.local.ports import HOST
 from outboxd_cli.main import build
 from outboxd_migrations.migrate import migrate
 from tests.jobs.samples import DEAD, MAILGUN_SECRET, mailgun_event
+from tests.smtp.site import mail, start_smtp, submit
 from tests.support.relay import STORE_THEN_DROP
 from tests.support.services import new_database
 from tests.support.site import Site, as_environment, new_key
@@ -133,6 +136,10 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
         relay.answer("rcpt", "550 5.1.1 No such user", to="gone@example.org")
         relay.answer("dot", STORE_THEN_DROP, to="unsure@example.org", times=1)
         site.wait_for_state(sent := site.send(sensitive=True), "sent")
+        smtp = start_smtp(site, database_url=roles.api)
+        with smtplib.SMTP(HOST, smtp.smtp_port, "client.test") as client:
+            client.login("", site.key)
+            assert submit(client, mail("Message-ID: <own@shop.test>")).startswith("250")
         site.wait_for_state(site.send(to="gone@example.org"), "failed")
         site.wait_for_state(held := site.send(to="unsure@example.org", if_unsure="hold"), "held")
         later = site.send(send_at="2100-01-01T00:00:00Z")
@@ -160,5 +167,5 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
         assert [process.stop() for process in (worker, api, admin)] == [0, 0, 0]
         site.sql("UPDATE receipts SET expires_at = now()")
         pruned = command(roles.worker, "prune", "--json", content_seconds=0.001, history_seconds=0.001)
-        assert (pruned["receipts"], pruned["histories"]) == (6, 6)
+        assert (pruned["receipts"], pruned["histories"]) == (7, 7)
         assert [event for process in site.processes for event in process.events() if event["level"] == "error"] == []

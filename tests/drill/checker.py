@@ -20,6 +20,7 @@ def one_message_per_key(history):
 
 def receipts_name_their_message(history):
     stored = {(message.key, message.id, message.notification_id) for message in history.messages}
+    stored |= {(message.key, message.id) for message in history.messages}
     for operation in history.operations:
         for receipt in operation.receipts:
             if (operation.key, *receipt) not in stored:

@@ -115,6 +115,13 @@ async def kill_api(stage, traffic, chance):
 
 
 @fault("api")
+async def kill_smtp(stage, traffic, chance):
+    killed = stage.smtp.kill()
+    await stage.smtp.start()
+    return killed
+
+
+@fault("api")
 async def freeze_api(stage, traffic, chance):
     with chance.choice(stage.apis).frozen() as stopped:
         await asyncio.sleep(BUDGET.attempt_timeout + chance.uniform(0.2, 1))

@@ -13,6 +13,7 @@ class Operation:
     key: str
     recipients: list[str]
     if_unsure: str | None = None
+    by_smtp: bool = False  # Its receipts are then only a message ID.
     receipts: set[tuple[str, str]] = field(default_factory=set)  # Message ID and notification ID.
     first_result: str | None = None  # Of the first call, with the client's own retries.
 

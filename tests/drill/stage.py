@@ -6,7 +6,7 @@ import io
 import os
 import signal
 
-from outboxd_cli.local.ports import free_port
+from outboxd_cli.local.ports import free_port, is_listening
 from outboxd_cli.local.postgres import Postgres
 from outboxd_cli.local.valkey import Valkey
 from outboxd_migrations.migrate import migrate
@@ -113,8 +113,9 @@ class Stage:
             )
             for number, route in enumerate((self.worker_link.route(url), url, url))
         ]
+        self.smtp = Service(site, deaths, "smtp", "--port", started_when=lambda smtp: is_listening(smtp.port))
         self.fronts = [stack.enter_context(Proxy(api.port)) for api in self.apis]
 
     @property
     def services(self):
-        return self.apis + self.workers
+        return [*self.apis, self.smtp, *self.workers]

@@ -9,10 +9,12 @@ import time
 from outboxd_client import ApiError, AsyncClient, Budget, Confirmed, MemoryDrafts
 from tests.drill.history import Operation
 from tests.drill.relays import GONE, GREYLISTED, WithBackup
+from tests.drill.smtp_sender import send_by_smtp
 from tests.drill.stage import FAILOVER_SECONDS
 
 BUDGET = Budget(attempt_timeout=2)  # Short, so that a frozen API is retried while it still holds the first attempt.
 SENDERS_AN_API = 16
+ONE_BY_SMTP_IN = 5
 EXPIRES_IN = FAILOVER_SECONDS + 9  # The margin is for slow machines.
 TEXT = "drill-mail-text"  # The body of every mail. No other field holds it.
 SHARE_SENT_TWICE_AT_ONCE = SHARE_REPEATING_AN_OLD_KEY = 0.02
@@ -20,7 +22,7 @@ SHARE_SENT_TWICE_AT_ONCE = SHARE_REPEATING_AN_OLD_KEY = 0.02
 
 class Traffic:
     def __init__(self, stage, seed, operations, journal):
-        self._seed, self._operations, self._journal = seed, operations, journal
+        self._stage, self._seed, self._operations, self._journal = stage, seed, operations, journal
         self._clients = [
             AsyncClient(front.route(api.process.url), stage.site.key, drafts=MemoryDrafts(), budget=BUDGET)
             for front, api in zip(stage.fronts, stage.apis, strict=True)
@@ -44,6 +46,8 @@ class Traffic:
         message = {"to": operation.recipients[0], "bcc": operation.recipients[1:] or None, "text": TEXT}
         message |= {"if_unsure": operation.if_unsure, "priority": "high" if "bait" in operation.key else None}
         message["expires_in"] = EXPIRES_IN if self._has_backup else None
+        if operation.by_smtp:
+            return await send_by_smtp(self._stage, operation, message, self._journal)
         began = time.time()
         result = await self._clients[api].send(message, key=operation.key)
         operation.first_result = operation.first_result or result.state
@@ -76,6 +80,7 @@ class Traffic:
             await asyncio.sleep(self._next_at - time.monotonic())
             chance = random.Random(f"{self._seed} {number}")
             operation = self._drawn(f"m{number}", chance)
+            operation.by_smtp = number % ONE_BY_SMTP_IN == 3
             if chance.random() < SHARE_SENT_TWICE_AT_ONCE:
                 await asyncio.gather(self.send(operation, 0), self.send(operation, 1))
             else:

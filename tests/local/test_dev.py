@@ -118,7 +118,7 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
 ):
     dev = start_dev()
     ports = dev.ports()
-    assert len(ports) == 5
+    assert len(ports) == 6
     assert ports.isdisjoint(USUAL_PORTS.values())
     assert "The first message arrived" in dev.output
     assert dev.subjects() == ["outboxd is running"]
@@ -127,6 +127,8 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     assert "POST v1/messages" in httpx.get(api).raise_for_status().text
     assert "idempotency-replayed: false" in paste(curl)
     wait_until(lambda: "Hello" in dev.subjects())
+    paste(f"printf {dev.line('printf')}")
+    wait_until(lambda: "Over SMTP" in dev.subjects())
 
     console, *_, console_key = dev.line("Console").split()
     with httpx.Client(follow_redirects=True) as browser:
@@ -150,7 +152,7 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     assert "idempotency-replayed: true" in paste(curl)
     assert dev.output.count("Not using") == 3
     assert not production.was_reached()
-    assert dev.subjects() == ["outboxd is running", "Help", "Hello", "outboxd is running"]
+    assert dev.subjects() == ["outboxd is running", "Help", "Over SMTP", "Hello", "outboxd is running"]
     assert dev.line("Console").endswith(console_key)
 
     processes = dev.descendants()

@@ -83,11 +83,14 @@ def _start_outboxd(deployment: Deployment, ports: Mapping[str, int], key: str, c
     deployment.start("worker")
     api_port = deployment.serve("api", ports["api"])
     _show("API", f"http://{HOST}:{api_port}")
+    smtp_port = deployment.serve("smtp", ports["submission"])
+    _show("SMTP", f"{HOST}:{smtp_port}  The password is the API key: {key}")
     _show("Form", f"http://{HOST}:{api_port}/static/support.html#user=you&token={_mint_token(api_port, key)}")
     _show("Console", f"http://{HOST}:{deployment.serve('admin', ports['admin'])}  Sign in with: {console_key}")
     _show("Logs", str(deployment.folder))
     _send_first_message(deployment, api_port, key)
     _print(f"\nSend another. Repeat it, and you get the same receipt and no second mail:\n\n{_curl(api_port, key)}")
+    _print(f"\nOr send one over SMTP:\n\n{_curl_smtp(smtp_port, key)}")
     _print("\nReady. Ctrl-C stops everything.")
 
 
@@ -134,6 +137,12 @@ def _curl(api_port: int, key: str) -> str:
     headers = [f"Authorization: Bearer {key}", f"Idempotency-Key: {uuid.uuid4()}", "Content-Type: application/json"]
     options = " ".join(f"-H '{header}'" for header in headers)
     return f"curl -i http://{HOST}:{api_port}/v1/messages {options} -d '{message}'"
+
+
+def _curl_smtp(port: int, key: str) -> str:
+    options = f"--user dev:{key} --mail-from {keys.SENDER} --mail-rcpt {keys.RECIPIENT} --crlf --upload-file -"
+    mail = rf"To: {keys.RECIPIENT}\nSubject: Over SMTP\n\nSent with curl.\n"
+    return f"printf '{mail}' | curl -sS smtp://{HOST}:{port} {options}"
 
 
 def _show(name: str, where: str) -> None:

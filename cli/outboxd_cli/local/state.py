@@ -10,8 +10,16 @@ from pathlib import Path
 from outboxd_cli.local.errors import LocalStackError
 from outboxd_cli.local.ports import free_port
 
-# Postgres and Valkey avoid their standard ports.
-USUAL_PORTS = {"api": 8000, "admin": 8001, "inbox": 8025, "smtp": 1025, "postgres": 15432, "valkey": 16379}
+# Postgres and Valkey avoid their standard ports. "smtp" is the inbox's, and "submission" is outboxd's own.
+USUAL_PORTS = {
+    "api": 8000,
+    "submission": 2525,
+    "admin": 8001,
+    "inbox": 8025,
+    "smtp": 1025,
+    "postgres": 15432,
+    "valkey": 16379,
+}
 
 
 @contextlib.contextmanager
