@@ -1,4 +1,4 @@
-"""One face on the sync, async and browser clients, so that one test holds all three to the same rule.
+"""One face on the sync, async, browser and Node clients, so that one test holds them all to the same rule.
 
 Every call makes a new client on the same drafts, as a restarted application would.
 """
@@ -87,6 +87,20 @@ class BrowserCaller(Caller):
     def run(self, method, argument, budget):
         call = {"url": self.url, "token": self.credential, "method": method, "argument": argument, "budget": budget}
         return self.page.evaluate(self.SCRIPT, call)
+
+
+class NodeCaller(BrowserCaller):
+    SCRIPT = """({ url, apiKey, folder, method, argument, budget }) =>
+        new outboxd.Client({ url, apiKey, budget, drafts: new outboxd.FileDrafts(folder) })[method](argument)"""
+
+    def __init__(self, url, node, folder):
+        self.url, self.node, self.folder = url, node, str(folder)
+
+    def run(self, method, argument, budget):
+        call = {"method": method, "argument": argument, "budget": budget}
+        return self.node.evaluate(
+            self.SCRIPT, {"url": self.url, "apiKey": self.credential, "folder": self.folder} | call
+        )
 
 
 def in_milliseconds(setting):

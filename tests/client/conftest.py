@@ -3,8 +3,9 @@ from contextlib import closing
 import pytest
 
 from outboxd_client import SqliteDrafts
-from tests.client.callers import AsyncCaller, BrowserCaller, SyncCaller
+from tests.client.callers import AsyncCaller, BrowserCaller, NodeCaller, SyncCaller
 from tests.client.form import Form
+from tests.client.node import Node
 from tests.client.scripted import ScriptedServer
 from tests.client.shop import Shop
 from tests.support.proxy import Proxy
@@ -43,9 +44,24 @@ def shared_page(browser):
         yield context.new_page()
 
 
-@pytest.fixture(params=["sync", "async", pytest.param("browser", marks=pytest.mark.needs("chromium"))])
-def caller(request, url, drafts):
+@pytest.fixture(scope="session")
+def node():
+    with Node() as node:
+        yield node
+
+
+@pytest.fixture(
+    params=[
+        "sync",
+        "async",
+        pytest.param("browser", marks=pytest.mark.needs("chromium")),
+        pytest.param("node", marks=pytest.mark.needs("node")),
+    ]
+)
+def caller(request, url, drafts, tmp_path):
     """Each client in turn, aimed at the test module's `url` fixture."""
+    if request.param == "node":
+        return NodeCaller(url, request.getfixturevalue("node"), tmp_path / "drafts")
     if request.param == "browser":
         page = request.getfixturevalue("shared_page")
         page.goto(f"{url}/static/support.html")

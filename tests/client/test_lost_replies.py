@@ -1,4 +1,4 @@
-"""All three clients, against the real server and its rows."""
+"""Every client, against the real server and its rows."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def renew(caller, shop):
 
     def renew():
         shop.key_id, shop.key = shop.site.add_key(shop.name)
-        caller.credential = shop.token() if isinstance(caller, BrowserCaller) else shop.key
+        caller.credential = shop.token() if type(caller) is BrowserCaller else shop.key
 
     renew()
     return renew

@@ -1,4 +1,4 @@
-"""All three clients, against replies that proxies and broken links produce."""
+"""Every client, against replies that proxies and broken links produce."""
 
 import json
 
