@@ -3,18 +3,19 @@
 import asyncio
 import ssl
 import time
-from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
+from typing import Any, Self, TypeVar, Unpack
 
 import httpx
 
-from outboxd_client import calls
+from outboxd_client import batch, calls
 from outboxd_client.budget import Budget
 from outboxd_client.drafts import Draft, DraftStore, MemoryDrafts
 from outboxd_client.endpoint import LIMITS, Endpoint, problem_from
 from outboxd_client.message import Message
 from outboxd_client.replies import NOT_CONNECTED, Reply
-from outboxd_client.results import Problem, Receipt, Result, Token
+from outboxd_client.results import Problem, Receipt, Result, Suppression, Token
 from outboxd_client.steps import Exchange, Sleep, Steps, UseStore
 from outboxd_client.submission import Submission, new_draft
 
@@ -48,6 +49,9 @@ class AsyncClient:
     async def send(self, message: Message, *, key: str | None = None) -> Result:
         return await self._submit(new_draft(message, key))
 
+    async def send_batch(self, messages: Iterable[Message], *, keys: Iterable[str] | None = None) -> list[Result]:
+        return await self._run(batch.send(batch.new_drafts(messages, keys), self.drafts, self.budget))
+
     async def retry(self, key: str) -> Result:
         if (draft := await self._use_store(self.drafts.get, key)) is None:
             raise KeyError(key)
@@ -75,6 +79,24 @@ class AsyncClient:
     async def cancel_message(self, message_id: str) -> dict[str, Any]:
         return await self._run(calls.cancel_message(self.budget, message_id))
 
+    async def erase_message(self, message_id: str) -> None:
+        await self._run(calls.erase_message(self.budget, message_id))
+
+    def list_messages(self, **filters: Unpack[calls.MessageFilter]) -> AsyncIterator[dict[str, Any]]:
+        return self._each(partial(calls.list_messages, self.budget, filters))
+
+    def list_suppressions(self) -> AsyncIterator[Suppression]:
+        return self._each(partial(calls.list_suppressions, self.budget))
+
+    async def find_suppression(self, address: str) -> Suppression | None:
+        return await self._run(calls.find_suppression(self.budget, address))
+
+    async def add_suppression(self, address: str, *, cause: str | None = None) -> Suppression:
+        return await self._run(calls.add_suppression(self.budget, address, cause))
+
+    async def remove_suppression(self, address: str) -> None:
+        await self._run(calls.remove_suppression(self.budget, address))
+
     async def find_receipt(self, key: str) -> Receipt | None:
         """Return the key's receipt, or None. None does not mean unsent: an attempt may still commit."""
         return await self._run(calls.find_receipt(self.budget, key))
@@ -94,6 +116,15 @@ class AsyncClient:
 
     async def _submit(self, draft: Draft) -> Result:
         return await self._run(Submission(draft, self.drafts, self.budget).run())
+
+    async def _each(self, get_page: Callable[[str | None], Steps[calls.Page[T]]]) -> AsyncIterator[T]:
+        cursor = None
+        while True:
+            items, cursor = await self._run(get_page(cursor))
+            for item in items:
+                yield item
+            if cursor is None:
+                return
 
     async def _run(self, steps: Steps[T]) -> T:
         step_result: object = None

@@ -2,8 +2,9 @@
 
 import threading
 from collections import Counter
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,14 @@ class DraftStore(Protocol):
 
     def discard(self, key: str) -> None:
         """Delete the draft, if it exists."""
+
+
+@runtime_checkable
+class TransactionalStore(Protocol):
+    """A draft store may also have this method, which makes `send_batch` faster."""
+
+    def transaction(self) -> AbstractContextManager[object]:
+        """Make this thread's calls inside the block durable together, when the block ends."""
 
 
 class MemoryDrafts:

@@ -14,30 +14,33 @@ class Attachment(TypedDict):
     content_id: NotRequired[str]
 
 
-Message = TypedDict(
-    "Message",
-    {
-        "text": str | None,
-        "html": str | None,
-        "subject": str | None,
-        "from": str | None,
-        "return_path": str | None,
-        "to": str | Sequence[str] | None,
-        "cc": str | Sequence[str] | None,
-        "bcc": str | Sequence[str] | None,
-        "reply_to": str | Sequence[str] | None,
-        "headers": dict[str, str] | None,
-        "metadata": dict[str, str] | None,
-        "attachments": Sequence[Attachment] | None,
-        "send_at": datetime | str | None,
-        "expires_at": datetime | str | None,
-        "expires_in": float | None,
-        "priority": Literal["high", "normal", "low"] | None,
-        "if_unsure": Literal["resend", "hold"] | None,
-        "sensitive": bool | None,
-    },
-    total=False,
-)
+class DeliveryOptions(TypedDict, total=False):
+    """The fields that are not part of the mail itself."""
+
+    metadata: dict[str, str] | None
+    send_at: datetime | str | None
+    expires_at: datetime | str | None
+    expires_in: float | None
+    priority: Literal["high", "normal", "low"] | None
+    if_unsure: Literal["resend", "hold"] | None
+    sensitive: bool | None
+
+
+_From = TypedDict("_From", {"from": str | None}, total=False)  # A class cannot name this field.
+
+
+class Message(_From, DeliveryOptions, total=False):
+    text: str | None
+    html: str | None
+    subject: str | None
+    return_path: str | None
+    to: str | Sequence[str] | None
+    cc: str | Sequence[str] | None
+    bcc: str | Sequence[str] | None
+    reply_to: str | Sequence[str] | None
+    headers: dict[str, str] | None
+    attachments: Sequence[Attachment] | None
+    raw: str | None  # A whole MIME mail, in base64.
 
 
 def attachment(
@@ -52,16 +55,16 @@ def attachment(
     return made
 
 
-def _encode_time(value: object) -> str:
+def encode_time(value: object) -> str:
     if not isinstance(value, datetime):
         raise TypeError(f"A message cannot hold a value of type {type(value).__name__}. For a file, use attachment().")
     if value.utcoffset() is None:
-        raise ValueError("A time in a message needs a time zone, as in datetime.now(UTC).")
+        raise ValueError("A time needs a time zone, as in datetime.now(UTC).")
     return value.isoformat()
 
 
 _ENCODER = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, sort_keys=True, separators=(",", ":"), default=_encode_time
+    ensure_ascii=False, allow_nan=False, sort_keys=True, separators=(",", ":"), default=encode_time
 )
 
 

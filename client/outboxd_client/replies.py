@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, TypeVar
 
-from outboxd_client.results import FieldError, Problem, Receipt, Token
+from outboxd_client.results import FieldError, Problem, Receipt, Suppression, Token
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ def read(reply: Reply | Problem, success: int, build: Callable[[Any], T]) -> T |
     if isinstance(reply, Problem):
         return reply
     with suppress(*_WRONG_SHAPE):
-        document = json.loads(reply.body)
+        document = None if reply.status == 204 else json.loads(reply.body)
         return build(document) if reply.status == success else _problem(reply, document)
     detail = f"The reply (HTTP {reply.status}) is not one that outboxd writes. Check the URL and any proxy."
     return Problem(UNEXPECTED_REPLY, detail, reply.status, retry_after=_retry_after(reply.headers))
@@ -48,6 +48,20 @@ def token(document: Any) -> Token:
 def message(document: Any) -> dict[str, Any]:
     _text(document, "state")
     return dict(document)
+
+
+def suppression(document: Any) -> Suppression:
+    created_at = datetime.fromisoformat(document["created_at"])
+    return Suppression(_text(document, "address"), document["cause"], document["message_id"], created_at)
+
+
+def page(name: str, build: Callable[[Any], T], document: Any) -> tuple[list[T], str | None]:
+    """Return the items of the list called `name`, and the cursor of the next page."""
+    return [build(item) for item in document[name]], document["next_cursor"]
+
+
+def nothing(document: Any) -> None:
+    pass
 
 
 def _text(document: Any, name: str) -> str:

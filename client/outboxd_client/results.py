@@ -88,6 +88,16 @@ class Token:
     expires_at: datetime
 
 
+@dataclass(frozen=True, slots=True)
+class Suppression:
+    """An address that the account no longer mails."""
+
+    address: str
+    cause: str
+    message_id: str | None  # Of the mail that was refused, bounced or complained of.
+    created_at: datetime
+
+
 class ApiError(Exception):
     """A call other than a send was refused, or got no usable reply."""
 

@@ -4,7 +4,8 @@ import os
 import sqlite3
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ class SqliteDrafts:
         # Connect to fail early on a bad path, then close: a web server may fork, and a connection is not fork-safe.
         self._connect().close()
         self._path.chmod(0o600)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
 
     def add_doubt(self, draft: Draft) -> Draft | None:
@@ -64,6 +65,12 @@ class SqliteDrafts:
     def discard(self, key: str) -> None:
         self._execute("DELETE FROM drafts WHERE key = ?", key)
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock, self._connected() as connection:  # The connection commits, or rolls back after an error.
+            connection.execute("BEGIN IMMEDIATE")
+            yield
+
     def close(self) -> None:
         with self._lock:
             if self._connection:
@@ -72,8 +79,11 @@ class SqliteDrafts:
 
     def _execute(self, statement: str, *parameters: object) -> list[Any]:
         with self._lock:
-            self._connection = self._connection or self._connect()
-            return self._connection.execute(statement, parameters).fetchall()
+            return self._connected().execute(statement, parameters).fetchall()
+
+    def _connected(self) -> sqlite3.Connection:
+        self._connection = self._connection or self._connect()
+        return self._connection
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)

@@ -27,7 +27,8 @@ class UseStore(NamedTuple):
     call: Callable[[], object]
 
 
-Steps: TypeAlias = Generator[Exchange | Sleep | UseStore, Any, T]
+Step: TypeAlias = Exchange | Sleep | UseStore
+Steps: TypeAlias = Generator[Step, Any, T]
 
 
 def use_store(method: Callable[..., T], *arguments: object) -> Steps[T]:

@@ -1,19 +1,16 @@
 """Posts one draft with retries, and decides whether it is confirmed, rejected or unconfirmed."""
 
-import re
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from outboxd_client import replies
 from outboxd_client.budget import Budget
 from outboxd_client.drafts import Draft, DraftStore
+from outboxd_client.keys import check_key
 from outboxd_client.message import Message, encode
 from outboxd_client.results import Confirmed, Problem, Reason, Receipt, Rejected, Result, Unconfirmed
 from outboxd_client.steps import Exchange, Sleep, Steps, use_store
-
-KEY = re.compile(r"[A-Za-z0-9._~-]{16,128}")
 
 KEY_TAKEN = Problem(
     "IDEMPOTENCY_CONFLICT",
@@ -23,20 +20,24 @@ KEY_TAKEN = Problem(
 
 
 def new_draft(message: Message, key: str | None) -> Draft:
-    if key is not None and not KEY.fullmatch(key):
-        raise ValueError("An idempotency key is 16 to 128 characters from A-Z, a-z, 0-9 and . _ ~ -")
-    return Draft(key or secrets.token_hex(16), encode(message), time.time())
+    return Draft(secrets.token_hex(16) if key is None else check_key(key), encode(message), time.time())
 
 
-@dataclass
 class Submission:
-    draft: Draft
-    drafts: DraftStore
-    budget: Budget
-    cancelled: Callable[[], bool] = lambda: False
+    """One call's attempts for one draft. The drafts of a batch share a `deadline` and a `backoff`."""
 
-    def __post_init__(self) -> None:
-        self._deadline = time.monotonic() + self.budget.deadline
+    def __init__(
+        self,
+        draft: Draft,
+        drafts: DraftStore,
+        budget: Budget,
+        cancelled: Callable[[], bool] = lambda: False,
+        deadline: float | None = None,
+        backoff: Callable[[int], float] | None = None,
+    ) -> None:
+        self.draft, self.drafts, self.budget, self.cancelled = draft, drafts, budget, cancelled
+        self._deadline = deadline or time.monotonic() + budget.deadline
+        self._backoff = backoff or budget.backoff
         self._attempts = 0
         self._problem: Problem | None = None
         self._maybe_accepted = False  # Whether an attempt of this call may have been accepted.
@@ -76,7 +77,7 @@ class Submission:
                 return "refused" if in_window else "window_closed"
 
             # Add jitter to Retry-After, or clients that got the same value would all retry together.
-            delay = (answer.retry_after or 0) + self.budget.backoff(self._attempts)
+            delay = (answer.retry_after or 0) + self._backoff(self._attempts)
             if self._attempts >= self.budget.attempts or time.monotonic() + delay >= self._deadline:
                 break
             yield Sleep(delay)

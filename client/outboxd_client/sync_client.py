@@ -4,18 +4,20 @@ import queue
 import ssl
 import threading
 import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Any, Self, TypeVar, Unpack
 
 import httpx
 
-from outboxd_client import calls
+from outboxd_client import batch, calls
 from outboxd_client.budget import Budget
 from outboxd_client.drafts import Draft, DraftStore
 from outboxd_client.endpoint import LIMITS, TIMED_OUT, Endpoint, problem_from
 from outboxd_client.message import Message
 from outboxd_client.replies import NO_REPLY, Reply
-from outboxd_client.results import Problem, Receipt, Result, Token
+from outboxd_client.results import Problem, Receipt, Result, Suppression, Token
 from outboxd_client.steps import Exchange, Sleep, Steps, UseStore
 from outboxd_client.submission import Submission, new_draft
 
@@ -45,6 +47,13 @@ class Client:
         """Save and send a new message. Its idempotency key is random unless you give one."""
         return self._submit(new_draft(message, key), cancel)
 
+    def send_batch(
+        self, messages: Iterable[Message], *, keys: Iterable[str] | None = None, cancel: threading.Event | None = None
+    ) -> list[Result]:
+        """Save and send any number of messages, up to 500 in a request. Return a result for each, in order."""
+        cancel = cancel or threading.Event()
+        return self._run(batch.send(batch.new_drafts(messages, keys), self.drafts, self.budget, cancel.is_set), cancel)
+
     def retry(self, key: str, *, cancel: threading.Event | None = None) -> Result:
         """Send a saved draft again, with a fresh budget. Raises KeyError if no draft has this key."""
         if (draft := self.drafts.get(key)) is None:
@@ -62,6 +71,28 @@ class Client:
     def cancel_message(self, message_id: str) -> dict[str, Any]:
         """Cancel a message that has not been sent yet."""
         return self._run(calls.cancel_message(self.budget, message_id))
+
+    def erase_message(self, message_id: str) -> None:
+        """Cancel the message if it is unfinished, and erase its subject, body and attachments."""
+        self._run(calls.erase_message(self.budget, message_id))
+
+    def list_messages(self, **filters: Unpack[calls.MessageFilter]) -> Iterator[dict[str, Any]]:
+        """Yield this client's messages, newest first. Pages are fetched as they are needed."""
+        return self._each(partial(calls.list_messages, self.budget, filters))
+
+    def list_suppressions(self) -> Iterator[Suppression]:
+        """Yield the account's suppressed addresses, in order. Pages are fetched as they are needed."""
+        return self._each(partial(calls.list_suppressions, self.budget))
+
+    def find_suppression(self, address: str) -> Suppression | None:
+        return self._run(calls.find_suppression(self.budget, address))
+
+    def add_suppression(self, address: str, *, cause: str | None = None) -> Suppression:
+        """Stop mail to an address, including mail that is queued."""
+        return self._run(calls.add_suppression(self.budget, address, cause))
+
+    def remove_suppression(self, address: str) -> None:
+        self._run(calls.remove_suppression(self.budget, address))
 
     def find_receipt(self, key: str) -> Receipt | None:
         """Return the key's receipt, or None. None does not mean unsent: an attempt may still commit."""
@@ -83,6 +114,14 @@ class Client:
     def _submit(self, draft: Draft, cancel: threading.Event | None) -> Result:
         cancel = cancel or threading.Event()
         return self._run(Submission(draft, self.drafts, self.budget, cancel.is_set).run(), cancel)
+
+    def _each(self, get_page: Callable[[str | None], Steps[calls.Page[T]]]) -> Iterator[T]:
+        cursor = None
+        while True:
+            items, cursor = self._run(get_page(cursor))
+            yield from items
+            if cursor is None:
+                return
 
     def _run(self, steps: Steps[T], cancel: threading.Event | None = None) -> T:
         cancel = cancel or threading.Event()

@@ -1,10 +1,11 @@
-"""Verifies webhook signatures, as Standard Webhooks specifies."""
+"""Verifies and makes webhook signatures, as Standard Webhooks specifies."""
 
 import base64
 import hmac
 import json
 import re
 import time
+import uuid
 from collections.abc import Iterable
 from typing import Any, Protocol
 
@@ -35,11 +36,25 @@ def verify(secret: str, headers: Headers, body: bytes | str, *, tolerance: float
     if abs(time.time() - int(timestamp)) > tolerance:
         raise InvalidWebhook(f"The timestamp is more than {tolerance:g} seconds from this machine's clock.")
 
-    signed = f"{event_id}.{timestamp}.".encode() + (body.encode() if isinstance(body, str) else body)
-    expected = "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
+    expected = _signature(key, event_id, timestamp, body)
     if not any(hmac.compare_digest(expected, signature) for signature in signatures.split()):
         raise InvalidWebhook("No signature matches. Check the secret, and pass the body exactly as received.")
     return json.loads(body)
+
+
+def sign(
+    secret: str, body: bytes | str, *, event_id: str | None = None, timestamp: float | None = None
+) -> dict[str, str]:
+    """Return the headers that outboxd would send with this body, to test a receiver. `timestamp` is Unix time."""
+    event_id = event_id or str(uuid.uuid4())
+    seconds = str(int(time.time() if timestamp is None else timestamp))
+    signature = _signature(_decode_secret(secret), event_id, seconds, body)
+    return {"webhook-id": event_id, "webhook-timestamp": seconds, "webhook-signature": signature}
+
+
+def _signature(key: bytes, event_id: str, timestamp: str, body: bytes | str) -> str:
+    signed = f"{event_id}.{timestamp}.".encode() + (body.encode() if isinstance(body, str) else body)
+    return "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
 
 
 def _decode_secret(secret: str) -> bytes:

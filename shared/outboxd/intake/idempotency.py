@@ -20,7 +20,10 @@ def parse_key(given: object) -> str:
     if given is None:
         raise InvalidIdempotencyKey("An idempotency key is required. Make a random one, and keep it for retries.")
     if not (isinstance(given, str) and (match := _KEY.fullmatch(given))):
-        raise InvalidIdempotencyKey("An idempotency key is 16 to 128 of the characters A-Z a-z 0-9 . _ ~ -")
+        raise InvalidIdempotencyKey(
+            "An idempotency key is 16 to 128 of the characters A-Z a-z 0-9 . _ ~ - For any other name, send its "
+            "SHA-256 in hex, which outboxd-client makes with key_from_name (Python) or keyFromName (JavaScript)."
+        )
     return match[2]
 
 

@@ -53,6 +53,7 @@ class BatchResult(Struct, omit_defaults=True):
     replayed: bool | None = None
     receipt: Receipt | None = None
     problem: Problem | None = None
+    retry_after: float | None = None  # Seconds, in place of the Retry-After header.
 
 
 class BatchResults(Struct):
@@ -128,7 +129,7 @@ def _batch_items(principal: Principal, data: bytes, request_id: str) -> list[Sub
 
 def _result(item: Submission | OutboxdError, answer: AcceptResult, request_id: str) -> BatchResult:
     if isinstance(answer, OutboxdError):
-        return BatchResult(answer.status, problem=problem_of(answer, request_id))
+        return BatchResult(answer.status, problem=problem_of(answer, request_id), retry_after=answer.retry_after)
     assert isinstance(item, Submission)
     replayed = answer.id != item.message_id
     _POSTED[replayed].inc()
