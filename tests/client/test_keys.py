@@ -36,11 +36,3 @@ def test_a_missing_or_broken_name_is_refused(node, missing):
         key_from_name(missing)
     with pytest.raises(NodeError, match="not blank"):
         node.evaluate("outboxd.keyFromName", missing)
-
-
-@pytest.mark.parametrize("name", ["order-1042", "welcome/123"])
-def test_the_apis_refusal_points_to_the_helpers(shop, name):
-    refusal = shop.site.post(key=name, bearer=shop.key)
-    assert refusal.status_code == 400
-    assert all(word in refusal.json()["detail"] for word in ("SHA-256", "key_from_name", "keyFromName"))
-    assert shop.site.post(key=key_from_name(name), bearer=shop.key).status_code == 201

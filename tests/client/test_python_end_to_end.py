@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from outboxd_client import ApiError, AsyncClient, Budget, Client, attachment
+from outboxd_client import ApiError, AsyncClient, Budget, Client, attachment, key_from_name
 from tests.client.callers import QUICK
 from tests.support.waiting import wait_until
 
@@ -92,3 +92,11 @@ def test_an_attachment_reaches_the_relay_byte_for_byte(site, relay, drafts):
     (copy,) = wait_until(lambda: relay.copies)
     (part,) = copy.message.iter_attachments()
     assert (part.get_filename(), part.get_content()) == ("a.bin", content)
+
+
+@pytest.mark.parametrize("name", ["order-1042", "welcome/123"])
+def test_the_apis_refusal_points_to_the_helpers(shop, name):
+    refusal = shop.site.post(key=name, bearer=shop.key)
+    assert refusal.status_code == 400
+    assert all(word in refusal.json()["detail"] for word in ("SHA-256", "key_from_name", "keyFromName"))
+    assert shop.site.post(key=key_from_name(name), bearer=shop.key).status_code == 201

@@ -101,3 +101,16 @@ def test_two_clicks_in_one_place_discard_one_message(form, shop):
         form.page.mouse.click(box["x"] + 5, box["y"] + 5)
     assert form.unconfirmed_count() == 4
     expect(form.page.get_by_role("listitem")).to_have_count(4)
+
+
+def test_a_draft_that_version_0_1_stored_is_listed_and_sent(page, shop):
+    page.goto(f"{shop.url}/static/support.html")
+    script = """async ([token, key]) => {
+        const draft = { key, body: '{"text":"Hello"}', createdAt: Date.now(), doubts: 1 };
+        localStorage.setItem(`outboxd:draft:shop%2Fada:${key}`, JSON.stringify(draft));
+        const { Outbox } = await import("/static/outboxd.js");
+        const outbox = new Outbox({ token, user: "shop/ada" });
+        return [outbox.pending()[0].message, (await outbox.retry(key)).receipt.id, outbox.pending()];
+    }"""
+    key = "0123456789abcdef" * 2
+    assert page.evaluate(script, [shop.token(), key]) == [{"text": "Hello"}, shop.messages()[key], []]
