@@ -20,7 +20,7 @@ def client(lab: Lab) -> Iterator[Row]:
             "memory": MemoryDrafts(),
             "SQLite": SqliteDrafts(side.deployment.folder / "db"),
         }
-        for kind, send in (("sync", _send_sync), (f"async, {TASKS} tasks", _send_async)):
+        for kind, send in (("sync", _send_sync), (f"async, {TASKS} tasks", _send_async), ("batch", _send_batch)):
             for store, drafts in stores.items():
                 seconds = []
                 for mails in (lab.mails(400), lab.mails(4000)):
@@ -35,6 +35,11 @@ def client(lab: Lab) -> Iterator[Row]:
 def _send_sync(api: load.Api, drafts: DraftStore, mails: int) -> int:
     with Client(api.url, api.keys[0], drafts=drafts) as sender:
         return sum(bool(sender.send(MESSAGE)) for _ in range(mails))
+
+
+def _send_batch(api: load.Api, drafts: DraftStore, mails: int) -> int:
+    with Client(api.url, api.keys[0], drafts=drafts) as sender:
+        return sum(map(bool, sender.send_batch([MESSAGE] * mails)))
 
 
 def _send_async(api: load.Api, drafts: DraftStore, mails: int) -> int:
