@@ -1,8 +1,8 @@
 // The server-side client, which sends with an API key. index.d.ts describes its methods.
 
-import { Endpoint } from "../src/endpoint.js";
-import { has, isReceipt } from "../src/replies.js";
-import { describeDraft, newDraft, noSuchDraft, submit } from "../src/submission.js";
+import { Endpoint } from "../outboxd_browser/endpoint.js";
+import { has, isReceipt } from "../outboxd_browser/replies.js";
+import { describeDraft, newDraft, noSuchDraft, submit } from "../outboxd_browser/submission.js";
 import { checkKey } from "./keys.js";
 import { encode } from "./message.js";
 

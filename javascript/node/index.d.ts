@@ -1,7 +1,7 @@
-import type { Budget, CallOptions, PendingDraft, Problem, Receipt, Result } from "../src/types.js";
+import type { Budget, CallOptions, PendingDraft, Problem, Receipt, Result } from "../outboxd_browser/types.js";
 import type { Attachment, Message, MessageView, Token, WebhookEvent } from "./documents.js";
 
-export * from "../src/outbox.js";
+export * from "../outboxd_browser/outbox.js";
 export type { Attachment, Message, MessageView, Token, WebhookEvent };
 
 /** The server-side client, which sends with an API key. */

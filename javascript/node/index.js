@@ -1,6 +1,6 @@
 // Everything that the package offers in Node. index.d.ts describes it.
 
-export { Outbox } from "../src/outbox.js";
+export { Outbox } from "../outboxd_browser/outbox.js";
 export { ApiError, Client } from "./client.js";
 export { FileDrafts } from "./file-drafts.js";
 export { keyFromName } from "./keys.js";

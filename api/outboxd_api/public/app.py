@@ -68,7 +68,8 @@ def create_app() -> ASGIApp:
         app.include_router(router)
     app.include_router(events.router(pools.events, settings.provider_events))
     app.include_router(root.router)
-    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static", follow_symlink=True))
+    app.mount("/static/client", StaticFiles(packages=[("outboxd_browser", ".")]))
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     answer_with_problems(app)
     app.openapi = cache(lambda: openapi.document(app))  # type: ignore[method-assign]
     return FastRoute(app, messages.SINGLE_POST)

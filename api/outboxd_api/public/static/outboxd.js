@@ -1,4 +1,4 @@
-// The browser client, for pages that import it from this server. `client/` is a link to the JavaScript package.
+// The browser client, for pages that import it from this server. `client/` is the JavaScript package's browser part.
 
 import { Outbox as PackagedOutbox } from "./client/outbox.js";
 
