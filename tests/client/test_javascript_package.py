@@ -49,7 +49,7 @@ def test_a_packed_tarball_installs_with_its_types_and_each_entry_point(tmp_path)
 
 
 def test_the_types_declare_exactly_what_is_exported(node):
-    types = (PACKAGE / "node/index.d.ts").read_text() + (PACKAGE / "src/outbox.d.ts").read_text()
+    types = (PACKAGE / "node/index.d.ts").read_text() + (PACKAGE / "outboxd_browser/outbox.d.ts").read_text()
     assert set(re.findall(r"export (?:class|const|function) (\w+)", types)) == set(
         node.evaluate("() => Object.keys(outboxd)")
     )

@@ -107,7 +107,7 @@ class Claimer:
         healthy = next((pool for pool in route if router.is_healthy(pool)), None)
         probed = None
         for pool in route[: route.index(healthy)] if healthy else route:
-            pool.check_connection(health.failover_seconds)
+            pool.check_connection()
             if not probed and router.probe_is_due(pool, health.blocking(pool.name), has_backup=bool(healthy)):
                 probed = pool
         expected = healthy or next(filter(self._admits_new_mail, route), None)

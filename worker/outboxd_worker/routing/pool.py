@@ -10,7 +10,7 @@ from msgspec import structs
 
 from outboxd.config.providers import ProviderSettings
 from outboxd.delivery.attempts import AttemptResult
-from outboxd.delivery.breaker import BreakerKey, CircuitBreaker, Failure, Trouble
+from outboxd.delivery.breaker import BreakerKey, Failure, Trouble
 from outboxd.delivery.model import ProviderInfo
 from outboxd.delivery.results import Blame, Hint, RecipientOutcome, Result
 from outboxd.runtime.logs import log
@@ -21,6 +21,7 @@ from outboxd_worker.mail import ClaimedMail, Trust
 from outboxd_worker.routing.connections import Connections, ConnectionSlot
 from outboxd_worker.routing.features import ProviderFeatures
 from outboxd_worker.routing.health import Health
+from outboxd_worker.routing.reachability import Reachability
 from outboxd_worker.routing.send_queue import KEPT_FOR_OTHER_ACCOUNTS, SendQueue
 
 MAX_WAIT_SECONDS = 2  # Mail that no connection has taken by then is given back, for another worker to send.
@@ -49,13 +50,13 @@ class ProviderPool:
         self.info = ProviderInfo(name, settings.identity(), settings.dedupe_seconds)
         self.queue = SendQueue(settings.connections, context.clock)
         self.connections = Connections(settings, context.clock, context.tasks, self._next_mail, self.dispatch)
-        self.local = context.health.local[name] = CircuitBreaker()  # Failures to connect are this worker's alone.
+        self._reachability = Reachability(name, self.connections, context.health, context.clock, context.tasks)
+        self.local = self._reachability.breaker
         self.features = ProviderFeatures(settings, context.clock)
         self.draining = False
         self._unwritten_alarms = 0  # Results that may open a breaker, and that make further sends costly.
         self._limited_until = self._taken_at = self._progress_at = self._gave_back_at = 0.0
         self._sent_at: dict[int, float] = {}  # By account.
-        self._checking: asyncio.Task[None] | None = None
         self._attempts = {result: _ATTEMPTS.labels(name, result.value) for result in Result}
 
     # Taking mail in.
@@ -165,15 +166,13 @@ class ProviderPool:
                     self.connections.hang_up(slot)
 
     def watch(self, failover_seconds: float) -> Iterator[tuple[BreakerKey, Failure]]:
-        """Give back mail that has waited too long, check a lost connection, and yield the sends that have stalled."""
+        """Give back mail that has waited too long, and yield the sends that have stalled."""
         now, offset = self._clock.monotonic(), self._clock.offset
         waiting = self.queue.size
         if waiting:
             self.give_back(lambda mail: now - mail.progress_at > MAX_WAIT_SECONDS, lambda _: False)
             self._gave_back_at = now if self.queue.size < waiting else self._gave_back_at
-        if self.local.is_open:
-            self.local.tick(now + offset, failover_seconds)
-            self._context.health.announce(not self.local.is_open)
+        self._reachability.tick()
 
         for slot in self.connections.slots:
             # A pipelined mail must not wait for a reply to the one before it that may take minutes.
@@ -192,38 +191,11 @@ class ProviderPool:
                 if connected:
                     yield BreakerKey(self.name, mail.delivery.account_id, mail.delivery.sender), failure
                 if now - self._progress_at >= failover_seconds and not (connected and self.connections.has_idle()):
-                    self._trip(failure, failover_seconds)
+                    self._reachability.note_failure(failure)
 
-    def check_connection(self, failover_seconds: float) -> None:
-        """Probe a provider that this worker could not reach, if a probe is due. It sends no mail."""
-        due = self.local.is_open and self._clock.now() >= self.local.probe_at(failover_seconds)
-        if due and not self._checking and not self.draining:
-            self.connections.end_rests()
-            if slot := self.connections.idle_slot():
-                slot.task = self._checking = self._context.tasks.create_task(self._check(slot, failover_seconds))
-
-    async def _check(self, slot: ConnectionSlot, failover_seconds: float) -> None:
-        began_at = self._clock.now()
-        try:
-            fault = await slot.connection.open()
-        finally:
-            slot.task = self._checking = None
-        if fault:
-            self._trip(Failure(Trouble.UNREACHABLE, fault.cause, "", began_at, self._clock.now()), failover_seconds)
-        elif self.local.is_open:
-            self._recover()
-
-    def _trip(self, failure: Failure, failover_seconds: float) -> None:
-        was_open = self.local.is_open
-        self.local.trip(failure, failover_seconds)
-        if not was_open:
-            log.warning("provider.backing_off", provider=self.name, cause=failure.cause)
-            asyncio.get_running_loop().call_soon(self._context.health.announce, True)
-
-    def _recover(self) -> None:
-        log.info("provider.back", provider=self.name, probes=self.local.failed_probes + 1)
-        self.local.close(self._clock.now())
-        asyncio.get_running_loop().call_soon(self._context.health.announce, True)
+    def check_connection(self) -> None:
+        if not self.draining:
+            self._reachability.probe_if_due()
 
     # Sending it.
 
@@ -278,11 +250,10 @@ class ProviderPool:
                 self.queue.started.put(mail)  # Nothing was tried, so it goes on another connection.
                 return self.dispatch()
             failure = Failure(Trouble.UNREACHABLE, worst.cause, "", attempt.began_at, attempt.ended_at)
-            self._trip(failure, self._context.health.failover_seconds)
+            self._reachability.note_failure(failure)
         elif slot:
-            slot.failures, self._progress_at, self.local.accepted = 0, now, 1
-            if self.local.is_open:
-                self._recover()
+            slot.failures, self._progress_at = 0, now
+            self._reachability.note_answer()
         if worst.result is Result.SENT:
             self._sent_at[mail.delivery.account_id] = now
         else:

@@ -172,7 +172,7 @@ class Router:
         carriers = [pool for pool in route if not pool.features.lacking() & mail.needs]
         mail.route = [pool.name for pool in carriers]
         for pool in carriers:
-            pool.check_connection(self._health.failover_seconds)  # The claimer checks none behind a healthy provider.
+            pool.check_connection()  # The claimer checks none behind a healthy provider.
         return carriers
 
     def _must_leave(self, mail: ClaimedMail, pool: ProviderPool, taken: bool) -> bool:
