@@ -34,6 +34,7 @@ COMMANDS = {
     "operators": ("operators", "app"),
     "accounts": ("accounts", "app"),
     "keys": ("keys", "app"),
+    "sources": ("sources", "app"),
     "webhooks": ("webhooks", "app"),
     "suppressions": ("suppressions", "app"),
     "prune": ("prune", "prune"),
