@@ -9,6 +9,8 @@
 --   outboxd_worker  outboxd worker, jobs and prune
 --   outboxd_admin   outboxd admin, and the other commands but migrate
 --
+-- A source's role is in the application's database, so it is not made here. docs/sources.md gives its one GRANT.
+--
 -- Postgres demands UPDATE on some column of a row that is only locked. That is all that the API's and the
 -- worker's UPDATE (created_at), the worker's UPDATE (used) and the admin's UPDATE (as_of) are for.
 DO $$
@@ -40,6 +42,7 @@ BEGIN
             'SELECT, UPDATE (created_at), DELETE',
             'SELECT, INSERT, UPDATE (revoked_at)'),
         ('meters', 'SELECT, INSERT, UPDATE', 'SELECT, UPDATE (used), DELETE', NULL),
+        ('sources', 'SELECT, INSERT, UPDATE', NULL, 'SELECT, DELETE'),
 
         -- What was accepted. Nobody can rewrite a receipt, a content or the audit trail; retention removes them.
         ('receipts', 'SELECT, INSERT', 'SELECT, UPDATE (fingerprint)', 'SELECT'),

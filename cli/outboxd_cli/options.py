@@ -6,8 +6,8 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from outboxd.auth.names import parse_name
 from outboxd.oncall.formatting import parse_span
-from outboxd.services.accounts import parse_name
 
 Parsed = TypeVar("Parsed")
 

@@ -118,6 +118,10 @@ class Unavailable(OutboxdError):
         super().__init__(detail, retry_after=1)
 
 
+class SourceUnavailable(Unavailable):
+    """An application's table cannot be read or changed. The text may name a host, so only operators see it."""
+
+
 class DatabaseError(Unavailable):
     """The database failed a transaction. `cause` may name a host, so only operators see it."""
 

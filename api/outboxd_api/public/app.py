@@ -1,7 +1,7 @@
 """Assembles the public API."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +17,7 @@ from outboxd.runtime.logs import configure_logs
 from outboxd.runtime.wakeups import Wakeups
 from outboxd.services.batch_writer import BatchWriter
 from outboxd.services.commit_watch import CommitWatch
+from outboxd.services.source_poller import SourcePoller
 from outboxd_api.http import health
 from outboxd_api.http.access_log import AccessLogMiddleware
 from outboxd_api.http.fast_route import FastRoute
@@ -48,7 +49,13 @@ def create_app() -> ASGIApp:
         wakeups = Wakeups(settings.redis_url)
         batch_writer = BatchWriter(pools.writers, pools.large_writer, commit_watch, settings, wakeups.announce)
         lookups = CredentialLookups(pools.credentials)
-        loops = [wakeups.publish_forever(), commit_watch.probe_forever(), lookups.look_up_forever()]
+        loops: list[Coroutine[Any, Any, object]] = [
+            wakeups.publish_forever(),
+            commit_watch.probe_forever(),
+            lookups.look_up_forever(),
+        ]
+        for name, source in settings.sources.items():
+            loops.append(SourcePoller(name, source, pools.sources, batch_writer.accept).run_forever())
         async with in_background(*loops, *batch_writer.writers()):
             yield {"services": Services(pools.callers, AuthCache(lookups), batch_writer, Pacer())}
         await pools.close()

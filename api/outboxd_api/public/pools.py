@@ -12,6 +12,7 @@ class Pools(NamedTuple):
     large_writer: AsyncDatabase
     credentials: AsyncDatabase
     events: AsyncDatabase
+    sources: AsyncDatabase
     callers: AsyncDatabase  # Every other route. One account can hold five of these six.
 
     @classmethod
@@ -20,7 +21,12 @@ class Pools(NamedTuple):
             return AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements, size=size)
 
         return cls(
-            writers=pool(2 * WRITERS + 1), large_writer=pool(1), credentials=pool(2), events=pool(2), callers=pool(6)
+            writers=pool(2 * WRITERS + 1),
+            large_writer=pool(1),
+            credentials=pool(2),
+            events=pool(2),
+            sources=pool(2),
+            callers=pool(6),
         )
 
     async def close(self) -> None:

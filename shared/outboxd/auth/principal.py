@@ -33,6 +33,7 @@ class Principal:
     daily_quota: int | None
     credential_version: str  # Changes with the account, so that a write can tell if this copy is out of date.
     read_at: datetime
+    source: str | None = None  # Set if the caller is an application's table, which has no key.
     _ticks_when_read: float = field(default_factory=time.monotonic)
 
     def now(self) -> datetime:
@@ -55,6 +56,8 @@ class Principal:
     @cached_property
     def actor(self) -> str:
         """The name in the audit trail."""
+        if self.source:
+            return f"source:{self.source}"
         return f"{'token' if self.user else 'key'}:{self.credential_id}"
 
     def may_send_as(self, address: str) -> bool:

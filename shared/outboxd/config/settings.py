@@ -1,7 +1,6 @@
 """Settings, read from `outboxd.toml` and overridden by the environment."""
 
 import os
-import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -29,20 +28,14 @@ from outboxd.config.events import ProviderEventSettings
 from outboxd.config.layers import FILE_SUFFIX, Table, merge
 from outboxd.config.providers import PROVIDER_NAME, ProviderSettings
 from outboxd.config.redis_url import check_redis_url
+from outboxd.config.sources import SourceSettings, check_distinct
+from outboxd.config.urls import parse_database_url
 from outboxd.errors import BadSettings
 
 DAY = 86_400
 
 
-def _database_url(url: str) -> str:
-    """Check the URL's scheme. SQLAlchemy's spelling, postgresql+psycopg://, is accepted too."""
-    scheme = re.match(r"(postgres(?:ql)?)(\+\w+)?://", url)
-    if not scheme:
-        raise ValueError("must begin with postgres:// or postgresql://")
-    return f"{scheme[1]}://{url[scheme.end() :]}"
-
-
-DatabaseUrl = Annotated[str, AfterValidator(_database_url)]
+DatabaseUrl = Annotated[str, AfterValidator(parse_database_url)]
 RedisUrl = Annotated[str, AfterValidator(check_redis_url)]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())]
 ProviderName = Annotated[str, StringConstraints(pattern=PROVIDER_NAME)]
@@ -75,6 +68,7 @@ class Settings(BaseSettings):
     failover_seconds: PositiveFloat = 10
     providers: dict[ProviderName, ProviderSettings] = {}
     provider_events: dict[ProviderName, ProviderEventSettings] = {}
+    sources: Annotated[dict[ProviderName, SourceSettings], AfterValidator(check_distinct)] = {}
 
     webhook_timeout_seconds: PositiveFloat = 15
     webhook_give_up_seconds: Window = 3 * DAY

@@ -1,5 +1,6 @@
-"""Checks the URLs that we send requests to."""
+"""Checks the URLs that we connect to."""
 
+import re
 from urllib.parse import urlsplit
 
 MAX_URL = 2000
@@ -28,3 +29,11 @@ def parse_secure_url(given: str) -> str:
     if parts.scheme == "http" and parts.hostname not in ("localhost", "127.0.0.1", "::1"):
         raise ValueError("must be an https:// URL (http:// is for this machine only)")
     return url
+
+
+def parse_database_url(url: str) -> str:
+    """Check the URL's scheme. SQLAlchemy's spelling, postgresql+psycopg://, is accepted too."""
+    scheme = re.match(r"(postgres(?:ql)?)(\+\w+)?://", url)
+    if not scheme:
+        raise ValueError("must begin with postgres:// or postgresql://")
+    return f"{scheme[1]}://{url[scheme.end() :]}"

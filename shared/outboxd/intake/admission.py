@@ -71,7 +71,7 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
         addresses=addresses,
         if_unsure=request.if_unsure,
         send_at=request.send_at,
-        expires_at=_expiry(request, now),
+        expires_at=_expiry(request, now, submission.inserted_at),
         metadata=request.metadata or None,
         message_id_header=content.headers.get(MESSAGE_ID),
         needs=features_needed(content),
@@ -101,10 +101,11 @@ def replay(stored: StoredReceipt, submission: Submission) -> Receipt:
     raise IdempotencyConflict("This key was used for a different message. A new message needs a new key.")
 
 
-def _expiry(request: MessageRequest, now: datetime) -> datetime | None:
+def _expiry(request: MessageRequest, now: datetime, inserted_at: datetime | None) -> datetime | None:
+    """Return when the message expires. A row may have done so in its table, and then becomes an expired message."""
     field = "expires_in" if request.expires_in else "expires_at"
-    expires_at = now + timedelta(seconds=request.expires_in) if request.expires_in else request.expires_at
-    if expires_at and expires_at <= now:
+    expires_at = (inserted_at or now) + timedelta(0, request.expires_in) if request.expires_in else request.expires_at
+    if expires_at and expires_at <= now and not inserted_at:
         raise invalid(field, "is in the past")
     if expires_at and request.send_at and expires_at <= request.send_at:
         raise invalid(field, "ends before send_at")

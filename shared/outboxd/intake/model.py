@@ -17,6 +17,24 @@ class ScopedKey(Struct, frozen=True, gc=False):
     key: str
 
 
+class SourceRow(Struct, gc=False):
+    """A row of an application's table."""
+
+    id: str
+    size: int
+    age_seconds: float
+    key: bytes | None
+    message: bytes | None
+
+
+class Refusal(NamedTuple):
+    """Why a row stays in its table."""
+
+    row_id: str
+    reason: str
+    retry_seconds: float | None  # None if it is rejected.
+
+
 class Submission(Struct, gc=False):
     """One attempt to post a message."""
 
@@ -28,6 +46,7 @@ class Submission(Struct, gc=False):
     size: int  # Of the body, roughly. It bounds batches.
     # Chosen before the first try, so that we recognise our own message after a commit whose reply was lost.
     message_id: str = msgspec.field(default_factory=new_id)
+    inserted_at: datetime | None = None  # When an application put it in its table. Expiry counts from then.
 
     @property
     def scoped_key(self) -> ScopedKey:

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from sqlalchemy import Connection
 
+from outboxd.auth.names import parse_name
 from outboxd.config.providers import PROVIDER_NAME
 from outboxd.delivery.model import IfUnsure
 from outboxd.errors import WrongState, checked_field, invalid
@@ -39,13 +40,6 @@ def update(connection: Connection, actor: str, name: str, settings: AccountSetti
     values = _normalize(settings)
     audit.record(connection, actor, "account.update", detail={"account": name} | values)
     return accounts.update(connection, name, values)
-
-
-def parse_name(given: str) -> str:
-    """Check the name of an account, a client or an operator."""
-    if not re.fullmatch(r"\w[\w.@+-]{0,63}", given.strip()):
-        raise ValueError("use up to 64 letters, digits and . _ - + @")
-    return given.strip()
 
 
 def normalize_mailbox(given: str) -> str:

@@ -5,9 +5,9 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from outboxd.auth.names import parse_name
 from outboxd.auth.secrets import hash_secret, new_secret
 from outboxd.errors import NotFound, checked_field
-from outboxd.services.accounts import parse_name
 from outboxd.services.authenticate import authorize
 from outboxd.store import audit
 from outboxd.store.identity import accounts, credentials

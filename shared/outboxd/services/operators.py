@@ -3,9 +3,9 @@
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from outboxd.auth.names import parse_name
 from outboxd.auth.secrets import hash_secret, new_secret
 from outboxd.errors import NotFound, Unauthorized, WrongState, checked_field
-from outboxd.services.accounts import parse_name
 from outboxd.store import audit
 from outboxd.store.identity import operators
 from outboxd.store.identity.operators import Operator, Role

@@ -37,7 +37,7 @@ def in_event_loop(connection: Connection, mode: Mode) -> Iterator[None]:
         with contextlib.suppress(psycopg.Error):
             await driver.cancel_safe(timeout=CANCEL_SECONDS)
             await asyncio.sleep(CANCEL_SECONDS)
-        _cut(driver)
+        cut(driver)
 
     timer = loop.call_later(mode.deadline_seconds, lambda: interrupting.append(loop.create_task(interrupt())))
     try:
@@ -61,7 +61,7 @@ def in_thread(connection: Connection, mode: Mode) -> Iterator[None]:
         with contextlib.suppress(psycopg.Error):
             driver.cancel_safe(timeout=CANCEL_SECONDS)
         if not finished.wait(CANCEL_SECONDS):
-            _cut(driver)
+            cut(driver)
 
     watcher = threading.Thread(target=interrupt, name="deadline", daemon=True)
     watcher.start()
@@ -74,6 +74,6 @@ def in_thread(connection: Connection, mode: Mode) -> Iterator[None]:
             connection.invalidate()
 
 
-def _cut(driver: Any) -> None:
+def cut(driver: Any) -> None:
     with contextlib.suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(driver.fileno())) as link:
         link.shutdown(socket.SHUT_RDWR)

@@ -19,7 +19,7 @@ Arguments = TypeVarTuple("Arguments")
 
 POOL_SIZE = 8
 
-_CONNECTION_DEFAULTS = {
+CONNECTION_DEFAULTS = {
     "application_name": "outboxd",
     "connect_timeout": 5,
     "target_session_attrs": "read-write",
@@ -74,7 +74,7 @@ def _engine_options(url: str, prepared_statements: bool | None, size: int) -> di
     # psycopg's own BEGIN cannot carry our settings, so it is told to send none.
     driver = {"autocommit": True, "client_encoding": "utf8", "prepare_threshold": 1 if prepared_statements else None}
     return {
-        "connect_args": _CONNECTION_DEFAULTS | named | driver,
+        "connect_args": CONNECTION_DEFAULTS | named | driver,
         "execution_options": {"may_use_session": prepared_statements is not False},
         "pool_size": size,
         "max_overflow": 0,

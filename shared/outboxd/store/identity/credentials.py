@@ -20,7 +20,7 @@ class ApiKey(Struct):
 
 # `root` is the credential itself or, for a token, the key that minted it. Revoking that key revokes the token.
 _PRINCIPALS = f"""
-    SELECT c.id AS credential_id, c.secret_hash, c.reply_to, now() AS read_at,
+    SELECT c.id AS credential_id, c.secret_hash, c.reply_to, c.source, now() AS read_at,
         root.revoked_at IS NULL AND coalesce(c.expires_at > now(), true) AS valid,
         s.id AS scope_id, s.client, s.user_name AS user, a.id AS account_id, a.name AS account,
         a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota,
@@ -48,6 +48,9 @@ _ADD_SCOPE = text("""
 """)
 
 _INSERT_KEY = text("INSERT INTO credentials (secret_hash, scope_id) VALUES (:hash, :scope_id) RETURNING id")
+_INSERT_FOR_SOURCE = text("""
+    INSERT INTO credentials (secret_hash, scope_id, source) VALUES (:hash, :scope_id, :source) ON CONFLICT DO NOTHING
+""")
 _INSERT_TOKEN = text("""
     INSERT INTO credentials (secret_hash, scope_id, parent_id, reply_to, expires_at)
     VALUES (:hash, :scope_id, CAST(:parent_id AS uuid), :reply_to, now() + make_interval(secs => :seconds))
@@ -57,13 +60,14 @@ _INSERT_TOKEN = text("""
 _KEYS = text("""
     SELECT c.id, a.name AS account, s.client, c.created_at, c.revoked_at
     FROM credentials c JOIN scopes s ON s.id = c.scope_id JOIN accounts a ON a.id = s.account_id
-    WHERE c.parent_id IS NULL AND a.name = coalesce(:account, a.name)
+    WHERE c.parent_id IS NULL AND c.source IS NULL AND a.name = coalesce(:account, a.name)
     ORDER BY a.name, c.created_at
 """)
 
 _WAIT_FOR_WRITERS = text(f"SELECT pg_advisory_xact_lock({_ROOT_LOCK.format(id='CAST(:id AS uuid)')})")
 _REVOKE = text("""
-    UPDATE credentials SET revoked_at = coalesce(revoked_at, now()) WHERE id = CAST(:id AS uuid) AND parent_id IS NULL
+    UPDATE credentials SET revoked_at = coalesce(revoked_at, now())
+    WHERE id = CAST(:id AS uuid) AND parent_id IS NULL AND source IS NULL
 """)
 
 
@@ -91,6 +95,15 @@ def ensure_scope(connection: Connection, account_id: int, client: str, user: str
 
 def insert_key(connection: Connection, secret_hash: bytes, scope_id: int) -> str:
     return str(connection.scalar(_INSERT_KEY, {"hash": secret_hash, "scope_id": scope_id}))
+
+
+def ensure_for_source(connection: Connection, source: str, account_id: int, client: str) -> bytes:
+    """Add a source's credential if it is new, and return what stands for its hash. No secret hashes to that."""
+    stand_in = f"source {source} {account_id} {client}".encode()
+    if not find(connection, stand_in):
+        scope_id = ensure_scope(connection, account_id, client)
+        connection.execute(_INSERT_FOR_SOURCE, {"hash": stand_in, "scope_id": scope_id, "source": source})
+    return stand_in
 
 
 def insert_token(
