@@ -87,6 +87,24 @@ groups:
           summary: "Postgres cannot commit, so no mail is accepted or sent."
           runbook_url: docs/runbook.md#cannot-commit
 
+      - alert: OutboxdSourceStuck
+        expr: max(outboxd_findings{rule="source", level="critical"}) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Rows in an application's table are not becoming messages."
+          runbook_url: docs/runbook.md#source-stuck
+
+      - alert: OutboxdRejectedRows
+        expr: max(outboxd_findings{rule="rejected_rows"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Rows in an application's table were rejected, and wait for a person."
+          runbook_url: docs/runbook.md#rejected-rows
+
       - alert: OutboxdNoMetrics
         expr: absent(outboxd_database_up == 1)
         for: 2m

@@ -2,6 +2,31 @@
 rule_files: [alerts.yaml]
 evaluation_interval: 1m
 tests:
+  - name: A stuck source pages, and rejected rows warn
+    interval: 1m
+    input_series:
+      - series: outboxd_findings{rule="source", level="critical"}
+        values: 0x4 1x15
+      - series: outboxd_findings{rule="rejected_rows", level="warning"}
+        values: 0x4 1x15
+    alert_rule_test:
+      - {eval_time: 6m, alertname: OutboxdSourceStuck, exp_alerts: []}
+      - eval_time: 8m
+        alertname: OutboxdSourceStuck
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Rows in an application's table are not becoming messages.
+              runbook_url: docs/runbook.md#source-stuck
+      - {eval_time: 14m, alertname: OutboxdRejectedRows, exp_alerts: []}
+      - eval_time: 16m
+        alertname: OutboxdRejectedRows
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Rows in an application's table were rejected, and wait for a person.
+              runbook_url: docs/runbook.md#rejected-rows
+
   - name: Old due mail pages, and a short queue does not
     interval: 1m
     input_series:

@@ -6,7 +6,7 @@ import typer
 
 from outboxd.config.settings import Settings, load_settings
 from outboxd.errors import BadSettings
-from outboxd.oncall import doctor
+from outboxd.oncall import doctor, source_doctor
 from outboxd.oncall.doctor import Finding
 from outboxd.store.db import Database
 from outboxd_cli.provider_checks import check_provider
@@ -16,7 +16,7 @@ REDIS_SECONDS = 3
 
 
 def run_doctor(as_json: AsJson = False) -> None:
-    """Check the database, Redis and each provider, sending no mail. Exits 1 if it finds an error."""
+    """Check the database, Redis, each source and each provider, sending no mail. Exits 1 if it finds an error."""
     try:
         findings = _check_all(load_settings())
     except BadSettings as error:
@@ -35,6 +35,7 @@ def run_doctor(as_json: AsJson = False) -> None:
 def _check_all(settings: Settings) -> list[Finding]:
     with Database(settings.database_url, prepared_statements=False) as database:
         findings = [*doctor.check_database(database), _check_redis(settings.redis_url)]
+        findings += source_doctor.check_sources(database, settings.sources)
     if not settings.providers:
         fix = "Run this where a worker runs, or add [providers.main] to outboxd.toml."
         return [*findings, Finding("providers", "warning", "These settings name none, so none was checked.", fix)]

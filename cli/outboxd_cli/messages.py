@@ -8,9 +8,11 @@ import typer
 from outboxd.oncall import explain, search
 from outboxd.oncall.formatting import pairs
 from outboxd.oncall.outcomes import ListedMessage
+from outboxd.oncall.source_rows import StillInTable
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_cli.connecting import admin_context
 from outboxd_cli.filters import with_filters
+from outboxd_cli.sources import print_rows
 from outboxd_cli.status import print_advice
 from outboxd_cli.terminal import AsJson, badge, print_json, print_table, say, styled
 
@@ -61,7 +63,10 @@ def explain_message(
 ) -> None:
     """Show what has happened to a message, why it waits, and the next safe step."""
     with admin_context() as context:
-        message = explain.explain(context, reference)
+        try:
+            message = explain.explain(context, reference)
+        except StillInTable as found:
+            return print_rows(found.rows, as_json)
     if as_json:
         return print_json(message)
     say(badge(message.outcome.state), ": ", message.why)

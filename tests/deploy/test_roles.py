@@ -113,6 +113,18 @@ def test_no_role_can_rewrite_the_record_or_do_anothers_work(roles):
     assert allowed == []
 
 
+def test_a_source_in_the_same_database_works_under_the_roles(roles, tmp_path):
+    execute(roles.owner, command(roles.admin, "sources", "schema", "--table", "public.outboxd_outbox"))
+    execute(roles.owner, f"GRANT SELECT, UPDATE, DELETE ON public.outboxd_outbox TO {urlsplit(roles.api).username}")
+    execute(roles.owner, """INSERT INTO public.outboxd_outbox (message) VALUES ('{"text": "Hello"}'), ('')""")
+    with Site(roles.owner, tmp_path) as site:
+        api = site.start_api(database_url=roles.api, sources={"shop": {"database_url": roles.api, "account": "acme"}})
+        wait_until(lambda: site.count("messages") and site.count("sources WHERE rejected = 1"))
+        api.kill()
+    assert command(roles.admin, "sources", "list", "--json")[0]["rejected"] == 1
+    command(roles.admin, "sources", "forget", "shop")
+
+
 def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_path):
     providers = {"main": relay.settings(rate_per_second=1000)}
     with Site(roles.owner, tmp_path, redis_url=redis_url, providers=providers) as site:

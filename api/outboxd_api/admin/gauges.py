@@ -2,7 +2,8 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily as Gauge
@@ -13,6 +14,8 @@ from outboxd.oncall import status
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.findings import Severity
 from outboxd.oncall.fleet import ProviderState
+from outboxd.oncall.source_health import is_moving
+from outboxd.store.sources.reports import SourceReport
 
 
 class FleetGauges(Collector):
@@ -53,6 +56,17 @@ class FleetGauges(Collector):
         for labels in itertools.product(status.RULES, get_args(Severity)):
             findings.add_metric(labels, counts[labels])
         yield findings
+        yield from _of_sources(found.sources)
+
+
+def _of_sources(sources: Sequence[SourceReport]) -> Iterator[Gauge]:
+    for name, description, read in (
+        ("up", "Whether an API process is moving a source's rows.", is_moving),
+        ("backlog_rows", "Rows that wait in a source's table.", attrgetter("backlog")),
+        ("oldest_seconds", "How long the oldest of them has waited.", attrgetter("oldest_seconds")),
+        ("rejected_rows", "Rows with a problem, which wait for a person.", attrgetter("rejected")),
+    ):
+        yield _labelled(f"outboxd_source_{name}", description, "source", {one.name: read(one) for one in sources})
 
 
 def _labelled(name: str, description: str, label: str, values: Mapping[str, float]) -> Gauge:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from outboxd.delivery import actions
 from outboxd.delivery.actions import Risk
 from outboxd.errors import NotFound
-from outboxd.oncall import fleet, outcomes
+from outboxd.oncall import fleet, outcomes, source_rows
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.diagnosis import diagnose
@@ -75,6 +75,7 @@ def _explain(connection: Connection, context: AdminContext, reference: str) -> E
     [outcome] = outcomes.read(connection, [message])
     why, steps = diagnose(message, delivery, destination, snapshot, outcome)
     why += "".join(f" It says of {to}: {words}" for to, words in outcome.reported.items())
+    steps += source_rows.rejected_repeats(connection, message.account, message.idempotency_key)
     return Explanation(
         **structs.asdict(message),
         outcome=outcome,

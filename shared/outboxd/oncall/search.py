@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from outboxd.errors import Forbidden, NotFound, WrongState, invalid, require_text
 from outboxd.mail.content import Content
 from outboxd.mail.readable import readable
-from outboxd.oncall import outcomes
+from outboxd.oncall import outcomes, source_rows
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.filters import normalize
 from outboxd.oncall.outcomes import ListedMessage
@@ -57,6 +57,7 @@ def interpret(connection: Connection, typed: str) -> MessageFilter:
     typed = require_text("search", typed)
     if references.find(connection, [typed])[typed]:
         return MessageFilter(ids=[typed])
+    source_rows.raise_if_in_table(connection, typed)
     if not references.is_message_id_header(typed):
         if _PAIR.match(typed):
             return MessageFilter(metadata=[typed])
@@ -74,6 +75,7 @@ def one_message(connection: Connection, reference: str) -> str:
     """Return the ID of the only message that the reference can mean."""
     found = references.find(connection, [require_text("ID", reference)]).popitem()[1]
     if not found:
+        source_rows.raise_if_in_table(connection, reference)
         raise NotFound(f"No message has that {KINDS_OF_ID}.")
     if len(found) > 1:
         named = ", ".join(found[:MAX_MATCHES_NAMED])

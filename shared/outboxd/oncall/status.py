@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
 from outboxd.errors import CannotCommit
-from outboxd.oncall import backlog, fleet, outcome_health, sending_health, webhook_health
+from outboxd.oncall import backlog, fleet, outcome_health, sending_health, source_health, webhook_health
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.backlog import Backlog
 from outboxd.oncall.context import AdminContext
@@ -16,10 +16,12 @@ from outboxd.oncall.fleet import Fleet
 from outboxd.store.db import SEARCH, commit_probe, transaction
 from outboxd.store.reports import overview
 from outboxd.store.reports.overview import FailureGroup, Flow
+from outboxd.store.sources import reports as source_reports
+from outboxd.store.sources.reports import SourceReport
 
 MAX_AGE_SECONDS = 300
 GROUPS_OF_A_STATE = 20
-RULES = ("database", *sending_health.RULES, *outcome_health.RULES, *webhook_health.RULES)
+RULES = ("database", *sending_health.RULES, *outcome_health.RULES, *webhook_health.RULES, *source_health.RULES)
 
 Level = Literal["ok", "warning", "critical"]
 
@@ -39,6 +41,7 @@ class Status(Fleet):
     last_minute: Flow
     unsent: dict[State, int]
     failures: list[FailureGroup]
+    sources: list[SourceReport]
 
 
 def read(context: AdminContext, max_age_seconds: float = MAX_AGE_SECONDS) -> Status:
@@ -75,6 +78,7 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
     groups, unsent = overview.failures(connection, GROUPS_OF_A_STATE)
     failed = [group for group in groups if group.state in (State.FAILED, State.PARTIAL, State.RETRYING)]
     outages = [*sending_health.outages(snapshot, queues, streak), *sending_health.not_carried(connection)]
+    sources = source_reports.list_all(connection)
     # Within a level, a cause comes before its effects.
     found = [
         *outages,
@@ -84,6 +88,7 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
         *sending_health.surges(connection, failed[:3]),
         *sending_health.held(unsent.get(State.HELD, 0)),
         *webhook_health.findings(connection),
+        *source_health.findings(sources, max_age_seconds),
     ]
     found.sort(key=lambda one: one.level != "critical")
     problems = [HealthProblem(one.level, one.text, one.advice, one.rule) for one in found]
@@ -99,4 +104,5 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
         last_minute=overview.last_minute(connection),
         unsent=dict.fromkeys((State.RETRYING, State.HELD, State.FAILED, State.PARTIAL, State.EXPIRED), 0) | unsent,
         failures=groups,
+        sources=sources,
     )
