@@ -32,6 +32,9 @@ services:
   api:
     <<: *service
     command: [api, --host, 0.0.0.0, --port, "8000", --metrics-port, "9000"]
+    environment:
+      <<: *settings
+      OUTBOXD_SOURCES: ${OUTBOXD_SOURCES:-} # Applications' tables to poll, as JSON. See docs/sources.md.
     ports: ["127.0.0.1:8000:8000"]
     healthcheck:
       <<: *health

@@ -67,6 +67,8 @@ spec:
           env:
             - name: OUTBOXD_DATABASE_URL
               valueFrom: {secretKeyRef: {name: outboxd, key: api-database-url}}
+            - name: OUTBOXD_SOURCES  # Applications' tables to poll, as JSON. See docs/sources.md.
+              valueFrom: {secretKeyRef: {name: outboxd, key: sources, optional: true}}
           volumeMounts:
             - {name: settings, mountPath: /etc/outboxd}
             - {name: tmp, mountPath: /tmp}

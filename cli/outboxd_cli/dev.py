@@ -18,18 +18,31 @@ UseRedis = Annotated[bool, typer.Option("--use-redis", help="Use the Redis of yo
 UseProviders = Annotated[
     bool, typer.Option("--use-providers", help="Send real mail, through the providers of your settings.")
 ]
+UseSources = Annotated[
+    bool, typer.Option("--use-sources", help="Poll the sources of your settings. This deletes their rows as it goes.")
+]
 
 
-def dev(use_database: UseDatabase = False, use_redis: UseRedis = False, use_providers: UseProviders = False) -> None:
+def dev(
+    use_database: UseDatabase = False,
+    use_redis: UseRedis = False,
+    use_providers: UseProviders = False,
+    use_sources: UseSources = False,
+) -> None:
     """Run everything on this machine: Postgres, Valkey, an inbox, the API, SMTP, a worker and the console.
 
-    A database, Redis or provider in your settings is left alone, unless an option asks for it.
+    A database, Redis, provider or source in your settings is left alone, unless an option asks for it.
     Data and ports are kept in .outboxd/.
     """
     from outboxd_cli.local.development import develop
     from outboxd_cli.local.isolation import Service
 
-    asked = {Service.DATABASE: use_database, Service.REDIS: use_redis, Service.PROVIDERS: use_providers}
+    asked = {
+        Service.DATABASE: use_database,
+        Service.REDIS: use_redis,
+        Service.PROVIDERS: use_providers,
+        Service.SOURCES: use_sources,
+    }
     # SIGINT is named too because a shell starts its background jobs with it ignored.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.default_int_handler)

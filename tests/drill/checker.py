@@ -27,6 +27,11 @@ def receipts_name_their_message(history):
                 yield f"{operation.key} has a receipt for {receipt[0]}, which is not its message"
 
 
+def committed_rows_become_messages(history):
+    keys = {message.key for message in history.messages}
+    return [f"{one.key} has no message" for one in history.operations if one.committed and one.key not in keys]
+
+
 def nothing_is_lost(history):
     copies = _copies_by_address(history)
     for operation, message in _stored(history):
@@ -97,6 +102,7 @@ def every_fault_fired(history):
 INVARIANTS = [
     one_message_per_key,
     receipts_name_their_message,
+    committed_rows_become_messages,
     nothing_is_lost,
     a_healthy_provider_is_used,
     copies_are_bounded,
@@ -114,7 +120,7 @@ def figures(history):
         "messages": len(operations),
         "faults": len(history.fired),
         "confirmed_by_first_call": sum(operation.first_result == "confirmed" for operation in operations),
-        "unresolved": sum(not operation.receipts for operation in operations),
+        "unresolved": sum(not (operation.receipts or operation.committed) for operation in operations),
         "states": dict(Counter(message.state for message in history.messages).most_common()),
         "recipients_reached": len(copies),
         "extra_copies": copies.total() - len(copies),

@@ -16,6 +16,8 @@ class Operation:
     by_smtp: bool = False  # Its receipts are then only a message ID.
     receipts: set[tuple[str, str]] = field(default_factory=set)  # Message ID and notification ID.
     first_result: str | None = None  # Of the first call, with the client's own retries.
+    by_table: bool = False  # It is inserted in the application's table, which gives no receipt.
+    committed: bool = False  # That insert is known to have committed.
 
 
 @dataclass

@@ -100,6 +100,7 @@ async def _send_through_faults(drill, seed, stage, witness, history, journal):
         await traffic.retry_unconfirmed()
 
     with contextlib.suppress(AssertionError):  # The checker names whatever is stuck.
+        await eventually(stage.table.is_empty, DRAIN_SECONDS)
         await eventually(lambda: asyncio.to_thread(witness.all_finished), DRAIN_SECONDS)
     # A late copy or a late write could still come from a worker, so the record closes only once they have gone.
     for worker, clean in zip(stage.workers, await asyncio.gather(*(w.stop() for w in stage.workers)), strict=True):

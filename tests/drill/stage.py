@@ -10,6 +10,7 @@ from outboxd_cli.local.ports import free_port, is_listening
 from outboxd_cli.local.postgres import Postgres
 from outboxd_cli.local.valkey import Valkey
 from outboxd_migrations.migrate import migrate
+from tests.drill.table import ApplicationTable
 from tests.support.proxy import Proxy
 from tests.support.site import Site
 from tests.support.waiting import eventually
@@ -94,8 +95,9 @@ class Stage:
         self.worker_link = stack.enter_context(Proxy(self.postgres.port))
         url = self.postgres.url
         migrate(url)
+        self.table = ApplicationTable(url)
         timers = {"lease_seconds": LEASE_SECONDS, "failover_seconds": FAILOVER_SECONDS, "retry_cap_seconds": 1}
-        site = SiteFromSource(url, folder, redis_url=self.valkey.url, **timers)
+        site = SiteFromSource(url, folder, redis_url=self.valkey.url, sources=self.table.sources, **timers)
         self.site, site.source = stack.enter_context(site), source
         self.apis = [
             Service(site, deaths, "api", "--port", started_when=lambda api: api.answers(), database_url=route)

@@ -45,6 +45,10 @@ BAD = {
     "two different receipts": ("receipts_name_their_message", history({"receipts": {("m", "n"), ("other", "n")}})),
     "a receipt with another ID": ("receipts_name_their_message", history({"receipts": {("m", "other")}})),
     "confirmed and gone": ("receipts_name_their_message", history(messages=[], copies=[])),
+    "a committed row gone": (
+        "committed_rows_become_messages",
+        history({"receipts": set(), "committed": True}, messages=[], copies=[]),
+    ),
     "shown as sent with no copy": ("nothing_is_lost", without_bob("sent", "sent")),
     "lost though never confirmed": ("nothing_is_lost", history({"receipts": set()}, copies=[])),
     "failed though never refused": ("a_healthy_provider_is_used", without_bob("partial", "failed")),

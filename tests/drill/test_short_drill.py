@@ -42,7 +42,7 @@ def test_every_invariant_holds_through_the_faults(drill, tmp_path):
     assert figures["states"]["sent"] > drill.messages / 2
     events = [json.loads(line) for line in (tmp_path / "events.jsonl").read_text().splitlines()]
     assert sorted(event["fault"] for event in events if event["event"] == "fault.fired") == sorted(drill.kinds)
-    assert {"confirmed", "copy", "change"} <= {event["event"] for event in events}
+    assert {"confirmed", "inserted", "copy", "change"} <= {event["event"] for event in events}
 
 
 @pytest.mark.timeout(300)

@@ -18,6 +18,7 @@ ONE_BY_SMTP_IN = 5
 EXPIRES_IN = FAILOVER_SECONDS + 9  # The margin is for slow machines.
 TEXT = "drill-mail-text"  # The body of every mail. No other field holds it.
 SHARE_SENT_TWICE_AT_ONCE = SHARE_REPEATING_AN_OLD_KEY = 0.02
+ONE_BY_TABLE_IN = 5
 
 
 class Traffic:
@@ -48,6 +49,8 @@ class Traffic:
         message["expires_in"] = EXPIRES_IN if self._has_backup else None
         if operation.by_smtp:
             return await send_by_smtp(self._stage, operation, message, self._journal)
+        if operation.by_table:
+            return await self._stage.table.insert(operation, message, self._journal)
         began = time.time()
         result = await self._clients[api].send(message, key=operation.key)
         operation.first_result = operation.first_result or result.state
@@ -66,7 +69,7 @@ class Traffic:
 
     async def retry_unconfirmed(self):
         for operation in self._operations:
-            if not operation.receipts:
+            if not (operation.receipts or operation.committed):
                 await self.send(operation, 0)
 
     async def aclose(self):
@@ -81,6 +84,7 @@ class Traffic:
             chance = random.Random(f"{self._seed} {number}")
             operation = self._drawn(f"m{number}", chance)
             operation.by_smtp = number % ONE_BY_SMTP_IN == 3
+            operation.by_table = number % ONE_BY_TABLE_IN == 1
             if chance.random() < SHARE_SENT_TWICE_AT_ONCE:
                 await asyncio.gather(self.send(operation, 0), self.send(operation, 1))
             else:

@@ -98,7 +98,8 @@ def production(tmp_path):
         settings = tmp_path / "production.toml"
         settings.write_text(
             f'redis_url = "redis://{HOST}:{port}"\n[providers.live]\nhost = "{HOST}"\nport = {port}\norder = 0\n'
-            f'username = "ops"\npassword_file = "{tmp_path}/not-mounted"'
+            f'username = "ops"\npassword_file = "{tmp_path}/not-mounted"\n'
+            f'[sources.shop]\ndatabase_url = "postgres://{HOST}:{port}/shop"\naccount = "dev"'
         )
         environment = {
             "OUTBOXD_CONFIG": str(settings),
@@ -150,10 +151,13 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     dev = start_dev(**production.environment)
     assert dev.ports() == ports
     assert "idempotency-replayed: true" in paste(curl)
-    assert dev.output.count("Not using") == 3
+    assert dev.output.count("Not using") == 4
     assert not production.was_reached()
     assert dev.subjects() == ["outboxd is running", "Help", "Over SMTP", "Hello", "outboxd is running"]
     assert dev.line("Console").endswith(console_key)
+
+    assert "insert 0 1" in paste(re.search(r"(?m)^\S*psql .*", dev.output)[0])
+    wait_until(lambda: "Your order" in dev.subjects())
 
     processes = dev.descendants()
     assert dev.stop(signal.SIGTERM) == 0

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from outboxd.config.settings import DAY
 from outboxd.store.db import Database
-from outboxd_cli.local import keys
+from outboxd_cli.local import keys, sample_source
 from outboxd_cli.local.deployment import Deployment, call_api
 from outboxd_cli.local.errors import LocalStackError
 from outboxd_cli.local.isolation import Service, isolate
@@ -52,7 +52,12 @@ def develop(wanted: Collection[Service]) -> None:
         with Database(database_url, prepared_statements=settings.prepared_statements) as database:
             key = _ensure_key(database, folder / "api-key")
             console_key = _ensure_console_key(database, folder / "console-key")
+        if Service.DATABASE not in wanted:  # The sample's table has no place in the user's own database.
+            sample_source.add(deployment, database_url, ACCOUNT)
         _start_outboxd(deployment, ports, key, console_key)
+        if Service.DATABASE not in wanted:
+            _print(f"\nOr insert a row, as an application would:\n\n{sample_source.line_to_paste(database_url)}")
+        _print("\nReady. Ctrl-C stops everything.")
         while True:
             deployment.check()
             time.sleep(0.5)
@@ -91,7 +96,6 @@ def _start_outboxd(deployment: Deployment, ports: Mapping[str, int], key: str, c
     _send_first_message(deployment, api_port, key)
     _print(f"\nSend another. Repeat it, and you get the same receipt and no second mail:\n\n{_curl(api_port, key)}")
     _print(f"\nOr send one over SMTP:\n\n{_curl_smtp(smtp_port, key)}")
-    _print("\nReady. Ctrl-C stops everything.")
 
 
 def _ensure_key(database: Database, key_file: Path) -> str:

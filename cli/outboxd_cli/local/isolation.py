@@ -18,6 +18,7 @@ class Service(Enum):
     DATABASE = ("database_url", "prepared_statements")
     REDIS = ("redis_url",)
     PROVIDERS = ("providers", "provider_events")
+    SOURCES = ("sources",)
 
     @property
     def flag(self) -> str:
