@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bench import client, excess, jobs, limits, oncall, postfix, trouble, wide
+from bench import client, excess, jobs, limits, oncall, postfix, sources, trouble, wide
 from bench import measurements as measure
 from bench.lab import Lab
 from bench.report import Row
@@ -94,10 +94,11 @@ _GROUPS: dict[str, list[Scenario]] = {
     "trouble": [trouble.crash, trouble.locked_table, trouble.failover, trouble.retries, trouble.unused_providers],
     "callers": [excess.excess],
     "jobs": [jobs.webhooks, jobs.retention, jobs.steady],
+    "sources": [sources.source_latency, sources.source_backlog, sources.source_idle],
     "oncall": [oncall.oncall],
     "postfix": [postfix.smtp],
 }
 SCENARIOS = {scenario.__name__.replace("_", "-"): scenario for group in _GROUPS.values() for scenario in group}
 GROUPS = {group: [name for name in SCENARIOS if SCENARIOS[name] in members] for group, members in _GROUPS.items()}
 NEED_WRK = {"accept", "accept-batch", "revoke"}
-NEED_LINUX = {"excess", "million", "idle", "memory", "unused-providers"}
+NEED_LINUX = {"excess", "million", "idle", "memory", "unused-providers", "source-idle"}
