@@ -1,6 +1,7 @@
 """What becomes of each kind of row. The poller runs in this process, one step at a time."""
 
 import asyncio
+import base64
 import json
 from urllib.parse import urlsplit
 
@@ -70,6 +71,13 @@ async def test_a_message_may_be_written_in_any_way_that_drivers_write_json(shop,
     assert shop.rows() == {}
     [content] = outbox.sql("SELECT document FROM contents")
     assert "Grüße ✓" in content["document"]
+
+
+async def test_a_row_may_hold_raw_mime(shop, poller, outbox):
+    raw = b"From: desk@example.com\r\nTo: ada@example.org\r\nSubject: Hello\r\n\r\nThanks.\r\n"
+    shop.sql(INSERT, "raw", json.dumps({"raw": base64.b64encode(raw).decode(), "to": "ada@example.org"}))
+    await poller.poll()
+    assert (outbox.sql("SELECT addresses FROM messages"), shop.rows()) == ([{"addresses": ["ada@example.org"]}], {})
 
 
 async def test_bad_rows_abort_nothing_hold_up_nothing_and_go_once_corrected(shop, poller, outbox):

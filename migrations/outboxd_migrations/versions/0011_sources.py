@@ -3,7 +3,7 @@
 from alembic import op
 
 revision = "0011"
-down_revision = "0009"
+down_revision = "0010"
 
 SOURCES = """
 -- What an API process last saw of each source. Its settings are not stored.
