@@ -17,9 +17,9 @@ from django.db import DatabaseError, connections, transaction
 from django.test import RequestFactory, override_settings
 from django.utils.functional import empty
 from django.utils.translation import gettext_lazy
-from outboxd.store.sources import ddl
 from psycopg.conninfo import conninfo_to_dict
 
+from outboxd.store.sources import ddl
 from outboxd_client.django import mail_options, webhook_received
 from outboxd_client.testing import sign_webhook
 from tests.support.services import new_database

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 
 import psycopg
 import pytest
-from outboxd.store.sources import ddl
 from sqlalchemy import create_engine, make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from outboxd.intake.idempotency import key_from_name
+from outboxd.store.sources import ddl
 from outboxd_client import enqueue
 from tests.support.services import new_database
 

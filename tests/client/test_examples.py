@@ -12,10 +12,10 @@ from pathlib import Path
 import httpx
 import psycopg
 import pytest
-from outboxd.store.sources import ddl
 
 from outboxd.delivery.webhook_events import WebhookType
 from outboxd.services import webhooks
+from outboxd.store.sources import ddl
 from outboxd_cli.local.ports import HOST, free_port
 from outboxd_client import key_from_name
 from tests.support.relay import Relay
