@@ -53,6 +53,10 @@ class Handler(SimpleHTTPRequestHandler):
     def __init__(self, *arguments):
         super().__init__(*arguments, directory=str(STATIC.parent))
 
+    def translate_path(self, path):
+        _, is_client, name = path.partition("/static/client/")
+        return str(files("outboxd_browser") / name) if is_client else super().translate_path(path)
+
     def do_GET(self):
         if self.path.startswith("/v1/"):
             self.do_POST()

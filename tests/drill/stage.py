@@ -73,6 +73,7 @@ class SiteFromSource(Site):
     """Its processes import from `source` first, where that is set."""
 
     source = None
+    fork = False
 
     def environment(self, **settings):
         return super().environment(**settings) | ({"PYTHONPATH": str(self.source)} if self.source else {})

@@ -185,7 +185,7 @@ def test_dev_uses_the_services_that_settings_name_when_asked(
     assert httpx.get(f"{mailpit.url}/api/v1/messages").json()["total"] == 1
     with psycopg.connect(empty_database_url) as connection:
         assert connection.execute("SELECT count(*) FROM outboxd.messages").fetchone() == (1,)
-    assert {log.stem for log in tmp_path.glob(".outboxd/*.log")} == {"api", "worker", "admin"}
+    assert {log.stem for log in tmp_path.glob(".outboxd/*.log")} == {"api", "smtp", "worker", "admin"}
 
 
 def test_a_remembered_port_is_replaced_only_when_it_is_busy(tmp_path, busy_ports):

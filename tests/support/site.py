@@ -5,8 +5,9 @@ import json
 import os
 import signal
 import subprocess
-import sys
+import tempfile
 import uuid
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -18,6 +19,7 @@ from outboxd.auth.secrets import hash_secret, new_secret
 from outboxd.store.db import Database
 from outboxd.store.identity import accounts, credentials
 from outboxd_cli.local.ports import HOST, free_port
+from tests.support import forking
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay
 from tests.support.waiting import wait_until
@@ -42,11 +44,9 @@ def as_environment(settings):
 
 
 class Process:
-    def __init__(self, arguments, environment, log_path, port=None):
+    def __init__(self, arguments, environment, log_path, port=None, fork=False):
         self.log_path, self.port, self.url = log_path, port, f"http://{HOST}:{port}"
-        with log_path.open("wb") as output:
-            command = [sys.executable, "-m", "outboxd_cli", *map(str, arguments)]
-            self.popen = subprocess.Popen(command, env=environment, stdout=output, stderr=output, process_group=0)
+        self.popen = forking.start(arguments, environment, log_path, log_path, fork=fork)
 
     @property
     def output(self):
@@ -74,7 +74,9 @@ class Process:
 
     def kill(self):
         if self.popen.poll() is None:
-            os.killpg(self.popen.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # It may not have made its group yet.
+                os.killpg(self.popen.pid, signal.SIGKILL)
+            self.popen.kill()
         self.popen.wait()
 
     def freeze(self):
@@ -86,6 +88,8 @@ class Process:
 
 class Site:
     """It has an account, `acme`, whose key is `key`. Processes start only when a test asks for them."""
+
+    fork = True
 
     def __init__(self, database_url, folder, **settings):
         self.database_url, self.folder = database_url, folder
@@ -128,7 +132,7 @@ class Site:
 
     def spawn(self, *arguments, port=None, **settings):
         log_path = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
-        self.processes.append(Process(arguments, self.environment(**settings), log_path, port))
+        self.processes.append(Process(arguments, self.environment(**settings), log_path, port, self.fork))
         return self.processes[-1]
 
     def start_server(self, command, *arguments, port=None, **settings):
@@ -156,8 +160,11 @@ class Site:
         return worker
 
     def cli(self, *arguments, input="", check=True, **settings):
-        command = [sys.executable, "-m", "outboxd_cli", *map(str, arguments)]
-        done = subprocess.run(command, env=self.environment(**settings), input=input, capture_output=True, text=True)
+        with tempfile.TemporaryDirectory() as folder:
+            stdin, stdout, stderr = (Path(folder, name) for name in ("in", "out", "err"))
+            stdin.write_text(input)
+            code = forking.start(arguments, self.environment(**settings), stdout, stderr, stdin, self.fork).wait()
+            done = subprocess.CompletedProcess(arguments, code, stdout.read_text(), stderr.read_text())
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 
