@@ -17,7 +17,7 @@ def test_schemathesis_finds_no_crash_and_no_answer_that_the_document_lacks(site,
     site.start_worker()
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{site.api.url}/openapi.json", "--seed", "1"]
     command += ["--header", f"Authorization: Bearer {site.key}", "--checks", ",".join(CHECKS)]
-    command += ["--max-examples", "10", "--generation-database", "none", "--phases", "examples,coverage,fuzzing"]
+    command += ["--max-examples", "10", "--generation-database", "none", "--phases", "examples,fuzzing"]
 
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 

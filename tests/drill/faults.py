@@ -29,7 +29,7 @@ CLAIMED = TEXT.encode()  # Only the reply to a claim brings a worker a mail's bo
 TLS_RECORD = b"\x17\x03\x03"
 MAILBOX_BUSY = "452 4.2.2 Mailbox busy"
 SCRIPTED, EVERY_RELAY = ("plain", "deduping"), ("plain", "deduping", "postfix")
-# All mail of these passes expires soon, so they leave out the faults that would stop every worker.
+# Most mail of these passes expires soon, so they leave out the faults that would stop every worker.
 WITH_BACKUP = ("failover", "resend")
 
 

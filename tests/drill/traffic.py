@@ -46,7 +46,8 @@ class Traffic:
     async def send(self, operation, api):
         message = {"to": operation.recipients[0], "bcc": operation.recipients[1:] or None, "text": TEXT}
         message |= {"if_unsure": operation.if_unsure, "priority": "high" if "bait" in operation.key else None}
-        message["expires_in"] = EXPIRES_IN if self._has_backup else None
+        # A tenth never expires, because only such mail may probe a sick provider.
+        message["expires_in"] = EXPIRES_IN if self._has_backup and not operation.key.endswith("0.") else None
         if operation.by_smtp:
             return await send_by_smtp(self._stage, operation, message, self._journal)
         if operation.by_table:

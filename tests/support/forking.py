@@ -16,7 +16,7 @@ from pathlib import Path
 from tests.support.waiting import wait_until
 
 # These take effect only as Python starts, or as a library is imported.
-NEED_A_NEW_PYTHON = {"PYTHONPATH", "LD_PRELOAD", "--processes"}
+NEED_A_NEW_PYTHON = {"PYTHONPATH", "LD_PRELOAD", "SSL_CERT_FILE", "--processes"}
 
 _INHERITED = dict(os.environ)
 _context = multiprocessing.get_context("forkserver")

@@ -9,7 +9,7 @@ from psycopg.types.string import TextLoader
 from sqlalchemy import Connection, create_engine, event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from outboxd.errors import BadSettings
+from outboxd.errors import BadSettings, DatabaseUnavailable
 from outboxd.store.db import deadlines, failures
 from outboxd.store.db.deadlines import Deadline
 from outboxd.store.db.modes import INDEX_ONLY, SESSION_SETTINGS, Mode
@@ -97,16 +97,9 @@ def _transact(
     commit_deadline: Deadline,
 ) -> Returned:
     mode: Mode = getattr(work, "mode", INDEX_ONLY)
-    try:
-        with deadline(connection, mode):
-            _begin(connection, mode)
-    except exc.DBAPIError as error:
-        if not error.connection_invalidated:
-            raise
-        # The connection died while it was in the pool. Nothing has happened yet, so take a new one.
-        connection.rollback()
-        with deadline(connection, mode):
-            _begin(connection, mode)
+    # The connection may have died in the pool, or be too slow. Nothing has happened yet, so try once with a new one.
+    if not (_try_to_begin(connection, mode, deadline) or _try_to_begin(connection, mode, deadline, last_try=True)):
+        raise DatabaseUnavailable("the server did not answer in time")
     try:
         with failures.require_replication(connection), deadline(connection, mode):
             returned = work(connection, *arguments)
@@ -117,6 +110,18 @@ def _transact(
             connection.invalidate()  # The primary has moved; a new connection will look for it.
         raise
     return returned
+
+
+def _try_to_begin(connection: Connection, mode: Mode, deadline: Deadline, last_try: bool = False) -> bool:
+    try:
+        with deadline(connection, mode):
+            _begin(connection, mode)
+    except exc.DBAPIError as error:
+        if last_try or not error.connection_invalidated:
+            raise
+    if lost := connection.invalidated:
+        connection.rollback()
+    return not lost
 
 
 def _begin(connection: Connection, mode: Mode) -> None:
