@@ -7,6 +7,7 @@ from email.utils import formatdate, make_msgid
 import aiosmtplib
 
 from outboxd_cli.local.ports import HOST
+from tests.drill.relays import PostfixRelay
 from tests.support.site import SENDER
 
 TRIES, PAUSE_SECONDS, TIMEOUT_SECONDS = 8, 0.5, 2
@@ -31,7 +32,8 @@ async def _try(stage, operation, message):
     headers = {
         "From": SENDER,
         "Date": formatdate(),
-        "Message-ID": make_msgid(domain="drill.test"),
+        # Postfix logs only this header, so there outboxd must add it, from the notification ID.
+        "Message-ID": None if isinstance(stage.relay, PostfixRelay) else make_msgid(domain="drill.test"),
         "Idempotency-Key": operation.key,
         "X-Outboxd-If-Unsure": message["if_unsure"],
         "X-Outboxd-Expires-In": message["expires_in"],
