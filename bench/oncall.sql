@@ -10,7 +10,8 @@ INSERT INTO providers (name) VALUES ('relay'), ('deduping');
 
 CREATE TEMPORARY TABLE made AS
 SELECT n, at, state, cause, lot, provider, covered_until, 'user' || n || '@example.org' AS address, md5('key' || n) AS key,
-    CAST(lpad(to_hex(CAST(extract(epoch FROM at) * 1000 AS bigint)), 12, '0') || '7' || left(md5('id' || n), 19) AS uuid) AS id,
+    CAST(lpad(to_hex(CAST(extract(epoch FROM at) * 1000 AS bigint)), 12, '0')
+        || '7' || overlay(left(md5('id' || n), 19) PLACING '8' FROM 4) AS uuid) AS id,
     CAST(md5('notification' || n) AS uuid) AS notification_id,
     1 + CAST(floor(20 * random() ^ 3) AS int) AS account_id
 FROM CAST(current_setting('bench.messages') AS int) total, generate_series(1, total) n,
