@@ -18,7 +18,9 @@ from outboxd.oncall.source_health import is_moving
 from outboxd.store.sources.reports import SourceReport
 
 
-class FleetGauges(Collector):
+class AdminCollector(Collector):
+    """Reads the database at each scrape."""
+
     def __init__(self, context: AdminContext) -> None:
         self._context = context
 
@@ -26,6 +28,8 @@ class FleetGauges(Collector):
         """Return nothing. Without this method, registering the collector would run a scrape."""
         return []
 
+
+class FleetGauges(AdminCollector):
     def collect(self) -> Iterator[Gauge]:
         try:
             found = status.read(self._context)

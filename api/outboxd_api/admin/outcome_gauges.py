@@ -3,23 +3,15 @@
 from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily as Gauge
-from prometheus_client.registry import Collector
 
 from outboxd.errors import DatabaseError
 from outboxd.oncall import stats
-from outboxd.oncall.context import AdminContext
 from outboxd.oncall.stats import StatsQuery
 from outboxd.store.counts import OUTCOMES
+from outboxd_api.admin.gauges import AdminCollector
 
 
-class OutcomeGauges(Collector):
-    def __init__(self, context: AdminContext) -> None:
-        self._context = context
-
-    def describe(self) -> list[Gauge]:
-        """Return nothing. Without this method, registering the collector would run a scrape."""
-        return []
-
+class OutcomeGauges(AdminCollector):
     def collect(self) -> Iterator[Gauge]:
         try:
             day = stats.read(self._context, StatsQuery(by="provider"))

@@ -30,6 +30,7 @@ from outboxd.config.providers import PROVIDER_NAME, ProviderSettings
 from outboxd.config.redis_url import check_redis_url
 from outboxd.config.sources import SourceSettings, check_distinct
 from outboxd.config.urls import parse_database_url
+from outboxd.delivery.breaker import DEFAULT_FAILOVER_SECONDS
 from outboxd.errors import BadSettings
 
 DAY = 86_400
@@ -65,7 +66,7 @@ class Settings(BaseSettings):
     retry_base_seconds: PositiveFloat = 5
     retry_cap_seconds: PositiveFloat = 3600
     give_up_seconds: PositiveFloat = 4 * DAY
-    failover_seconds: PositiveFloat = 10
+    failover_seconds: PositiveFloat = DEFAULT_FAILOVER_SECONDS
     providers: dict[ProviderName, ProviderSettings] = {}
     provider_events: dict[ProviderName, ProviderEventSettings] = {}
     sources: Annotated[dict[ProviderName, SourceSettings], AfterValidator(check_distinct)] = {}

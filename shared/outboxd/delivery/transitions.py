@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.backoff import Backoff
+from outboxd.delivery.breaker import DEFAULT_FAILOVER_SECONDS
 from outboxd.delivery.client_text import cause_for_client
 from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, IN_OUTBOX, Delivery, Doubt, Recipient, RecipientState, State
 from outboxd.delivery.results import LEASE_EXPIRED, Blame, CauseCode, Hint, Result
@@ -19,7 +20,7 @@ EXPIRED_LEASES_BEFORE_ISOLATION = 2
 class RetryPolicy(NamedTuple):
     backoff: Backoff
     give_up_seconds: float
-    failover_seconds: float = 10
+    failover_seconds: float = DEFAULT_FAILOVER_SECONDS
 
 
 def complete_attempt(delivery: Delivery, attempt: AttemptResult, policy: RetryPolicy, now: datetime) -> None:

@@ -29,6 +29,10 @@ def to(action: Literal["list", "replay", "resolve"], filters: MessageFilter, tex
     return Advice(text, f"outboxd {action} {as_arguments(filters)}{options}", action, filters, risky)
 
 
+def to_move(filters: MessageFilter, via: str, text: str, risky: bool) -> Advice:
+    return Advice(text, f"outboxd replay {as_arguments(filters)} --via {via}" + " --allow-duplicates" * risky)
+
+
 def filters_of(group: FailureGroup) -> MessageFilter:
     return MessageFilter(state=[group.state], exact_cause=group.cause or None)
 

@@ -99,8 +99,8 @@ def _why_it_waits(
     causes = "; ".join(provider.describe() for provider in routes)
     steps = [advice.about_provider(provider) for provider in routes]
     if delivery.pinned_to and (others := [one for one in snapshot.route(destination.route) if one.connections]):
-        command = f"outboxd replay {message.id} --via {others[0].name} --allow-duplicates"
-        steps.append(Advice("If it cannot wait, and a second copy would do no harm:", command))
+        text = "If it cannot wait, and a second copy would do no harm:"
+        steps.append(advice.to_move(MessageFilter(ids=[message.id]), others[0].name, text, risky=True))
     return f"It is due.{pinned} {causes}", steps
 
 

@@ -2,8 +2,8 @@
 
 import shlex
 
+from outboxd.oncall import advice
 from outboxd.oncall.advice import Advice
-from outboxd.oncall.filters import as_arguments
 from outboxd.oncall.fleet import Fleet
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.overview import Destination
@@ -39,7 +39,5 @@ def advise(destination: Destination, filters: MessageFilter, fleet: Fleet) -> Ad
         return Advice(f"{text}, or change the account's route.", command if fleet.route(()) else None)
     if not (others := fleet.route(destination.route)):
         return Advice(f"{text}.")
-    command = (
-        f"outboxd replay {as_arguments(filters)} --via {others[0].name}" + " --allow-duplicates" * destination.pinned
-    )
-    return Advice(f"{text}, or move the mail. The preview shows whether it may then arrive twice.", command)
+    text = f"{text}, or move the mail. The preview shows whether it may then arrive twice."
+    return advice.to_move(filters, others[0].name, text, risky=destination.pinned)

@@ -93,10 +93,8 @@ class Router:
 
     def routable(self, delivery: Delivery) -> Routable:
         # Whatever the breakers say, a mail that has long failed at one provider, by no fault of its own, tries another.
-        since, own_fault = (
-            delivery.failing_since,
-            delivery.strikes or delivery.cause_code is CauseCode.RECIPIENT_DEFERRED,
-        )
+        since = delivery.failing_since
+        own_fault = delivery.strikes or delivery.cause_code is CauseCode.RECIPIENT_DEFERRED
         stuck = since and not own_fault and self._clock.now() - since.timestamp() >= self._health.failover_seconds
         urgent = delivery.priority is Priority.HIGH or delivery.expires_at or delivery.if_unsure == "hold"
         return Routable(
