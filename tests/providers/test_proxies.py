@@ -11,10 +11,10 @@ import pytest
 from yarl import URL
 
 from outboxd.auth import signatures
+from outboxd.net.http import open_client
+from outboxd.net.proxies import Proxies
 from outboxd_cli.local.ports import free_port
 from outboxd_worker.jobs.webhook_request import post
-from outboxd_worker.net.http import open_client
-from outboxd_worker.net.proxies import Proxies
 from tests.providers.mails import Mail, send
 from tests.support.http_proxy import HttpProxy
 from tests.support.resend import Resend

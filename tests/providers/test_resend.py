@@ -7,7 +7,7 @@ import pytest
 
 from outboxd.delivery.results import Hint
 from outboxd.mail.content import Attachment, Mailbox
-from outboxd_worker.net.retry_after import parse_retry_after
+from outboxd.net.retry_after import parse_retry_after
 from tests.providers.mails import Mail, send
 from tests.support.resend import DROP, Answer, Hold, Resend, error
 from tests.support.waiting import eventually

@@ -12,6 +12,7 @@ from outboxd.config.settings import Settings
 from outboxd.delivery.backoff import Backoff
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.errors import DatabaseError, OutboxdError
+from outboxd.net.tls import tls_context
 from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import log
 from outboxd.runtime.wakeups import Wakeups
@@ -23,7 +24,6 @@ from outboxd_worker.clock import Clock
 from outboxd_worker.heartbeat import HeartbeatLoop
 from outboxd_worker.leases import Leases
 from outboxd_worker.maintenance import Maintenance
-from outboxd_worker.net.tls import tls_context
 from outboxd_worker.result_writer import Ending, ResultWriter
 from outboxd_worker.routing.health import Health
 from outboxd_worker.routing.pool import PoolContext, ProviderPool

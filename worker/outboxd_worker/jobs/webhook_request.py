@@ -7,11 +7,11 @@ from typing import NamedTuple
 import aiohttp
 
 from outboxd.auth import signatures
+from outboxd.net.errors import why_no_connection
+from outboxd.net.http import read_start
+from outboxd.net.retry_after import parse_retry_after
 from outboxd.store.webhooks.webhook_endpoints import EndpointTarget
 from outboxd.store.webhooks.webhook_queue import DueWebhook
-from outboxd_worker.net.errors import why_no_connection
-from outboxd_worker.net.http import read_start
-from outboxd_worker.net.retry_after import parse_retry_after
 
 BODY_SECONDS = 1
 

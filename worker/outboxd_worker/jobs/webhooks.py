@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from outboxd.config.settings import Settings
 from outboxd.delivery.backoff import Backoff
+from outboxd.net.http import open_client
 from outboxd.runtime.logs import log
 from outboxd.services import webhooks
 from outboxd.store import jobs
@@ -20,7 +21,6 @@ from outboxd.store.webhooks.webhook_endpoints import EndpointTarget
 from outboxd.store.webhooks.webhook_queue import DueWebhook, WebhookAttempt
 from outboxd_worker.jobs.lease import JobLease
 from outboxd_worker.jobs.webhook_request import Reply, post
-from outboxd_worker.net.http import open_client
 
 CONNECTIONS = 10
 BATCH_EVENTS = 200

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from outboxd.delivery.results import Blame, CauseCode, Hint, RecipientOutcome, Result
-from outboxd_worker.net.errors import CannotConnect, why_no_connection
+from outboxd.net.errors import CannotConnect, why_no_connection
 
 MAX_REPLY_LENGTH = 500
 MAX_CAUSE_LENGTH = 160

@@ -8,9 +8,9 @@ from msgspec import structs
 
 from outboxd.config.providers import ResendSettings
 from outboxd.delivery.results import Blame, RecipientOutcome, Result
-from outboxd_worker.net.http import open_client, read_start
-from outboxd_worker.net.retry_after import parse_retry_after
-from outboxd_worker.net.tls import tls_context
+from outboxd.net.http import open_client, read_start
+from outboxd.net.retry_after import parse_retry_after
+from outboxd.net.tls import tls_context
 from outboxd_worker.providers.base import Mail, MailSource
 from outboxd_worker.providers.replies import cannot_compose, cannot_connect, failure
 from outboxd_worker.providers.resend.classify import classify, read_body

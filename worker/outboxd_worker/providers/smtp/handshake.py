@@ -19,8 +19,8 @@ from msgspec import structs
 
 from outboxd.config.providers import SmtpSettings
 from outboxd.delivery.results import Hint, RecipientOutcome
-from outboxd_worker.net.errors import CannotConnect, no_common_tls
-from outboxd_worker.net.tls import tls_context
+from outboxd.net.errors import CannotConnect, no_common_tls
+from outboxd.net.tls import tls_context
 from outboxd_worker.providers.replies import cannot_connect
 from outboxd_worker.providers.smtp.classify import Stage, classify_refusal
 from outboxd_worker.providers.smtp.session import Session

@@ -8,8 +8,8 @@ import msgspec
 
 from outboxd.config.providers import SmtpSettings
 from outboxd.delivery.results import Hint
-from outboxd_worker.net.errors import CannotConnect, why_no_connection
-from outboxd_worker.net.http import open_client, read_start
+from outboxd.net.errors import CannotConnect, why_no_connection
+from outboxd.net.http import open_client, read_start
 from outboxd_worker.providers.replies import one_line
 
 USABLE_SHARE_OF_LIFETIME = 0.9

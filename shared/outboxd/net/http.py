@@ -1,11 +1,11 @@
-"""The HTTP client for providers and webhooks."""
+"""The HTTP client for providers, webhooks and the OAuth issuer."""
 
 import ssl
 from importlib.metadata import version
 
 import aiohttp
 
-from outboxd_worker.net.proxies import Proxies
+from outboxd.net.proxies import Proxies
 
 MAX_RESPONSE_BYTES = 65_536
 
