@@ -36,6 +36,7 @@ BEGIN
 
         -- Callers
         ('accounts', 'SELECT', 'SELECT', 'SELECT, INSERT, UPDATE'),
+        ('streams', 'SELECT', 'SELECT', 'SELECT, INSERT, UPDATE'),
         ('scopes', 'SELECT, INSERT', NULL, 'SELECT, INSERT'),
         ('credentials',
             'SELECT, INSERT, UPDATE (created_at)',

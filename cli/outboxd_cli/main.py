@@ -33,6 +33,7 @@ COMMANDS = {
     "doctor": ("doctor", "run_doctor"),
     "operators": ("operators", "app"),
     "accounts": ("accounts", "app"),
+    "streams": ("streams", "app"),
     "keys": ("keys", "app"),
     "sources": ("sources", "app"),
     "webhooks": ("webhooks", "app"),

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
+from typing import Literal, TypedDict
 
 import msgspec
 
@@ -12,6 +13,16 @@ from outboxd.mail.content import Mailbox
 
 # Every batch reads its principals afresh, and their addresses seldom change.
 _stored_mailbox = lru_cache(4096)(parse_mailbox)
+
+PriorityName = Literal["high", "normal", "low"]
+
+
+class StreamRules(TypedDict):
+    """What accepting a message needs to know of its stream."""
+
+    priority: PriorityName
+    daily_quota: int | None
+    unsubscribe: bool
 
 
 @dataclass(frozen=True)
@@ -31,7 +42,8 @@ class Principal:
     notify: list[str]
     cors_origins: list[str]
     daily_quota: int | None
-    credential_version: str  # Changes with the account, so that a write can tell if this copy is out of date.
+    streams: dict[str, StreamRules]  # The account's, by name.
+    credential_version: str  # Changes with the account or a stream, so that a write can tell if this copy is stale.
     read_at: datetime
     source: str | None = None  # Set if the caller is an application's table, which has no key.
     _ticks_when_read: float = field(default_factory=time.monotonic)

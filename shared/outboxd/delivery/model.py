@@ -156,6 +156,7 @@ class Delivery(MessageState, kw_only=True):
     sender: str
     size: int
     priority: Priority
+    stream: str | None = None
     if_unsure: IfUnsure | None = None
     sensitive: bool = False
     has_webhooks: bool = False

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from outboxd.auth.principal import Principal
+from outboxd.auth.principal import Principal, StreamRules
 from outboxd.delivery.model import Priority
 from outboxd.errors import Forbidden, IdempotencyConflict, IdempotencyExpired, Unavailable, invalid
 from outboxd.intake import idempotency, raw_mail
@@ -46,6 +46,7 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
     for author in request.raw.authors if request.raw else (request.sender,):
         require_allowed(principal, "from", author)
     require_allowed(principal, "return_path", request.return_path)
+    stream = _stream_rules(principal, request.stream) if request.stream else None
     content = request.content(
         sender=principal.default_sender, default_to=principal.default_recipients, date=int(now.timestamp())
     )
@@ -65,7 +66,7 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
         actor=principal.actor,
         request_id=submission.request_id,
         size=len(document),
-        priority=_PRIORITIES[request.priority],
+        priority=_PRIORITIES[request.priority or (stream["priority"] if stream else "normal")],
         sensitive=request.sensitive,
         sender=content.sender.address,
         addresses=addresses,
@@ -75,6 +76,7 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
         metadata=request.metadata or None,
         message_id_header=content.headers.get(MESSAGE_ID),
         needs=features_needed(content),
+        stream=request.stream,
     )
     return message, document
 
@@ -99,6 +101,12 @@ def replay(stored: StoredReceipt, submission: Submission) -> Receipt:
     if stored.fingerprint and not stored.fingerprint.startswith(idempotency.FINGERPRINT_VERSION):
         raise Unavailable("This key was accepted by a newer release, whose fingerprint this one cannot compare.")
     raise IdempotencyConflict("This key was used for a different message. A new message needs a new key.")
+
+
+def _stream_rules(principal: Principal, name: str) -> StreamRules:
+    if name not in principal.streams:
+        raise invalid("stream", f"this account has no stream named {name}. An operator can create it")
+    return principal.streams[name]
 
 
 def _expiry(request: MessageRequest, now: datetime, inserted_at: datetime | None) -> datetime | None:

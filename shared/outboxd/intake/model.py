@@ -76,6 +76,7 @@ class NewMessage(Struct, omit_defaults=True, gc=False):
     metadata: dict[str, str] | None = None
     message_id_header: str | None = None  # If the caller chose it.
     needs: int = 0  # The features that a provider must have to carry it.
+    stream: str | None = None
     content_at: int = 0  # Where its content begins among those of its batch.
 
 

@@ -21,8 +21,14 @@ class Usage(NamedTuple):
     resets_in: float
 
 
-def quotas_of(principal: Principal, token_messages_per_minute: int) -> list[Quota]:
-    """Browsers are not trusted. Together they may use half of the account's daily quota, and one user a twentieth."""
+def quotas_of(principal: Principal, stream: str | None, token_messages_per_minute: int) -> list[Quota]:
+    """Return the quotas that a message counts against. A stream's own quota takes the place of the account's.
+
+    Browsers are not trusted, and cannot name a stream. Together they may use half of the account's daily quota, and
+    one user a twentieth.
+    """
+    if stream in principal.streams and (own := principal.streams[stream]["daily_quota"]):
+        return [Quota(f"stream:{principal.account_id}:{stream}", own, DAY, f"a day for the stream {stream}")]
     quotas = []
     account, user, daily = principal.account_id, principal.scope_id, principal.daily_quota
     if daily:

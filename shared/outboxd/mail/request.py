@@ -22,6 +22,7 @@ from outboxd.mail.attachments import AttachmentRequest, clean_base64
 from outboxd.mail.content import COMPOSER_VERSION, Content, Mailbox
 from outboxd.mail.headers import MAX_HEADERS, MAX_TOTAL, MAX_VALUE, MESSAGE_ID, NAME_PATTERN, check_headers
 from outboxd.mail.raw import RawMail, parse_raw
+from outboxd.mail.stream_names import parse_stream_name
 from outboxd.mail.validation import (
     EMPTY_IS_NULL,
     HAS_NO_NUL,
@@ -92,10 +93,8 @@ Mailboxes = Annotated[
 OptionalMailboxes = Annotated[Mailboxes, BeforeValidator(_nobody_if_empty)]
 OptionalMailbox = Annotated[MailboxField | None, EMPTY_IS_NULL]
 OptionalTime = Annotated[Time | None, BeforeValidator(spellings.none_if_zero_time)]
-Priority = Annotated[
-    Literal["high", "normal", "low"],
-    BeforeValidator(lambda value: "normal" if value == "" else spellings.as_choice(value)),
-]
+Priority = Annotated[Literal["high", "normal", "low"] | None, BeforeValidator(spellings.as_choice)]
+StreamName = Annotated[Annotated[str, AfterValidator(parse_stream_name)] | None, EMPTY_IS_NULL]
 IfUnsure = Annotated[Literal["resend", "hold"] | None, BeforeValidator(spellings.as_choice)]
 Attachments = Annotated[list[AttachmentRequest], Field(max_length=MAX_ATTACHMENTS), BeforeValidator(spellings.as_list)]
 Subject = Annotated[str, Field(max_length=MAX_SUBJECT, json_schema_extra=ONE_LINE_SCHEMA), IS_ONE_LINE]
@@ -192,7 +191,14 @@ class MessageRequest(RequestBody):
     expires_in: float | None = Field(
         None, gt=0, le=MAX_EXPIRES_IN, description="Seconds until the message expires, in place of `expires_at`."
     )
-    priority: Priority = Field("normal", description="The order among the account's mail.")
+    stream: StreamName = Field(
+        None,
+        description="The kind of mail that this is: one of the account's streams. It sets the default priority, the "
+        "providers and the quota.",
+    )
+    priority: Priority = Field(
+        None, description="The order among the account's mail. By default, the stream's, or else `normal`."
+    )
     if_unsure: IfUnsure = Field(
         None,
         description="When a provider may or may not have taken the mail: `resend` risks a second copy, and `hold` "

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from msgspec import structs
 from sqlalchemy import Connection
 
+from outboxd.auth.principal import Principal
 from outboxd.config.settings import Settings
 from outboxd.errors import IdempotencyInProgress, OutboxdError
 from outboxd.intake.admission import admit, replay
 from outboxd.intake.model import NewMessage, Receipt, Submission
-from outboxd.intake.quotas import QuotaLedger, quotas_of
+from outboxd.intake.quotas import Quota, QuotaLedger, quotas_of
 from outboxd.services.authenticate import require_valid
 from outboxd.store.db import ONE_STATEMENT, transaction
 from outboxd.store.identity import credentials
@@ -30,7 +31,7 @@ def accept_new(connection: Connection, submissions: Sequence[Submission], settin
     """
     admitted = {}
     for index, one in enumerate(submissions):
-        if one.size <= MAX_OPTIMISTIC_BYTES and not quotas_of(one.principal, settings.token_messages_per_minute):
+        if one.size <= MAX_OPTIMISTIC_BYTES and not _quotas(one.principal, one, settings):
             try:
                 admitted[index] = admit(one)
             except OutboxdError:
@@ -45,9 +46,12 @@ def accept(connection: Connection, submissions: Sequence[Submission], settings: 
     keys = {submission.scoped_key for submission in submissions}
     # Lock first and read afterwards, so that a locked key with no receipt is certainly new.
     new_keys, stored = receipts.try_lock(connection, keys), receipts.find(connection, keys)
-    quotas = {secret: quotas_of(one, settings.token_messages_per_minute) for secret, one in principals.items()}
-    posting = {one.principal.secret_hash for one in submissions if one.scoped_key not in stored}
-    ledger = QuotaLedger(quota_counters.lock(connection, {q for secret in posting for q in quotas.get(secret, ())}))
+    quotas = {
+        index: _quotas(principals[one.principal.secret_hash], one, settings)
+        for index, one in enumerate(submissions)
+        if one.scoped_key not in stored and one.principal.secret_hash in principals
+    }
+    ledger = QuotaLedger(quota_counters.lock(connection, {quota for own in quotas.values() for quota in own}))
 
     busy = IdempotencyInProgress("Another attempt with this key is still running. Send this one again.", retry_after=1)
     results: list[AcceptResult] = [busy] * len(submissions)
@@ -61,7 +65,7 @@ def accept(connection: Connection, submissions: Sequence[Submission], settings: 
                 results[index] = replay(receipt, submission)
             elif submission.scoped_key in new_keys:
                 message = admit(submission)
-                ledger.take(quotas[principal.secret_hash])
+                ledger.take(quotas[index])
                 admitted[index] = message
                 new_keys.remove(submission.scoped_key)  # A repeat in this batch is retried, and finds the receipt.
         except OutboxdError as error:
@@ -70,9 +74,13 @@ def accept(connection: Connection, submissions: Sequence[Submission], settings: 
     charges: Counter[str] = Counter()
     for index, new_receipt in _insert(connection, submissions, admitted, settings).items():
         results[index] = new_receipt
-        charges.update(quota.counter for quota in quotas[submissions[index].principal.secret_hash])
+        charges.update(quota.counter for quota in quotas[index])
     quota_counters.charge(connection, charges)
     return results
+
+
+def _quotas(principal: Principal, submission: Submission, settings: Settings) -> list[Quota]:
+    return quotas_of(principal, submission.request.stream, settings.token_messages_per_minute)
 
 
 def _insert(

@@ -24,6 +24,11 @@ _PRINCIPALS = f"""
         root.revoked_at IS NULL AND coalesce(c.expires_at > now(), true) AS valid,
         s.id AS scope_id, s.client, s.user_name AS user, a.id AS account_id, a.name AS account,
         a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota,
+        (
+            SELECT coalesce(json_object_agg(name, json_build_object(
+                'priority', priority, 'daily_quota', daily_quota, 'unsubscribe', unsubscribe
+            )), '{{{{}}}}') FROM streams WHERE account_id = a.id AND deleted_at IS NULL
+        ) AS streams,
         c.id || ' ' || a.version AS credential_version
     FROM credentials c
     {lateral_join("s", "scopes", "id = c.scope_id")}

@@ -11,7 +11,7 @@ from outboxd.store.identity import credentials
 from outboxd.store.intake import receipts
 
 _INSERT = text(f"""
-    WITH principals AS MATERIALIZED ({credentials.LOCKED_PRINCIPALS}
+    WITH principals AS MATERIALIZED (SELECT credential_version, valid FROM ({credentials.LOCKED_PRINCIPALS}) locked
     ), candidates AS MATERIALIZED (
         SELECT *, CASE WHEN credential_version IN (SELECT credential_version FROM principals WHERE valid)
             THEN {receipts.TRY_LOCK_KEY} END AS locked
@@ -20,7 +20,7 @@ _INSERT = text(f"""
             account_id int, actor text, request_id text,
             size int, content_at int, priority smallint, sensitive boolean, sender text,
             addresses text[], if_unsure text, send_at timestamptz, expires_at timestamptz, metadata jsonb,
-            message_id_header text, needs smallint
+            message_id_header text, needs smallint, stream text
         )
     ), reserved AS (
         INSERT INTO receipts (scope_id, key, message_id, fingerprint, accepted_at, expires_at)
@@ -33,10 +33,10 @@ _INSERT = text(f"""
     ), message AS (
         INSERT INTO messages (
             id, notification_id, scope_id, account_id, key, accepted_at, send_at, expires_at,
-            size, priority, sensitive, if_unsure, sender, addresses, metadata, needs
+            size, priority, sensitive, if_unsure, sender, addresses, metadata, needs, stream
         )
         SELECT id, notification_id, scope_id, account_id, key, now(), send_at, expires_at,
-            size, priority, sensitive, if_unsure, sender, addresses, metadata, coalesce(needs, 0)
+            size, priority, sensitive, if_unsure, sender, addresses, metadata, coalesce(needs, 0), stream
         FROM marked WHERE is_new
     ), content AS (
         -- The contents arrive joined in one binary value, which spares escaping them and parsing them back.

@@ -19,7 +19,7 @@ RECIPIENTS = """coalesce(oc.recipients, (
 
 COLUMNS = f"""
     m.id AS message_id, m.notification_id, m.account_id, m.sender, m.size, m.expires_at, m.sensitive, m.needs,
-    coalesce(o.priority, m.priority) AS priority,
+    m.stream, coalesce(o.priority, m.priority) AS priority,
     coalesce(m.if_unsure, a.if_unsure) AS if_unsure,
     m.erased_at IS NOT NULL AS erased,
     EXISTS (SELECT FROM webhook_endpoints WHERE account_id = m.account_id AND state = 'active') AS has_webhooks,

@@ -1,0 +1,61 @@
+"""Streams: the kinds of mail in an account."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from msgspec import Struct
+from sqlalchemy import Connection, text
+
+from outboxd.auth.principal import PriorityName
+from outboxd.store.db import row_as, rows_as
+
+
+class Stream(Struct):
+    account: str
+    name: str
+    priority: PriorityName  # The default for its mail.
+    route: list[str]  # The providers that may send its mail, in order. Empty for the account's route.
+    daily_quota: int | None  # If it has one, its mail counts against this and not against the account's.
+    unsubscribe: bool
+    created_at: datetime
+
+
+_SELECT = """
+    SELECT a.name AS account, s.name, s.priority, s.route, s.daily_quota, s.unsubscribe, s.created_at
+    FROM streams s JOIN accounts a ON a.id = s.account_id WHERE s.deleted_at IS NULL
+"""
+_FIND = text(f"{_SELECT} AND s.account_id = :account_id AND s.name = :name")
+_LIST = text(f"{_SELECT} AND s.account_id = coalesce(:account_id, s.account_id) ORDER BY a.name, s.name")
+
+_SAVE = text("""
+    INSERT INTO streams AS s (account_id, name, priority, route, daily_quota, unsubscribe)
+    VALUES (:account_id, :name, :priority, :route, :daily_quota, :unsubscribe)
+    ON CONFLICT (account_id, name) DO UPDATE SET
+        priority = :priority, route = :route, daily_quota = :daily_quota, unsubscribe = :unsubscribe,
+        created_at = CASE WHEN s.deleted_at IS NULL THEN s.created_at ELSE now() END, deleted_at = NULL
+""")
+_DELETE = text("UPDATE streams SET deleted_at = now() WHERE account_id = :account_id AND name = :name")
+
+_TOUCH_ACCOUNT = text("UPDATE accounts SET route = route WHERE id = :account_id")
+
+
+def lock_for_change(connection: Connection, account_id: int) -> None:
+    """Rewrite the account's row. That orders changes to its streams, and outdates every cached principal."""
+    connection.execute(_TOUCH_ACCOUNT, {"account_id": account_id})
+
+
+def find(connection: Connection, account_id: int, name: str) -> Stream | None:
+    return row_as(Stream, connection.execute(_FIND, {"account_id": account_id, "name": name}))
+
+
+def list_all(connection: Connection, account_id: int | None = None) -> list[Stream]:
+    return rows_as(Stream, connection.execute(_LIST, {"account_id": account_id}))
+
+
+def save(connection: Connection, account_id: int, name: str, settings: Mapping[str, object]) -> None:
+    """Add a stream, or replace all of its settings."""
+    connection.execute(_SAVE, {**settings, "account_id": account_id, "name": name})
+
+
+def delete(connection: Connection, account_id: int, name: str) -> None:
+    connection.execute(_DELETE, {"account_id": account_id, "name": name})
