@@ -1,5 +1,6 @@
 import threading
 
+import httpx
 import pytest
 import uvicorn
 
@@ -44,3 +45,16 @@ def console(night, admin_url, page):
     sign_in(page)
     page.wait_for_url(f"{admin_url}/")
     return page
+
+
+@pytest.fixture
+def admin(admin_url):
+    with httpx.Client(base_url=admin_url, trust_env=False, verify=False, timeout=30) as client:
+        yield client
+
+
+@pytest.fixture
+def as_admin(night, admin):
+    """A client of the admin API, with the role admin."""
+    admin.headers["Authorization"] = f"Bearer {night.operator('root', 'admin')}"
+    return admin

@@ -108,8 +108,8 @@ class Night(Outbox):
     def state(self, message_id):
         return self.view(message_id).state
 
-    def operator(self, name="ada", role="operator"):
-        return self.database.run(operators.create, "test", name, Role(role)).key
+    def operator(self, name="ada", role="operator", accounts=()):
+        return self.database.run(operators.create, "test", name, Role(role), accounts).key
 
     def plan(self, action="replay", **fields):
         """Previews a bulk action. `run` confirms it."""

@@ -4,7 +4,6 @@ import html
 import re
 from datetime import UTC, datetime
 
-import httpx
 import pytest
 
 from outboxd.oncall.bulk import execution
@@ -23,12 +22,6 @@ PAGES = [
     "/workers",
     "/audit",
 ]
-
-
-@pytest.fixture
-def admin(admin_url):
-    with httpx.Client(base_url=admin_url, trust_env=False, verify=False, timeout=30) as client:
-        yield client
 
 
 def bearer(key):

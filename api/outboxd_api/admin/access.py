@@ -2,14 +2,15 @@
 
 import hashlib
 import hmac
-from typing import Annotated, NamedTuple
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request
 from starlette.datastructures import QueryParams
 
 from outboxd.auth.secrets import hash_secret
-from outboxd.errors import Forbidden, Unauthorized
+from outboxd.errors import Forbidden, NotFound, Unauthorized
 from outboxd.oncall.context import AdminContext
 from outboxd.services import operators
 from outboxd.store.identity.operators import Operator, find_by_session
@@ -17,6 +18,8 @@ from outboxd_api.http.bearer import bearer_secret
 from outboxd_api.http.bodies import MEGABYTE, Body
 
 COOKIE = "outboxd_session"
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 
 class SignedOut(Unauthorized):
@@ -35,11 +38,20 @@ def shared_context(request: Request) -> AdminContext:
     return context
 
 
+def serves_limited_viewers(endpoint: Endpoint) -> Endpoint:
+    """Mark a route that shows only what `context.only_accounts` allows. Every other route refuses a limited viewer."""
+    endpoint.__dict__["serves_limited_viewers"] = True
+    return endpoint
+
+
 def _admit(request: Request, operator: Operator, csrf_token: str = "") -> Access:
     request.scope["log"]["role"] = operator.role
-    request.scope["access"] = access = Access(
-        shared_context(request)._replace(actor=operator.actor), operator, csrf_token
-    )
+    context = shared_context(request)._replace(actor=operator.actor, only_accounts=operator.accounts)
+    request.scope["access"] = access = Access(context, operator, csrf_token)
+    if operator.accounts is not None and not hasattr(request.scope.get("endpoint"), "serves_limited_viewers"):
+        raise Forbidden("This is about the whole installation, and you are limited to some accounts.")
+    if "\0" in request.scope["path"]:  # Postgres would refuse it.
+        raise NotFound("No name has a NUL character.")
     return access
 
 
@@ -64,6 +76,30 @@ def require_operator(access: Access) -> AdminContext:
     if not access.operator.may_act:
         raise Forbidden("This takes the role operator, and yours is viewer.")
     return access.context
+
+
+def require_admin(access: Access) -> AdminContext:
+    if not access.operator.may_provision:
+        raise Forbidden(f"This takes the role admin, and yours is {access.operator.role}.")
+    return access.context
+
+
+async def _as_viewer(access: OperatorAuth) -> AdminContext:
+    return access.context
+
+
+async def _as_operator(access: OperatorAuth) -> AdminContext:
+    return require_operator(access)
+
+
+async def _as_admin(access: OperatorAuth) -> AdminContext:
+    return require_admin(access)
+
+
+# For the admin API: the caller's context, if its key has at least this role.
+AsViewer = Annotated[AdminContext, Depends(_as_viewer)]
+AsOperator = Annotated[AdminContext, Depends(_as_operator)]
+AsAdmin = Annotated[AdminContext, Depends(_as_admin)]
 
 
 async def own_form(request: Request) -> QueryParams:

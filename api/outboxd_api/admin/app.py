@@ -1,12 +1,13 @@
 """Assembles the console and the admin API."""
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.middleware import Middleware
 from fastapi.staticfiles import StaticFiles
@@ -16,13 +17,30 @@ from outboxd.config.settings import load_settings
 from outboxd.oncall.context import AdminContext
 from outboxd.services.commit_watch import CommitWatch
 from outboxd.store.db import AsyncDatabase, Database
-from outboxd_api.admin import json_api, stats_routes
-from outboxd_api.admin.console import forms, pages, rendering, sessions, suppressions
+from outboxd_api.admin import openapi, stats_routes
+from outboxd_api.admin.console import accounts, forms, pages, rendering, sessions, suppressions
+from outboxd_api.admin.routes import accounts as account_routes
+from outboxd_api.admin.routes import oncall as oncall_routes
 from outboxd_api.admin.sampler import sample_forever
 from outboxd_api.http import health
 from outboxd_api.http.access_log import AccessLogMiddleware
 from outboxd_api.http.problems import answer_with_problems
+from outboxd_api.http.responses import json_response
 from outboxd_api.http.serving import in_background
+
+ROUTERS = (
+    # The admin API
+    oncall_routes.router,
+    stats_routes.api,
+    account_routes.router,
+    # The console
+    sessions.router,
+    pages.router,
+    forms.router,
+    stats_routes.pages,
+    suppressions.router,
+    accounts.router,
+)
 
 
 def create_app() -> FastAPI:
@@ -39,20 +57,28 @@ def create_app() -> FastAPI:
 
     app = FastAPI(
         title="outboxd admin",
+        description="Provisioning and on-call. It takes a key from `outboxd operators create`.",
         version=version("outboxd"),
         lifespan=lifespan,
         middleware=[Middleware(AccessLogMiddleware)],
         redirect_slashes=False,
         openapi_url=None,
     )
-    for router in (json_api.router, sessions.router, pages.router, forms.router, health.router(commit_watch)):
+    for router in (*ROUTERS, health.router(commit_watch)):
         app.include_router(router)
-    for router in (stats_routes.api, stats_routes.pages, suppressions.router):
-        app.include_router(router)
+    _serve_openapi(app)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "console" / "static"))
     answer_with_problems(app)
     _show_browsers_a_page(app)
     return app
+
+
+def _serve_openapi(app: FastAPI) -> None:
+    document = functools.cache(lambda: openapi.document(app))
+
+    @app.get("/openapi.json")
+    def get_document() -> Response:
+        return json_response(document())
 
 
 def _show_browsers_a_page(app: FastAPI) -> None:

@@ -1,9 +1,10 @@
 """Converts filters and bulk actions to and from query strings and forms."""
 
-from typing import Any, TypeVar
-from urllib.parse import urlencode
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote, urlencode
 
 import msgspec
+from fastapi import Query
 from starlette.datastructures import QueryParams
 
 from outboxd.errors import invalid
@@ -11,6 +12,7 @@ from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_api.admin import prefix
 
 Shape = TypeVar("Shape")
+Limit = Annotated[int, Query(ge=1, le=1000)]
 
 _LISTS = ("ids", "state", "recipient_state", "metadata")
 _NOT_FILTERS = ("csrf", "page", "key", "seen_at", "previewed", "update", "cursor", "limit", "find")
@@ -22,6 +24,8 @@ def read(parameters: QueryParams, kind: type[Shape]) -> Shape:
     for name, value in parameters.multi_items():
         if value.strip() and name not in _NOT_FILTERS:
             given[name] = [*given.get(name, []), value] if name in _LISTS else value
+    if "by" in given:
+        given["by"] = ",".join(parameters.getlist("by"))
     return convert(given, kind)
 
 
@@ -36,3 +40,7 @@ def link(path: str, filters: MessageFilter | None = None, **more: object) -> str
     """Return the address of one of the console's pages, for the browser that sent this request."""
     pairs = [*(filters.given() if filters else ()), *((name, str(value)) for name, value in more.items() if value)]
     return prefix.resolve(f"{path}?{urlencode(pairs)}" if pairs else path)
+
+
+def account_path(name: str) -> str:
+    return f"/accounts/{quote(name, safe='')}"

@@ -8,24 +8,24 @@ from outboxd.oncall.stats import StatsQuery
 from outboxd.store.counts import OUTCOMES
 from outboxd.store.identity import accounts
 from outboxd_api.admin import parameters
-from outboxd_api.admin.access import OperatorAuth, SignedIn
+from outboxd_api.admin.access import AsViewer, SignedIn
+from outboxd_api.admin.api_router import ApiRouter
 from outboxd_api.admin.console.rendering import PageRoute, render
-from outboxd_api.http.responses import json_response
 
-api = APIRouter(prefix="/v1")
+api = ApiRouter("On-call")
 pages = APIRouter(route_class=PageRoute)
 
 MAX_ROWS_SHOWN = 1000
 
 
 @api.get("/stats")
-def get_stats(access: OperatorAuth, request: Request) -> Response:
-    return json_response(stats.read(access.context, _query(request)), headers={"Cache-Control": "no-store"})
+def get_stats(context: AsViewer, query: StatsQuery) -> stats.Stats:
+    return stats.read(context, query)
 
 
 @pages.get("/stats")
 def stats_page(request: Request, access: SignedIn) -> Response:
-    query, found, error = _query(request), None, None
+    query, found, error = parameters.read(request.query_params, StatsQuery), None, None
     try:
         found = stats.read(access.context, query)
     except (InvalidFields, NotFound) as refusal:
@@ -42,10 +42,3 @@ def stats_page(request: Request, access: SignedIn) -> Response:
         max_rows=MAX_ROWS_SHOWN,
         accounts=access.context.database.run(accounts.list_all),
     )
-
-
-def _query(request: Request) -> StatsQuery:
-    given = {name: value for name, value in request.query_params.items() if value.strip()}
-    if by := request.query_params.getlist("by"):
-        given["by"] = ",".join(by)
-    return parameters.convert(given, StatsQuery)

@@ -34,7 +34,7 @@ def is_valid_key(connection: Connection, key: str) -> bool:
 
 def new_console_key(connection: Connection) -> str:
     """Returns the key of a new operator. Its name is random, to avoid clashes on a shared database."""
-    return operators.create(connection, ACTOR, f"dev-{secrets.token_hex(2)}", Role.OPERATOR).key
+    return operators.create(connection, ACTOR, f"dev-{secrets.token_hex(2)}", Role.ADMIN).key
 
 
 def is_valid_console_key(connection: Connection, key: str) -> bool:

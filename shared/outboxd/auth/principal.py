@@ -46,11 +46,17 @@ class Principal:
     credential_version: str  # Changes with the account or a stream, so that a write can tell if this copy is stale.
     read_at: datetime
     source: str | None = None  # Set if the caller is an application's table, which has no key.
+    send_only: bool = False
+    expires_at: datetime | None = None  # Its own or, if that is sooner, that of the key that minted it.
     _ticks_when_read: float = field(default_factory=time.monotonic)
 
     def now(self) -> datetime:
         """Return the database's time, estimated from when this was read."""
         return self.read_at + timedelta(0, time.monotonic() - self._ticks_when_read)
+
+    def has_expired(self) -> bool:
+        """Whether it has expired since this was read."""
+        return self.expires_at is not None and self.expires_at <= self.now()
 
     @cached_property
     def scope(self) -> bytes:

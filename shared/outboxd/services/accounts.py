@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict, cast
 
+from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
 from outboxd.auth.names import parse_name
@@ -12,6 +13,7 @@ from outboxd.delivery.model import IfUnsure
 from outboxd.errors import WrongState, checked_field, invalid
 from outboxd.mail.addresses import format_mailbox, parse_mailbox
 from outboxd.mail.request import MAX_RECIPIENTS
+from outboxd.services.saved import Saved
 from outboxd.store import audit
 from outboxd.store.identity import accounts
 from outboxd.store.identity.accounts import Account
@@ -27,18 +29,44 @@ class AccountSettings(TypedDict, total=False):
     route: list[str]
 
 
+class AccountDefinition(Struct, forbid_unknown_fields=True):
+    """All of an account's settings. One that is left out takes its default."""
+
+    sender: Annotated[str, Meta(examples=["Shop <mail@shop.example>"])]
+    notify: list[str] = []
+    allowed_senders: list[str] = []
+    cors_origins: list[str] = []
+    if_unsure: IfUnsure | None = None
+    daily_quota: Annotated[int, Meta(ge=1, le=2**31 - 1)] | None = None
+    route: list[str] = []
+
+
+def put(connection: Connection, actor: str, name: str, definition: AccountDefinition) -> Saved[Account]:
+    """Create an account, or make it match the definition. If it matches already, nothing is written."""
+    name = checked_field("name", parse_name, name)
+    values = _normalize(cast(AccountSettings, structs.asdict(definition)))
+    if accounts.insert(connection, name, values["sender"]):
+        return Saved(_write(connection, actor, "account.create", name, values), created=True)
+    account = accounts.lock(connection, name)
+    if changes := {field: value for field, value in values.items() if value != getattr(account, field)}:
+        account = _write(connection, actor, "account.update", name, changes)
+    return Saved(account, created=False)
+
+
 def create(connection: Connection, actor: str, name: str, settings: AccountSettings) -> Account:
     name, values = checked_field("name", parse_name, name), _normalize(settings)
     if not accounts.insert(connection, name, values["sender"]):
         raise WrongState(f"An account named {name} exists. Change it with `outboxd accounts update`.")
-    audit.record(connection, actor, "account.create", detail={"account": name} | values)
-    return accounts.update(connection, name, values)
+    return _write(connection, actor, "account.create", name, values)
 
 
 def update(connection: Connection, actor: str, name: str, settings: AccountSettings) -> Account:
     """Replace the settings that are given, and leave the others."""
-    values = _normalize(settings)
-    audit.record(connection, actor, "account.update", detail={"account": name} | values)
+    return _write(connection, actor, "account.update", name, _normalize(settings))
+
+
+def _write(connection: Connection, actor: str, action: str, name: str, values: dict[str, Any]) -> Account:
+    audit.record(connection, actor, action, detail={"account": name} | values)
     return accounts.update(connection, name, values)
 
 

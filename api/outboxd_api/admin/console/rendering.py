@@ -56,6 +56,7 @@ _templates.filters |= {
 }
 _templates.filters |= {"number": "{:,}".format, "as_arguments": as_arguments, "as_pair": as_pair}
 _templates.globals |= {"link": parameters.link, "filters_of": advice.filters_of, "MessageFilter": MessageFilter}
+_templates.globals["account_path"] = parameters.account_path
 
 
 def render(

@@ -9,7 +9,7 @@ from outboxd.auth.secrets import hash_secret
 from outboxd.errors import Unauthorized
 from outboxd.services import operators
 from outboxd.store.identity.operators import close_session
-from outboxd_api.admin.access import COOKIE, Form, SignedIn, own_form, shared_context
+from outboxd_api.admin.access import COOKIE, Form, SignedIn, own_form, serves_limited_viewers, shared_context
 from outboxd_api.admin.console import place
 from outboxd_api.admin.console.rendering import PageRoute, redirect, render
 
@@ -39,6 +39,7 @@ def sign_in(request: Request, form: Annotated[QueryParams, Depends(own_form)]) -
 
 
 @router.post("/sign-out")
+@serves_limited_viewers
 def sign_out(request: Request, access: SignedIn, _: Form) -> Response:
     access.context.database.run(close_session, hash_secret(request.cookies[COOKIE]))
     response = redirect("/sign-in")

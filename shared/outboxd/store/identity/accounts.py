@@ -1,6 +1,6 @@
 """Accounts: who may send, as whom, and how much."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -46,11 +46,22 @@ def update(connection: Connection, name: str, settings: Mapping[str, object]) ->
 def get_by_name(connection: Connection, name: str) -> Account:
     if account := row_as(Account, connection.execute(text(f"{_SELECT} WHERE name = :name"), {"name": name})):
         return account
-    raise NotFound(f"No account is named {name}. See `outboxd accounts list`.")
+    raise not_found(name)
 
 
-def list_all(connection: Connection) -> list[Account]:
-    return rows_as(Account, connection.execute(text(f"{_SELECT} ORDER BY name")))
+def lock(connection: Connection, name: str) -> Account:
+    """Return an account, and make other changes to it or to what it owns wait. Posts do not wait."""
+    connection.execute(text("SELECT FROM accounts WHERE name = :name FOR NO KEY UPDATE"), {"name": name})
+    return get_by_name(connection, name)
+
+
+def not_found(name: str) -> NotFound:
+    return NotFound(f"No account is named {name}. See `outboxd accounts list`.")
+
+
+def list_all(connection: Connection, only: Sequence[str] | None = None) -> list[Account]:
+    statement = text(f"{_SELECT} WHERE coalesce(name = ANY(CAST(:only AS text[])), true) ORDER BY name")
+    return rows_as(Account, connection.execute(statement, {"only": only}))
 
 
 def cors_origins(connection: Connection) -> frozenset[str]:

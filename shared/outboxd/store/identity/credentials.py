@@ -18,10 +18,11 @@ class ApiKey(Struct):
     revoked_at: datetime | None
 
 
-# `root` is the credential itself or, for a token, the key that minted it. Revoking that key revokes the token.
+# `root` is the credential itself or, for a token, the key that minted it. The token ends when that key does.
 _PRINCIPALS = f"""
     SELECT c.id AS credential_id, c.secret_hash, c.reply_to, c.source, now() AS read_at,
-        root.revoked_at IS NULL AND coalesce(c.expires_at > now(), true) AS valid,
+        root.revoked_at IS NULL AND coalesce(least(c.expires_at, root.expires_at) > now(), true) AS valid,
+        root.send_only, least(c.expires_at, root.expires_at) AS expires_at,
         s.id AS scope_id, s.client, s.user_name AS user, a.id AS account_id, a.name AS account,
         a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota,
         (
@@ -33,7 +34,10 @@ _PRINCIPALS = f"""
     FROM credentials c
     {lateral_join("s", "scopes", "id = c.scope_id")}
     {lateral_join("a", "(SELECT *, xmin AS version FROM accounts) versioned", "id = s.account_id")},
-    LATERAL (SELECT revoked_at FROM credentials WHERE id = coalesce(c.parent_id, c.id) {{locking}} LIMIT 1) root
+    LATERAL (
+        SELECT revoked_at, expires_at, send_only FROM credentials
+        WHERE id = coalesce(c.parent_id, c.id) {{locking}} LIMIT 1
+    ) root
     WHERE c.secret_hash = ANY(:hashes)
 """
 _ROOT_LOCK = "hashtext('outboxd key'), hashtext(CAST({id} AS text))"

@@ -10,8 +10,11 @@ from outboxd.store.db import row_as, rows_as
 
 
 class Role(StrEnum):
+    """Each role may do all that those before it may."""
+
     VIEWER = "viewer"
     OPERATOR = "operator"
+    ADMIN = "admin"
 
 
 class Operator(Struct):
@@ -19,6 +22,7 @@ class Operator(Struct):
     role: Role
     created_at: datetime
     revoked_at: datetime | None
+    accounts: list[str] | None = None  # The only accounts that a viewer may see. None for all.
 
     @property
     def actor(self) -> str:
@@ -26,12 +30,19 @@ class Operator(Struct):
 
     @property
     def may_act(self) -> bool:
-        return self.role == Role.OPERATOR
+        return self.role in (Role.OPERATOR, Role.ADMIN)
+
+    @property
+    def may_provision(self) -> bool:
+        return self.role == Role.ADMIN
 
 
-_SELECT = "SELECT name, role, created_at, revoked_at FROM operators"
+_SELECT = "SELECT name, role, created_at, revoked_at, accounts FROM operators"
 
-_CREATE = text("INSERT INTO operators (name, role, secret_hash) VALUES (:name, :role, :hash) ON CONFLICT DO NOTHING")
+_CREATE = text("""
+    INSERT INTO operators (name, role, secret_hash, accounts) VALUES (:name, :role, :hash, :accounts)
+    ON CONFLICT DO NOTHING
+""")
 _REVOKE = text("UPDATE operators SET revoked_at = now() WHERE name = :name AND revoked_at IS NULL")
 _BY_KEY = text(f"{_SELECT} WHERE secret_hash = :hash AND revoked_at IS NULL")
 _BY_SESSION = text(f"""
@@ -46,9 +57,10 @@ _OPEN_SESSION = text("""
 """)
 
 
-def insert(connection: Connection, name: str, role: Role, key_hash: bytes) -> bool:
+def insert(connection: Connection, name: str, role: Role, key_hash: bytes, accounts: list[str] | None = None) -> bool:
     """Add an operator. Return False if a current one has this name."""
-    return bool(connection.execute(_CREATE, {"name": name, "role": role.value, "hash": key_hash}).rowcount)
+    operator = {"name": name, "role": role.value, "hash": key_hash, "accounts": accounts}
+    return bool(connection.execute(_CREATE, operator).rowcount)
 
 
 def revoke(connection: Connection, name: str) -> bool:
