@@ -20,12 +20,3 @@ def require_current(connection: Connection) -> None:
     if found < REVISION:
         has = f"is at revision {found}" if found else "is not installed"
         raise SchemaBehind(f"The database schema {has}, and this release needs {REVISION}. Run `outboxd migrate`.")
-
-
-def lock_for_migration(connection: Connection) -> None:
-    """Wait for other migrators, and then limit waits for tables, because live work queues behind ours."""
-    connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('outboxd migration'), 0)"))
-    connection.execute(text("SET LOCAL lock_timeout = '3s'"))
-    # IF NOT EXISTS would demand the right to create schemas even when a DBA has made this one.
-    if not connection.scalar(text("SELECT count(*) FROM pg_namespace WHERE nspname = 'outboxd'")):
-        connection.execute(text("CREATE SCHEMA outboxd"))
