@@ -67,6 +67,7 @@ BEGIN
         ('outcomes', 'SELECT, INSERT, UPDATE', 'SELECT, INSERT, UPDATE, DELETE', 'SELECT, INSERT, UPDATE'),
         ('attempts', 'SELECT', 'SELECT, INSERT, DELETE', 'SELECT'),
         ('suppressions', 'SELECT, INSERT, DELETE', 'SELECT, INSERT, DELETE', 'SELECT, INSERT, DELETE'),
+        ('erased_addresses', 'SELECT', 'SELECT', 'SELECT, INSERT'),
         ('providers', NULL,
             'SELECT, INSERT, UPDATE (next_slot)',
             'SELECT, INSERT (name), UPDATE (paused_at, pause_reason, pause_version, resumed_at)'),

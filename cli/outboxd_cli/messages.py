@@ -109,7 +109,10 @@ def _row(message: ListedMessage, filters: MessageFilter) -> list[object]:
             [
                 outcome.cause,
                 *outcome.reported.values(),
-                *(f"{one.address} is suppressed" for one in outcome.suppressions),
+                *(
+                    f"{one.address} is suppressed{f' in {one.stream}' if one.stream else ''}"
+                    for one in outcome.suppressions
+                ),
             ],
         )
     )

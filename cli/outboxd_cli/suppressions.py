@@ -9,7 +9,8 @@ import typer
 
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.headers import check_one_line
-from outboxd.oncall import suppression_list
+from outboxd.mail.stream_names import parse_stream_name
+from outboxd.oncall import suppression_csv, suppression_list
 from outboxd.oncall.formatting import counted, visible
 from outboxd.oncall.suppression_list import Selection
 from outboxd.services import suppressions
@@ -30,12 +31,25 @@ Reason = Annotated[
 Cause = Annotated[str | None, typer.Option(metavar="TEXT", help="A part of the cause.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="Suppressed since: 2h, 30m, or a time.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Suppressed before.")]
+Stream = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", parser=checked(parse_stream_name), help="Stop only this stream, and not all mail."),
+]
+StreamFilter = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        parser=checked(suppressions.parse_stream_filter),
+        help="Only the entries for this stream. - is those that stop all mail.",
+    ),
+]
 
 
 @app.command("list")
 def list_suppressions(
     account: str,
     address: Annotated[str | None, typer.Argument(metavar="[ADDRESS|@DOMAIN]")] = None,
+    stream: StreamFilter = None,
     cause: Cause = None,
     since: Since = None,
     until: Until = None,
@@ -46,9 +60,15 @@ def list_suppressions(
     as_json: AsJson = False,
 ) -> None:
     """List an account's suppressed addresses in order, or look one up."""
-    selection = Selection(account, address, cause, since, until)
+    selection = Selection(account, address, cause, since, until, stream)
     page = run(suppression_list.page, selection, after, limit or (None if as_json else PAGE))
-    columns = {"Address": "address", "Since": "created_at", "Message": "message_id", "Cause": "cause"}
+    columns = {
+        "Address": "address",
+        "Stream": "stream",
+        "Since": "created_at",
+        "Message": "message_id",
+        "Cause": "cause",
+    }
     show_table(page.entries, as_json, columns)
     if page.next_after:
         next_page = f"--after {shlex.quote(visible(page.next_after))}"
@@ -56,13 +76,23 @@ def list_suppressions(
 
 
 @app.command()
+def export(
+    account: str, stream: StreamFilter = None, cause: Cause = None, since: Since = None, until: Until = None
+) -> None:
+    """Print an account's suppressions as CSV, which `import` reads."""
+    page = run(suppression_list.page, Selection(account, None, cause, since, until, stream), "", None)
+    sys.stdout.buffer.write(suppression_csv.write(page.entries).encode())
+
+
+@app.command()
 def add(
     account: str,
     addresses: Annotated[list[str], typer.Argument(metavar="ADDRESS...", parser=_address)],
     reason: Reason = "added by an operator",
+    stream: Stream = None,
 ) -> None:
     """Stop an account's mail to some addresses, including mail that is queued."""
-    added = run(suppressions.add, actor(), run(accounts.get_by_name, account).id, addresses, reason)
+    added = run(suppressions.add, actor(), run(accounts.get_by_name, account).id, addresses, reason, stream)
     print(f"Added: {added}. Already suppressed: {len(addresses) - added}.")
 
 
@@ -76,11 +106,12 @@ def import_csv(
         str | None, typer.Option(metavar="HEADING|N", help="The column of addresses, if that is unclear.")
     ] = None,
     reason: Reason = "imported",
+    stream: Stream = None,
     as_json: AsJson = False,
 ) -> None:
     """Suppress the addresses in a provider's export or a spreadsheet. It exits 1 if it had to skip a line."""
     with admin_context() as context:
-        result = suppression_list.import_csv(context, account, file.read(), column, reason)
+        result = suppression_list.import_csv(context, account, file.read(), column, reason, stream)
     figures = f"Added: {result.added}. Already suppressed: {result.already_suppressed}. Skipped: {len(result.skipped)}."
     show(result, as_json, "\n".join([figures, *result.skipped[:MAX_LINES_SHOWN]]))
     if result.skipped:
@@ -90,7 +121,10 @@ def import_csv(
 @app.command()
 def remove(
     account: str,
-    addresses: Annotated[list[str] | None, typer.Argument(metavar="[ADDRESS]...", parser=_address)] = None,
+    addresses: Annotated[
+        list[str] | None, typer.Argument(metavar="[ADDRESS]...", parser=checked(suppressions.parse_address_or_hash))
+    ] = None,
+    stream: StreamFilter = None,
     cause: Cause = None,
     since: Since = None,
     until: Until = None,
@@ -101,13 +135,15 @@ def remove(
 ) -> None:
     """Lift suppressions: those named, or all that match. Mail that was stopped stays so until it is replayed."""
     selection = Selection(account, domain and f"@{domain.removeprefix('@')}", cause, since, until)
-    if bool(addresses) == (selection != Selection(account)):
-        raise typer.BadParameter("name some addresses, or else give --cause, --since, --until or --domain")
+    has_filters = selection != Selection(account)
+    if has_filters if addresses else not (has_filters or stream):
+        raise typer.BadParameter("name some addresses, or else give --stream, --cause, --since, --until or --domain")
     if not addresses:
+        selection.stream = stream
         return _remove_matching(selection, reason, yes, dry_run)
     if dry_run:
         raise typer.BadParameter("it goes with filters. Look an address up with `list`", param_hint="--dry-run")
-    removed = run(suppressions.remove, actor(), run(accounts.get_by_name, account).id, addresses, reason)
+    removed = run(suppressions.remove, actor(), run(accounts.get_by_name, account).id, addresses, reason, stream)
     return print(f"Removed: {removed}. Not suppressed: {len(addresses) - removed}.")
 
 

@@ -28,7 +28,7 @@ WITH_CAUSES = {"ada@example.org": "550 gone", "bob@example.org": "full, again"}
     ],
 )
 def test_a_list_is_read_as_it_was_exported_or_saved(data, causes):
-    assert suppression_csv.read(data) == (causes, [])
+    assert suppression_csv.read(data) == ({(address, ""): cause for address, cause in causes.items()}, [])
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_column_can_be_named_and_a_bad_address_is_reported_by_line():
     data = b"Sender,Customer\nus@example.com,ada@example.org\nus@example.com,b\xf6b@example.org\n"
     for column in ("customer", "2"):
         causes, [skipped] = suppression_csv.read(data, column)
-        assert (list(causes), skipped.line) == (["ada@example.org"], 3)
+        assert (list(causes), skipped.line) == ([("ada@example.org", "")], 3)
 
 
 def listed(night, *arguments):

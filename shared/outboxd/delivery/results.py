@@ -23,6 +23,7 @@ class CauseCode(StrEnum):
     BOUNCED = "bounced"
     SOFT_BOUNCE = "soft_bounce"  # The provider gave up, but later mail may arrive.
     COMPLAINT = "complaint"
+    UNSUBSCRIBED = "unsubscribed"
     SPLIT_ENVELOPE = "split_envelope"
     NO_CARRIER = "no_carrier"  # No usable provider on its route has the features that it needs.
     LEASE_EXPIRED = "lease_expired"

@@ -67,7 +67,8 @@ def _after_sending(delivery: Delivery, outcome: Outcome) -> tuple[str, list[Advi
 
 
 def _lift(one: SuppressedRecipient) -> Advice:
-    text = f"This account sends nothing to {one.address}, which was suppressed at {timestamp(one.since)}: {one.cause}"
+    sender = f"The stream {one.stream}" if one.stream else "This account"
+    text = f"{sender} sends nothing to {one.address}, which was suppressed at {timestamp(one.since)}: {one.cause}"
     return Advice(f"{text.rstrip('.')}. If that no longer holds, lift the suppression.", one.command)
 
 

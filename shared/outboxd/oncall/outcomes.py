@@ -12,12 +12,14 @@ from outboxd.store import event_replies
 from outboxd.store.reports import suppressed
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.messages import MessageSummary, RecipientView
+from outboxd.store.suppressions import NO_STREAM
 
 _GRAVEST_FIRST = (RecipientState.COMPLAINED, RecipientState.BOUNCED, RecipientState.SENT, RecipientState.DELIVERED)
 
 
 class SuppressedRecipient(Struct):
     address: str
+    stream: str | None  # None if it stops all of the account's mail.
     cause: str
     since: datetime
     command: str  # Lifts it.
@@ -62,7 +64,8 @@ def read(connection: Connection, messages: Sequence[MessageSummary]) -> list[Out
         state, about = _gravest(message)
         cause = next((one.cause for one in about if one.cause), None) if message.state is State.SENT else message.cause
         suppressions = [
-            SuppressedRecipient(*one, _lifting_command(message.account, one.address)) for one in found[message.id]
+            SuppressedRecipient(one.address, one.stream, one.cause, one.since, _lifting_command(message.account, one))
+            for one in found[message.id]
         ]
         outcomes.append(
             Outcome(state, [one.address for one in about], cause, reported.get(message.id, {}), suppressions)
@@ -80,6 +83,8 @@ def _gravest(message: MessageSummary) -> tuple[str, list[RecipientView]]:
     return message.state, [one for one in message.recipients if one.state not in _GRAVEST_FIRST]
 
 
-def _lifting_command(account: str, address: str) -> str:
-    end_of_options = ["--"] if address.startswith("-") else []
-    return shlex.join(["outboxd", "suppressions", "remove", account, *end_of_options, address])
+def _lifting_command(account: str, entry: suppressed.Suppressed) -> str:
+    """Return the command that lifts this entry and no other."""
+    stream = ["--stream", entry.stream or NO_STREAM] if entry.stream or not entry.is_only_entry else []
+    end_of_options = ["--"] if entry.address.startswith("-") else []
+    return shlex.join(["outboxd", "suppressions", "remove", account, *stream, *end_of_options, entry.address])

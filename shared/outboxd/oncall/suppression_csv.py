@@ -1,16 +1,18 @@
-"""Reads a list of addresses to suppress, as providers export it and spreadsheets save it."""
+"""Reads a list of addresses to suppress, as providers export it and spreadsheets save it, and writes our own."""
 
 import contextlib
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from outboxd.delivery.bounces import clean_reply
 from outboxd.errors import InvalidFields, invalid
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.services.suppressions import parse_address_or_hash
+from outboxd.store.erased_addresses import is_hash
+from outboxd.store.suppressions import Suppression
 
 MAX_CAUSE_LENGTH = 160
 ROWS_SEARCHED = 50
@@ -18,6 +20,8 @@ ROWS_SEARCHED = 50
 # Headings in lower case, without spaces or punctuation. An earlier one is preferred.
 _ADDRESS_HEADINGS = ("email", "emailaddress", "recipient", "recipientemail", "recipientaddress", "address", "to")
 _CAUSE_HEADINGS = ("cause", "reason", "suppressionreason", "error", "type")
+# A spreadsheet runs a cell that starts so as a formula, unless an apostrophe comes first.
+_LIKE_A_FORMULA = re.compile(r"'*\s*[=+@-]")
 
 
 class SkippedLine(NamedTuple):
@@ -26,7 +30,7 @@ class SkippedLine(NamedTuple):
 
 
 class AddressList(NamedTuple):
-    causes: dict[str, str]  # By address. Empty where the file gives none.
+    causes: dict[tuple[str, str], str]  # By address and stream. A cause or stream is empty where the file gives none.
     skipped: list[SkippedLine]
 
 
@@ -35,10 +39,25 @@ class _Layout(NamedTuple):
     first_line: int
     address: int
     cause: int | None = None
+    stream: int | None = None
 
 
-def read(data: bytes, column: str | None = None) -> AddressList:
-    """Read the addresses. `column` is the heading or the number of theirs, for a file in which that is unclear."""
+def write(entries: Iterable[Suppression]) -> str:
+    """Return a file that `read` reads back."""
+    file = io.StringIO()
+    writer = csv.writer(file)
+    writer.writerow(["address", "stream", "cause", "created_at", "message_id"])
+    for entry in entries:
+        cells = [entry.address, entry.stream or "", entry.cause, entry.created_at.isoformat(), entry.message_id or ""]
+        writer.writerow([f"'{cell}" if _LIKE_A_FORMULA.match(cell) else cell for cell in cells])
+    return file.getvalue()
+
+
+def read(data: bytes, column: str | None = None, streams: Collection[str] = ()) -> AddressList:
+    """Read the addresses. `column` is the heading or the number of theirs, for a file in which that is unclear.
+
+    A line that names a stream which is not among `streams` is skipped.
+    """
     # Names and notes may be in any encoding. An address that is not UTF-8 is skipped, and reported.
     text = data.decode("utf-8-sig", errors="replace")
     if "\0" in text:
@@ -47,21 +66,24 @@ def read(data: bytes, column: str | None = None) -> AddressList:
     try:
         for line, cells in _rows(text, layout.delimiter, strict=True):
             if line >= layout.first_line:
-                _add(found, line, cells, layout)
+                _add(found, line, cells, layout, streams)
     except csv.Error as error:
         raise invalid("file", f"is not valid CSV, so nothing was imported: {error}") from None
     return found
 
 
-def _add(found: AddressList, line: int, cells: list[str], layout: _Layout) -> None:
-    if not any("@" in cell for cell in cells):  # An empty row, a total or a note.
+def _add(found: AddressList, line: int, cells: list[str], layout: _Layout, streams: Collection[str]) -> None:
+    if not any("@" in cell or is_hash(cell) for cell in cells):  # An empty row, a total or a note.
         return
     try:
         address = _address(_cell(cells, layout.address))
     except ValueError as error:
         found.skipped.append(SkippedLine(line, f"the address {error}" if str(error).startswith("must") else str(error)))
+        return
+    if (stream := _cell(cells, layout.stream).strip().lower()) and stream not in streams:
+        found.skipped.append(SkippedLine(line, "this account has no stream of that name"))
     else:
-        found.causes.setdefault(address, clean_reply(_cell(cells, layout.cause))[:MAX_CAUSE_LENGTH])
+        found.causes.setdefault((address, stream), clean_reply(_cell(cells, layout.cause))[:MAX_CAUSE_LENGTH])
 
 
 def _layout(text: str, column: str | None) -> _Layout:
@@ -80,7 +102,9 @@ def _layout(text: str, column: str | None) -> _Layout:
         if not any(map(_is_address, cells)) and (address := _index(headings, wanted)) is not None:
             if len(cells) == 1:  # One heading shows no delimiter.
                 delimiter = next((one for one, _, below in rows if _is_address(_cell(below, 0))), delimiter)
-            return _Layout(delimiter, line + 1, address, _index(headings, _CAUSE_HEADINGS))
+            return _Layout(
+                delimiter, line + 1, address, _index(headings, _CAUSE_HEADINGS), _index(headings, ["stream"])
+            )
     if column and not number:
         raise invalid("column", "is not a heading in this file")
     for delimiter, line, cells in rows:
@@ -117,7 +141,7 @@ def _lenient_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 def _address(cell: str) -> str:
     if "\N{REPLACEMENT CHARACTER}" in cell.rpartition("<")[2]:
         raise ValueError("must be in UTF-8. In a spreadsheet, save the file as CSV UTF-8")
-    return parse_mailbox(cell.strip().removeprefix("mailto:")).address.lower()
+    return parse_address_or_hash(cell.strip().removeprefix("mailto:")).lower()
 
 
 def _is_address(cell: str) -> bool:
@@ -128,7 +152,8 @@ def _is_address(cell: str) -> bool:
 
 
 def _cell(cells: list[str], place: int | None) -> str:
-    return cells[place] if place is not None and place < len(cells) else ""
+    cell = cells[place] if place is not None and place < len(cells) else ""
+    return cell.removeprefix("'") if _LIKE_A_FORMULA.match(cell) else cell
 
 
 def _plain(heading: str) -> str:

@@ -8,6 +8,7 @@ from outboxd.delivery import provider_events
 from outboxd.delivery.bounces import SUPPRESSING
 from outboxd.delivery.model import Delivery, Recipient
 from outboxd.delivery.provider_events import ProviderEvent
+from outboxd.delivery.results import CauseCode
 from outboxd.errors import Unauthorized
 from outboxd.services.save import save_deliveries
 from outboxd.store import audit, event_replies, event_signatures, suppressions
@@ -45,14 +46,19 @@ def receive(connection: Connection, provider: str, *events: ProviderEvent) -> li
         if changed := provider_events.apply(delivery, provider, event, now):
             unsaved[message_id] = delivery
             _record(connection, provider, message_id, event, changed)
-            blocked += [
-                NewSuppression(delivery.account_id, one.address, str(one.cause), one.cause_code, message_id)
-                for one in changed
-                if one.cause_code in SUPPRESSING
-            ]
+            blocked += [_suppression(delivery, one) for one in changed if one.cause_code in SUPPRESSING]
     save_deliveries(connection, list(unsaved.values()))
     suppressions.add(connection, blocked)
     return matched
+
+
+def _suppression(delivery: Delivery, recipient: Recipient) -> NewSuppression:
+    """A complaint stops the mail's stream, if it has one. A missing mailbox stops all of the account's mail."""
+    code = recipient.cause_code
+    stream = delivery.stream if code is CauseCode.COMPLAINT else None
+    return NewSuppression(
+        delivery.account_id, recipient.address, str(recipient.cause), code, delivery.message_id, stream
+    )
 
 
 def _record(

@@ -10,9 +10,9 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from outboxd.errors import Forbidden, InvalidFields, NotFound, OutboxdError, WrongState, checked_field, invalid
 from outboxd.mail.addresses import parse_mailbox
-from outboxd.oncall import suppression_list
+from outboxd.oncall import suppression_csv, suppression_list
 from outboxd.oncall.suppression_list import ImportResult, Seen, Selection
-from outboxd.store.identity import accounts
+from outboxd.store.identity import accounts, streams
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Access, Form, SignedIn, require_operator
 from outboxd_api.admin.console.rendering import PageRoute, redirect, render
@@ -48,6 +48,13 @@ def suppressions(request: Request, access: SignedIn, after: str = "", lifted: in
     return _page(request, access, _selection(request.query_params), after=after, lifted=lifted)
 
 
+@router.get("/suppressions.csv")
+def export(request: Request, access: SignedIn) -> Response:
+    page = access.context.database.run(suppression_list.page, _selection(request.query_params), "", None)
+    headers = {"Content-Disposition": 'attachment; filename="suppressions.csv"', "Cache-Control": "no-store"}
+    return Response(suppression_csv.write(page.entries), headers=headers, media_type="text/csv")
+
+
 @router.post("/suppressions/lift")
 def lift(request: Request, access: SignedIn, form: Form) -> Response:
     """Lift the entries that the page showed. They are gone after a repeat too, so it gets the same answer."""
@@ -69,14 +76,15 @@ def import_list(request: Request, access: SignedIn, upload: Annotated[dict[str, 
             raise invalid("file", "choose a file, or else type an address")
         data = file or checked_field("address", lambda given: parse_mailbox(given).address, address).encode()
         column, reason = typed.get("column"), typed.get("reason") or ("imported" if file else "added by an operator")
-        result = suppression_list.import_csv(access.context, selection.account, data, column, reason)
+        stream = typed.get("stream") or None
+        result = suppression_list.import_csv(access.context, selection.account, data, column, reason, stream)
     except InvalidFields as error:
         return _page(request, access, selection, error=error, typed=typed)
     return _page(request, access, selection, imported=result)
 
 
 def _selection(given: Mapping[str, str]) -> Selection:
-    filters = {name: given.get(name, "").strip() or None for name in ("address", "cause", "since", "until")}
+    filters = {name: given.get(name, "").strip() or None for name in ("address", "cause", "since", "until", "stream")}
     return Selection(given.get("account", "").strip(), **filters)
 
 
@@ -103,6 +111,7 @@ def _page(
         "suppressions",
         error.status if error else 200,
         accounts=names,
+        streams=[stream.name for stream in read(streams.list_all) if stream.account == selection.account],
         selection=structs.asdict(selection),
         page=page,
         after=after,

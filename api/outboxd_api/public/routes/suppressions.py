@@ -4,8 +4,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from msgspec import Struct
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from outboxd.mail.request import StreamName
 from outboxd.mail.strict_json import parse_json
 from outboxd.mail.validation import MailboxField, OneLine, RequestBody, validate
 from outboxd.services import suppressions
@@ -17,17 +18,29 @@ from outboxd_api.public.dependencies import ApiKeyAuth, SharedDatabase
 
 router = APIRouter(tags=["Suppressions"])
 
+AddressOrHash = Annotated[str, AfterValidator(suppressions.parse_address_or_hash)]
+StreamFilter = Annotated[str, AfterValidator(suppressions.parse_stream_filter)]
+_ONE_STREAM = "Only the entry for this stream. `-` is the entry that stops all of the account's mail."
+
 
 class SuppressionQuery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    address: MailboxField | None = Field(None, description="Only this address.")
+    address: AddressOrHash | None = Field(None, description="Only this address.")
+    stream: StreamFilter | None = Field(None, description=_ONE_STREAM)
     limit: int = Field(100, ge=1, le=1000)
     cursor: OneLine | None = Field(None, description="The `next_cursor` of the page before.")
 
 
+class RemovalQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # A misspelt `stream` would lift every entry.
+
+    stream: StreamFilter | None = Field(None, description=_ONE_STREAM)
+
+
 class SuppressionRequest(RequestBody):
     address: MailboxField = Field(examples=["ada@example.com"])
+    stream: StreamName = Field(None, description="Stop only this stream. By default, all of the account's mail.")
     cause: OneLine = Field("added through the API", description="Shown on the mail that this stops.")
 
 
@@ -43,12 +56,11 @@ async def list_suppressions(
     principal: ApiKeyAuth, query: Annotated[SuppressionQuery, Query()], database: SharedDatabase
 ) -> Response:
     """The account's suppressed addresses, each with its cause."""
-    address = query.address.address if query.address else None
     found = await database.run(
-        suppressions.list_own, principal.secret_hash, address, query.cursor or "", query.limit + 1
+        suppressions.list_own, principal.secret_hash, query.address, query.stream, query.cursor or "", query.limit + 1
     )
     page = found[: query.limit]
-    return json_response(SuppressionPage(page, page[-1].address if len(found) > len(page) else None))
+    return json_response(SuppressionPage(page, page[-1].cursor if len(found) > len(page) else None))
 
 
 @router.post(
@@ -61,14 +73,17 @@ async def add_suppression(request: Request, principal: ApiKeyAuth, database: Sha
     """Stops mail to an address, including mail that is queued. It is safe to repeat."""
     with Body(request, 16 * 1024) as body:
         wanted = validate(SuppressionRequest, await body.parse(parse_json))
-    address = wanted.address.address
-    return json_response(await database.run(suppressions.add_own, principal.secret_hash, address, wanted.cause))
+    entry = wanted.address.address, wanted.stream, wanted.cause
+    return json_response(await database.run(suppressions.add_own, principal.secret_hash, *entry))
 
 
 @router.delete("/v1/suppressions/{address:path}", status_code=204, responses=openapi.problems(403, 422))
 async def remove_suppression(
-    principal: ApiKeyAuth, address: Annotated[MailboxField, Path()], database: SharedDatabase
+    principal: ApiKeyAuth,
+    address: Annotated[AddressOrHash, Path()],
+    query: Annotated[RemovalQuery, Query()],
+    database: SharedDatabase,
 ) -> Response:
-    """Lets mail go to the address again. It is safe to repeat."""
-    await database.run(suppressions.remove_own, principal.secret_hash, address.address)
+    """Lets mail go to the address again, in one stream or in all. It is safe to repeat."""
+    await database.run(suppressions.remove_own, principal.secret_hash, address, query.stream)
     return Response(status_code=204)

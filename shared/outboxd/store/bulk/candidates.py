@@ -8,8 +8,10 @@ from sqlalchemy import Connection, text
 from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, MessageState, State
 from outboxd.store.bulk import runs
 from outboxd.store.db import SEARCH, transaction
+from outboxd.store.erased_addresses import is_hash_sql
 from outboxd.store.queue.deliveries import LEASE
 from outboxd.store.reports.message_filter import STORED_STATE, TABLES, MessageFilter, where
+from outboxd.store.suppressions import STOPPING
 
 
 class Candidate(MessageState, kw_only=True):
@@ -60,13 +62,12 @@ _FIELDS = {
         CASE WHEN oc.state = 'cancelled' AND m.send_at > now() THEN m.send_at ELSE {_past_or_future("m.send_at")} END
     """,
     "replayed_by": runs.REPLAYED_BY,
-    # The first recipient is joined, which is much faster than a lookup for each row.
-    "has_suppressed_recipient": """
-        s.address IS NOT NULL OR cardinality(m.addresses) > 1 AND EXISTS (
-            SELECT FROM unnest(m.addresses[2:]) given, LATERAL (
-                SELECT FROM suppressions WHERE account_id = m.account_id AND address = lower(given) LIMIT 1
-            ) other
-        )
+    # The usual entries are joined, which is much faster than a lookup for each row.
+    "has_suppressed_recipient": f"""
+        s.address IS NOT NULL OR ss.address IS NOT NULL OR (
+            cardinality(m.addresses) > 1
+            OR m.account_id = ANY(ARRAY(SELECT DISTINCT account_id FROM suppressions WHERE {is_hash_sql("address")}))
+        ) AND EXISTS (SELECT FROM unnest(m.addresses) given, LATERAL (SELECT FROM {STOPPING} LIMIT 1) found)
     """,
     "notification_id": "CASE WHEN NOT d.shared THEN CAST(m.notification_id AS text) ELSE '' END",
 }
@@ -81,6 +82,8 @@ _RECIPIENTS = f"""
         'doubts', jsonb_build_object('', jsonb_build_object('dedupe_key', '', 'covered_until', min(d.covered_until)))
     )) ELSE coalesce({_OWN_RECIPIENTS}, '[]') END
 """
+
+_FIRST_RECIPIENT = "m.account_id, lower(m.addresses[1])"
 
 _decode = msgspec.json.Decoder(Candidate).decode
 
@@ -107,7 +110,9 @@ def _load(
             SELECT {", ".join(f"{value} AS {name}" for name, value in _FIELDS.items())},
                 {_RECIPIENTS} AS recipients, array_agg(m.id) AS message_ids
             FROM {TABLES} LEFT JOIN replayed r ON r.message_id = m.id
-                LEFT JOIN suppressions s ON s.account_id = m.account_id AND s.address = lower(m.addresses[1]) {_DOUBTS}
+                LEFT JOIN suppressions s ON (s.account_id, s.address, s.stream) = ({_FIRST_RECIPIENT}, '')
+                LEFT JOIN suppressions ss ON (ss.account_id, ss.address, ss.stream) = ({_FIRST_RECIPIENT}, m.stream)
+                {_DOUBTS}
             WHERE {condition}
             GROUP BY {", ".join(str(number + 1) for number in range(len(_FIELDS)))}, {_GROUPS}
         ) candidate

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery.attempts import Claimed
 from outboxd.delivery.model import Lease, ProviderInfo
+from outboxd.store import suppressions
 from outboxd.store.db import ONE_STATEMENT, lateral_join, to_array, transaction
 from outboxd.store.queue import deliveries
 
@@ -115,7 +116,7 @@ _CLAIM = text(f"""
         (SELECT CAST(row_to_json(delivery) AS text) FROM (SELECT {deliveries.COLUMNS}) delivery) AS delivery,
         CASE WHEN o.account_id = ANY(ARRAY(SELECT account_id FROM turns WHERE suppresses)) THEN (
             SELECT json_object_agg(given, cause) FROM unnest(m.addresses) given, LATERAL (
-                SELECT cause FROM suppressions WHERE account_id = o.account_id AND address = lower(given) LIMIT 1
+                SELECT cause FROM {suppressions.STOPPING} LIMIT 1
             ) suppression
         ) END AS suppressed,
         (
