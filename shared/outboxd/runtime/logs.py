@@ -10,16 +10,18 @@ import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from outboxd.errors import DatabaseError
+from outboxd.runtime.log_output import LogOutput
 
 log: FilteringBoundLogger = structlog.get_logger()
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
 def configure_logs(level: str) -> None:
+    output = LogOutput(sys.stdout.buffer)
     structlog.configure(
         processors=[_render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.BytesLoggerFactory(sys.stdout.buffer),
+        logger_factory=lambda *_: output,
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)

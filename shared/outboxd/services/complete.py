@@ -60,11 +60,14 @@ def complete_and_start(
     """
     # Erasing writes the message's row, and that lock always comes before the outbox row's.
     deliveries.lock_messages(connection, [one.delivery.message_id for one in completions if one.delivery.sensitive])
-    wanted = [one.claim() for one in completions] + [claim for request in starts for claim in request.claims]
-    held = claims.lock_unchanged(connection, wanted)
+    starting = [claim for request in starts for claim in request.claims]
+    held, paced_by, now, has_breakers = claims.lock_unchanged(
+        connection, [one.claim() for one in completions] + starting
+    )
     # Work on copies: if this transaction fails, the next starts from what was claimed.
-    breakers = _apply(connection, [(one, _copy(one.delivery)) for one in completions if one.claim() in held], policy)
-    pacer = Pacer(connection, {claim: held.get(claim) for request in starts for claim in request.claims})
+    unchanged = [(one, _copy(one.delivery)) for one in completions if one.claim() in held]
+    breakers = _apply(connection, unchanged, policy, now, has_breakers)
+    pacer = Pacer(connection, {key: paced_by[key] for key, _ in starting if key in paced_by}, now)
     started = [start(connection, request, held, pacer) for request in starts]
     pacer.save()
     return Written([one for one in completions if one.claim() not in held], breakers, started)
@@ -78,15 +81,19 @@ def complete_modified(
     current = {delivery.message_id: delivery for delivery in deliveries.lock_readable(connection, message_ids)}
     recorded = attempts.recorded_claims(connection, message_ids)
     pairs = [(one, current.get(one.delivery.message_id)) for one in completions if one.claim() not in recorded]
-    return _apply(connection, [(one, delivery) for one, delivery in pairs if delivery], policy)
+    return _apply(connection, [(one, delivery) for one, delivery in pairs if delivery], policy, db_now(connection))
 
 
 def _apply(
-    connection: Connection, pairs: Sequence[tuple[Completion, Delivery]], policy: RetryPolicy
+    connection: Connection,
+    pairs: Sequence[tuple[Completion, Delivery]],
+    policy: RetryPolicy,
+    now: datetime,
+    has_breakers: bool = True,
 ) -> list[BreakerRow]:
     if not pairs:
         return []
-    now, judge = db_now(connection), _Judge(connection, [completion for completion, _ in pairs], policy)
+    judge = _Judge(connection, [completion for completion, _ in pairs], policy, has_breakers)
     changed, records, missing = {}, [], list[NewSuppression]()
     for completion, delivery in pairs:
         attempt = completion.attempt
@@ -107,8 +114,7 @@ def _apply(
         if attempt:
             records.append(attempt.to_record(delivery.message_id))
             missing += _missing_mailboxes(delivery, attempt)
-    save_deliveries(connection, list(changed.values()))
-    attempts.record(connection, records)
+    save_deliveries(connection, list(changed.values()), records)
     suppressions.add(connection, missing)
     suppressions.withdraw(connection, judge.withdrawn)
     health.save(connection, judge.breakers.rows, policy.failover_seconds)
@@ -118,7 +124,9 @@ def _apply(
 class _Judge:
     """Applies `evidence.judge` to the attempts of one batch, with their breakers locked."""
 
-    def __init__(self, connection: Connection, completions: Sequence[Completion], policy: RetryPolicy) -> None:
+    def __init__(
+        self, connection: Connection, completions: Sequence[Completion], policy: RetryPolicy, has_breakers: bool
+    ) -> None:
         failing, passing = set(), set()
         for completion in completions:
             if attempt := completion.attempt:
@@ -127,7 +135,9 @@ class _Judge:
                     passing.add((completion.lease.provider, completion.delivery.account_id, completion.delivery.sender))
                 elif worst.blame is not Blame.CONNECTION or worst.hint is Hint.THROTTLED:
                     failing.add(completion.sender())
-        self.breakers = health.LockedBreakers(connection, failing, map(BreakerKey._make, passing))
+        self.breakers = health.LockedBreakers(
+            connection, failing, map(BreakerKey._make, passing if has_breakers else ())
+        )
         self.withdrawn: list[str] = []
         self._connection, self._policy = connection, policy
         self._retries: dict[int, int] = {}

@@ -9,7 +9,7 @@ from outboxd.delivery.model import Delivery
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.services.save import save_deliveries
 from outboxd.store.db import db_now
-from outboxd.store.queue import attempts, deliveries, polling
+from outboxd.store.queue import deliveries, polling
 
 
 def expire_leases(connection: Connection, lease_seconds: float, policy: RetryPolicy) -> list[Delivery]:
@@ -20,8 +20,7 @@ def expire_leases(connection: Connection, lease_seconds: float, policy: RetryPol
     still_expired = polling.still_expired(connection, message_ids)
     expired, now = [one for one in locked if one.message_id in still_expired], db_now(connection)
     ended = [(one, transitions.expire_lease(one, policy, now)) for one in expired]
-    save_deliveries(connection, expired)
-    attempts.record(connection, [attempt.to_record(one.message_id) for one, attempt in ended if attempt])
+    save_deliveries(connection, expired, [attempt.to_record(one.message_id) for one, attempt in ended if attempt])
     return expired
 
 

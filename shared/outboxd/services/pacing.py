@@ -9,7 +9,6 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
-from outboxd.store.db import db_now
 from outboxd.store.queue import paces
 from outboxd.store.queue.claims import Claim
 
@@ -20,17 +19,15 @@ SLACK = timedelta(seconds=0.25)
 class Pacer:
     """The paces of some claims, locked for one transaction. If no claim is paced, it runs no statement."""
 
-    def __init__(self, connection: Connection, paced_by: Mapping[Claim, int | None]) -> None:
-        self._connection, self._paced_by = connection, paced_by
-        self._paces: dict[int | None, paces.Pace] = {}
+    def __init__(self, connection: Connection, paced_by: Mapping[str, int], now: datetime) -> None:
+        self._connection, self._paced_by, self._now = connection, paced_by, now
         self._slots: dict[str, datetime] = {}
-        if run_ids := {run_id for run_id in paced_by.values() if run_id}:
-            self._paces = {pace.run_id: pace for pace in paces.lock(connection, run_ids)}
-            self._now = db_now(connection)
+        locked = paces.lock(connection, set(paced_by.values())) if paced_by else ()
+        self._paces: dict[int | None, paces.Pace] = {pace.run_id: pace for pace in locked}
 
     def take_turn(self, claim: Claim) -> bool:
         """Return whether this claim may be started. If not, `save` ends its lease."""
-        if not (pace := self._paces.get(self._paced_by[claim])):
+        if not (pace := self._paces.get(self._paced_by.get(claim[0]))):
             return True
         gap = timedelta(seconds=1 / pace.rate)
         if pace.next_turn_at <= self._now:

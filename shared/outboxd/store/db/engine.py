@@ -8,6 +8,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import TextLoader
 from sqlalchemy import Connection, create_engine, event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.util import greenlet_spawn
 
 from outboxd.errors import BadSettings, DatabaseUnavailable
 from outboxd.store.db import deadlines, failures
@@ -55,15 +56,15 @@ class AsyncDatabase:
 
     async def run(self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
         """Like `Database.run`, with a deadline on the whole transaction that holds even if the server goes silent."""
-        with failures.translated():
-            connection = await self._engine.connect()
-            try:
-                return await connection.run_sync(_transact, work, arguments, deadlines.in_event_loop, deadlines.never)
-            finally:
-                await connection.close()
+        # AsyncConnection would switch greenlets to connect, again to run, and again to close.
+        return await greenlet_spawn(self._run, work, arguments)
 
     async def close(self) -> None:
         await self._engine.dispose()
+
+    def _run(self, work: Callable[..., Returned], arguments: tuple[Any, ...]) -> Returned:
+        with failures.translated(), self._engine.sync_engine.connect() as connection:
+            return _transact(connection, work, arguments, deadlines.in_event_loop, deadlines.never)
 
 
 def _engine_options(url: str, prepared_statements: bool | None, size: int) -> dict[str, Any]:
@@ -113,6 +114,9 @@ def _transact(
 
 
 def _try_to_begin(connection: Connection, mode: Mode, deadline: Deadline, last_try: bool = False) -> bool:
+    connection.info["mode"] = mode
+    if mode.one_statement and connection.info.get("own_session"):
+        return True  # There is nothing to send.
     try:
         with deadline(connection, mode):
             _begin(connection, mode)
@@ -125,7 +129,6 @@ def _try_to_begin(connection: Connection, mode: Mode, deadline: Deadline, last_t
 
 
 def _begin(connection: Connection, mode: Mode) -> None:
-    connection.info["mode"] = mode
     if (own_session := connection.info.get("own_session")) is None:
         failures.require_suitable(connection)
         own_session = connection.info["own_session"] = _init_session(connection)

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, text
 
-from outboxd.delivery.attempts import AttemptRecord
-from outboxd.store.db import to_json
-
-_RECORD = text("""
+# A part of the statement that writes deliveries, so that history is written with the change.
+RECORD = """
     INSERT INTO attempts (
         message_id, claim_token, lapsed, claimed_at, finished_at, duration_ms,
         provider, result, reply, provider_message_id, recipients
@@ -18,16 +16,11 @@ _RECORD = text("""
         message_id uuid, claim_token uuid, lease_expired boolean, claimed_at timestamptz, duration_ms int,
         provider text, result text, reply text, provider_message_id text, recipients jsonb
     )
-""")
+"""
 
 _RECORDED = text("""
     SELECT message_id, claim_token FROM attempts WHERE message_id = ANY(CAST(:ids AS uuid[])) AND NOT lapsed
 """)
-
-
-def record(connection: Connection, attempts: Sequence[AttemptRecord]) -> None:
-    if attempts:
-        connection.execute(_RECORD, {"attempts": to_json(attempts)})
 
 
 def recorded_claims(connection: Connection, message_ids: Sequence[str]) -> set[tuple[str, str]]:

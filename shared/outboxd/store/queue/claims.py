@@ -1,6 +1,7 @@
 """Claims outbox rows, and keeps the leases on them."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -43,6 +44,14 @@ class ClaimResult(NamedTuple):
     claimed: list[Claimed]
     more: bool = False  # The partition may have more for this worker.
     unreadable: Sequence[str] = ()  # Leased too, but their stored state cannot be decoded.
+
+
+class Locked(NamedTuple):
+    claims: set[Claim]
+    paced_by: dict[str, int]  # The run whose rate a message must keep to, for those that have one.
+    # Read in the same statement, because each round trip holds up the mail that waits to be started.
+    now: datetime
+    has_breakers: bool
 
 
 MAX_ACCOUNTS_PER_CLAIM = 50
@@ -139,7 +148,12 @@ _HELD = """
     ORDER BY message_id FOR UPDATE
 """
 
-_LOCK_HELD = text(f"SELECT message_id, claim_token, paced_by FROM ({_HELD}) held WHERE NOT overtaken")
+_LOCK_HELD = text(f"""
+    SELECT now(), EXISTS (SELECT FROM breakers), CAST(coalesce(json_agg(ARRAY[message_id, claim_token]), '[]') AS text),
+        json_object_agg(message_id, paced_by) FILTER (WHERE paced_by IS NOT NULL)
+    FROM ({_HELD}) held WHERE NOT overtaken
+""")
+_decode_claims = msgspec.json.Decoder(set[Claim]).decode
 
 _RENEW = text(f"""
     UPDATE outbox SET lease_until = now() + make_interval(secs => :lease_seconds)
@@ -179,10 +193,10 @@ def claim(connection: Connection, request: ClaimRequest) -> ClaimResult:
     return ClaimResult(claimed, rows[0].more, unreadable)
 
 
-def lock_unchanged(connection: Connection, claims: Sequence[Claim]) -> dict[Claim, int | None]:
-    """Lock these claims' rows. Return those still held and changed by nobody else, each with the run that paces it."""
-    rows = connection.execute(_LOCK_HELD, _keys(claims)).all()
-    return {(message_id, token): paced_by for message_id, token, paced_by in rows}
+def lock_unchanged(connection: Connection, claims: Sequence[Claim]) -> Locked:
+    """Lock these claims' rows, and return those that are still held and that nobody else has changed."""
+    now, has_breakers, held, paced_by = connection.execute(_LOCK_HELD, _keys(claims)).one()
+    return Locked(_decode_claims(held), paced_by or {}, now, has_breakers)
 
 
 def mark_started(connection: Connection, message_ids: Sequence[str], provider: ProviderInfo) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import msgspec
 from sqlalchemy import Connection, text
 
+from outboxd.delivery.attempts import AttemptRecord
 from outboxd.delivery.model import IN_OUTBOX, Delivery, StoredOutcome
 from outboxd.delivery.results import CauseCode
 from outboxd.runtime.logs import log
 from outboxd.store import counts
 from outboxd.store.db import lateral_join, literals, to_json
+from outboxd.store.queue import attempts
 from outboxd.store.reports.message_filter import STORED_STATE
 
 # The fragments below expect these aliases: messages m, accounts a, outbox o, outcomes oc.
@@ -68,7 +70,7 @@ _OUTCOMES = text("""
 
 _OUTCOME = ("state", "cause", "cause_code", "provider", "cancelled_by", "recipients", "first_claims")
 _FINISHED = "IN ('sent', 'partial', 'failed', 'expired')"
-_SAVE = text(f"""
+_SAVE_WITH = f"""
     WITH changed AS (
         SELECT *, state IN ({literals(IN_OUTBOX)}) AS in_outbox
         FROM json_to_recordset(CAST(:deliveries AS json)) AS d(
@@ -77,7 +79,7 @@ _SAVE = text(f"""
         )
     ), finished AS (
         DELETE FROM outbox WHERE message_id = ANY(ARRAY(SELECT message_id FROM changed WHERE NOT in_outbox))
-    ), counted AS ({counts.RECORD_CHANGES})
+    ), counted AS ({counts.RECORD_CHANGES}){{more}}
     INSERT INTO outcomes (message_id, changed_at, account_id, can_expire, finished_at, {", ".join(_OUTCOME)})
     SELECT message_id, now(), account_id, expires_at IS NOT NULL, CASE WHEN state {_FINISHED} THEN now() END,
         {", ".join(_OUTCOME)}
@@ -87,7 +89,10 @@ _SAVE = text(f"""
             WHEN outcomes.state {_FINISHED} AND excluded.state {_FINISHED} THEN outcomes.finished_at
             ELSE excluded.finished_at
         END
-""")
+"""
+_SAVE = text(_SAVE_WITH.format(more=""))
+# Only a worker's role may insert attempts, even none.
+_SAVE_AND_RECORD = text(_SAVE_WITH.format(more=f", recorded AS ({attempts.RECORD})"))
 
 # Each column of the outbox that a delivery decides, and its value. Fields at their defaults are left out of the JSON.
 _QUEUED = {
@@ -177,11 +182,13 @@ def lock_messages(connection: Connection, message_ids: Sequence[str]) -> None:
         connection.execute(_LOCK_MESSAGES, {"ids": message_ids})
 
 
-def update(connection: Connection, deliveries: Sequence[Delivery]) -> None:
+def update(connection: Connection, deliveries: Sequence[Delivery], ended: Sequence[AttemptRecord]) -> None:
     """Write locked deliveries. Use `save_deliveries`, which calls this. One that is still leased keeps its lease."""
     if not deliveries:
         return
-    connection.execute(_SAVE, {"deliveries": to_json(deliveries)})
+    connection.execute(
+        _SAVE_AND_RECORD if ended else _SAVE, {"deliveries": to_json(deliveries), "attempts": to_json(ended)}
+    )
     queued = [delivery for delivery in deliveries if delivery.state in IN_OUTBOX]
     if unleased := [delivery for delivery in queued if not delivery.lease]:
         connection.execute(_REQUEUE, {"deliveries": to_json(unleased)})

@@ -54,7 +54,7 @@ TOO_MANY_RECIPIENTS = _any_of(r"^552 [45]\.5\.3\b", r"^5.*too many recipients")
 LINE_PREFIX = re.compile(r"\n\d{3}[ -]?(?:[245]\.\d{1,3}\.\d{1,3} )?")
 MESSAGE_ID = re.compile(
     r"(?:queued as |\bid=|^250 Ok (?=[0-9a-f-]{20,}$)|^250 2\.0\.0 OK <|^250 (?=[0-9a-f-]{36}$))([^\s<>,;]+)"
-    r"|(\S+) (?:- gsmtp$|Message accepted for delivery)"
+    r"|(?<!\S)(\S++) (?:- gsmtp$|Message accepted for delivery)"
 )
 
 
