@@ -3,12 +3,12 @@
 from typing import NamedTuple, Self
 
 from outboxd.config.settings import Settings
-from outboxd.services.batch_writer import WRITERS
+from outboxd.services.batch_writer import CONNECTIONS
 from outboxd.store.db import AsyncDatabase
 
 
 class Pools(NamedTuple):
-    writers: AsyncDatabase  # The writers of single posts and of batches, and the commit probe.
+    writers: AsyncDatabase  # The batch writer's, and the commit probe.
     large_writer: AsyncDatabase
     credentials: AsyncDatabase
     events: AsyncDatabase
@@ -21,7 +21,7 @@ class Pools(NamedTuple):
             return AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements, size=size)
 
         return cls(
-            writers=pool(2 * WRITERS + 1),
+            writers=pool(CONNECTIONS + 1),
             large_writer=pool(1),
             credentials=pool(2),
             events=pool(2),

@@ -77,6 +77,7 @@ class NewMessage(Struct, omit_defaults=True, gc=False):
     message_id_header: str | None = None  # If the caller chose it.
     needs: int = 0  # The features that a provider must have to carry it.
     stream: str | None = None
+    counters: list[str] = []  # Of the quotas that it counts against.
     content_at: int = 0  # Where its content begins among those of its batch.
 
 
@@ -92,7 +93,7 @@ class Receipt(Struct, frozen=True, gc=False):
         return cls(message_id, notification_id, 1, accepted_at, "accepted")
 
 
-class StoredReceipt(NamedTuple):
+class StoredReceipt(Struct, frozen=True, gc=False):
     scope_id: int
     key: str
     message_id: str

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import structs
 from sqlalchemy import Connection
@@ -23,20 +24,29 @@ MAX_OPTIMISTIC_BYTES = 1024 * 1024
 AcceptResult = Receipt | OutboxdError
 
 
-@transaction(ONE_STATEMENT)
-def accept_new(connection: Connection, submissions: Sequence[Submission], settings: Settings) -> dict[int, Receipt]:
-    """Try the usual case in one statement: a new key, no quota and nothing wrong. Return those receipts by index.
+class _Admitted(NamedTuple):
+    submission: Submission
+    message: NewMessage
+    content: bytes
+    quotas: list[Quota]
 
-    Pass every other submission to `accept`.
+
+@transaction(ONE_STATEMENT)
+def accept_quickly(connection: Connection, submissions: Sequence[Submission], settings: Settings) -> list[AcceptResult]:
+    """Settle the usual cases in one statement: a replay, or a new message with nothing wrong and quota to spare.
+
+    Every other submission gets IdempotencyInProgress, and must be passed to `accept`.
     """
     admitted = {}
     for index, one in enumerate(submissions):
-        if one.size <= MAX_OPTIMISTIC_BYTES and not _quotas(one.principal, one, settings):
+        if one.size <= MAX_OPTIMISTIC_BYTES:
             try:
-                admitted[index] = admit(one)
+                admitted[index] = _Admitted(one, *admit(one), _quotas(one.principal, one, settings))
             except OutboxdError:
                 continue
-    return _insert(connection, submissions, admitted, settings)
+    results = unsettled(submissions)
+    _insert(connection, admitted, results, settings)
+    return results
 
 
 def accept(connection: Connection, submissions: Sequence[Submission], settings: Settings) -> list[AcceptResult]:
@@ -53,9 +63,7 @@ def accept(connection: Connection, submissions: Sequence[Submission], settings: 
     }
     ledger = QuotaLedger(quota_counters.lock(connection, {quota for own in quotas.values() for quota in own}))
 
-    busy = IdempotencyInProgress("Another attempt with this key is still running. Send this one again.", retry_after=1)
-    results: list[AcceptResult] = [busy] * len(submissions)
-    admitted = {}
+    results, admitted = unsettled(submissions), {}
     for index, submission in enumerate(submissions):
         if (principal := principals.get(submission.principal.secret_hash)) is None:
             continue  # Its credential is being revoked.
@@ -64,19 +72,19 @@ def accept(connection: Connection, submissions: Sequence[Submission], settings: 
             if receipt := stored.get(submission.scoped_key):
                 results[index] = replay(receipt, submission)
             elif submission.scoped_key in new_keys:
-                message = admit(submission)
+                message, content = admit(submission)
                 ledger.take(quotas[index])
-                admitted[index] = message
+                admitted[index] = _Admitted(submission, message, content, quotas[index])
                 new_keys.remove(submission.scoped_key)  # A repeat in this batch is retried, and finds the receipt.
         except OutboxdError as error:
             results[index] = error
-
-    charges: Counter[str] = Counter()
-    for index, new_receipt in _insert(connection, submissions, admitted, settings).items():
-        results[index] = new_receipt
-        charges.update(quota.counter for quota in quotas[index])
-    quota_counters.charge(connection, charges)
+    _insert(connection, admitted, results, settings)
     return results
+
+
+def unsettled(submissions: Sequence[Submission]) -> list[AcceptResult]:
+    busy = IdempotencyInProgress("Another attempt with this key is still running. Send this one again.", retry_after=1)
+    return [busy] * len(submissions)
 
 
 def _quotas(principal: Principal, submission: Submission, settings: Settings) -> list[Quota]:
@@ -84,18 +92,24 @@ def _quotas(principal: Principal, submission: Submission, settings: Settings) ->
 
 
 def _insert(
-    connection: Connection,
-    submissions: Sequence[Submission],
-    admitted: dict[int, tuple[NewMessage, bytes]],
-    settings: Settings,
-) -> dict[int, Receipt]:
-    """Insert the admitted messages, and return a receipt, by index, for each that was written."""
+    connection: Connection, admitted: dict[int, _Admitted], results: list[AcceptResult], settings: Settings
+) -> None:
+    """Insert the admitted messages, and set the result of each that was written or that has an earlier receipt."""
     if not admitted:
-        return {}
-    secret_hashes = {submissions[index].principal.secret_hash for index in admitted}
-    accepted_at, skipped = new_messages.insert(connection, admitted.values(), secret_hashes, settings.receipt_seconds)
-    return {
-        index: Receipt.of(message.id, message.notification_id, accepted_at)
-        for index, (message, _) in admitted.items()
-        if message.id not in skipped
-    }
+        return
+    messages, secret_hashes, quotas = [], set(), []
+    for submission, message, content, own_quotas in admitted.values():
+        messages.append((message, content))
+        secret_hashes.add(submission.principal.secret_hash)
+        if own_quotas:
+            message.counters = [quota.counter for quota in own_quotas]
+            quotas += own_quotas
+    inserted = new_messages.insert(connection, messages, secret_hashes, Counter(quotas), settings.receipt_seconds)
+    for index, (submission, message, _, _) in admitted.items():
+        if message.id not in inserted.skipped:
+            results[index] = Receipt.of(message.id, message.notification_id, inserted.accepted_at)
+        elif stored := inserted.receipts.get(submission.scoped_key):
+            try:
+                results[index] = replay(stored, submission)
+            except OutboxdError as error:
+                results[index] = error

@@ -1,6 +1,7 @@
 """The posts that wait to be written. Accounts take turns, so one account's backlog delays no other."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,20 +21,31 @@ class WriteRequest(NamedTuple):
 
 
 class WriteQueue:
-    """There is no timer: a batch is whoever is waiting when a writer comes free."""
+    """A batch is whoever is waiting when a writer comes free."""
 
     def __init__(self) -> None:
         self._by_account: dict[int, deque[WriteRequest]] = {}  # In the order of their turns.
         self._not_empty = asyncio.Event()
+        self._waiting_since = 0.0
 
     def put(self, request: WriteRequest) -> None:
+        if not self._by_account:
+            self._waiting_since = time.monotonic()
+            self._not_empty.set()
         self._by_account.setdefault(request.submissions[0].principal.account_id, deque()).append(request)
-        self._not_empty.set()
 
-    async def next_batch(self) -> list[WriteRequest]:
-        while not self._by_account:
-            self._not_empty.clear()
-            await self._not_empty.wait()
+    async def next_batch(self, after_seconds: float = 0) -> list[WriteRequest]:
+        """Take a batch, once posts have been waiting for this long."""
+        while True:
+            if not self._by_account:
+                self._not_empty.clear()
+                await self._not_empty.wait()
+            elif (wait := self._waiting_since + after_seconds - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            else:
+                return self._take()
+
+    def _take(self) -> list[WriteRequest]:
         batch: list[WriteRequest] = []
         rows = size = 0
         while self._by_account:

@@ -1,26 +1,32 @@
 """The one statement that writes new messages: for each, its receipt, message, content, outbox row and audit entry."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from outboxd.intake.model import NewMessage
+from outboxd.intake.model import NewMessage, ScopedKey, StoredReceipt
+from outboxd.intake.quotas import Quota
 from outboxd.store.db import to_json
 from outboxd.store.identity import credentials
-from outboxd.store.intake import receipts
+from outboxd.store.intake import quota_counters, receipts
+
+_IS_AUTHORIZED = "credential_version IN (SELECT credential_version FROM principals WHERE valid)"
+_MAY_BE_REPLAYS = f"(SELECT scope_id, key FROM marked WHERE NOT is_new AND {_IS_AUTHORIZED}) wanted"
 
 _INSERT = text(f"""
     WITH principals AS MATERIALIZED (SELECT credential_version, valid FROM ({credentials.LOCKED_PRINCIPALS}) locked
+    ), with_room AS MATERIALIZED ({quota_counters.LOCK_WITH_ROOM}
     ), candidates AS MATERIALIZED (
-        SELECT *, CASE WHEN credential_version IN (SELECT credential_version FROM principals WHERE valid)
+        SELECT *, CASE WHEN {_IS_AUTHORIZED} AND (counters IS NULL OR (SELECT names FROM with_room) ?& counters)
             THEN {receipts.TRY_LOCK_KEY} END AS locked
         FROM json_to_recordset(CAST(:candidates AS json)) AS c(
             credential_version text, scope_id bigint, key text, fingerprint text, id uuid, notification_id uuid,
             account_id int, actor text, request_id text,
             size int, content_at int, priority smallint, sensitive boolean, sender text,
             addresses text[], if_unsure text, send_at timestamptz, expires_at timestamptz, metadata jsonb,
-            message_id_header text, needs smallint, stream text
+            message_id_header text, needs smallint, stream text, counters text[]
         )
     ), reserved AS (
         INSERT INTO receipts (scope_id, key, message_id, fingerprint, accepted_at, expires_at)
@@ -53,20 +59,31 @@ _INSERT = text(f"""
     ), audited AS (
         INSERT INTO audit (message_id, actor, action, detail)
         SELECT id, actor, 'accept', jsonb_build_object('request_id', request_id) FROM marked WHERE is_new
-    )
-    SELECT now() AS accepted_at, ARRAY(SELECT id FROM marked WHERE NOT is_new) AS skipped
+    ), charges AS MATERIALIZED (
+        SELECT unnest(counters) AS name, count(*) FROM marked WHERE is_new AND counters IS NOT NULL GROUP BY 1
+    ), charged AS ({quota_counters.CHARGE})
+    SELECT now(), (SELECT string_agg(CAST(id AS text), ' ') FROM marked WHERE NOT is_new),
+        {receipts.as_json(_MAY_BE_REPLAYS)}
 """)
+
+
+class Inserted(NamedTuple):
+    accepted_at: datetime
+    skipped: set[str]  # Message IDs.
+    receipts: dict[ScopedKey, StoredReceipt]  # The earlier receipts of those skipped, where this statement saw one.
 
 
 def insert(
     connection: Connection,
     messages: Collection[tuple[NewMessage, bytes]],
     secret_hashes: Collection[bytes],
+    quotas: Mapping[Quota, int],
     receipt_seconds: float,
-) -> tuple[datetime, set[str]]:
-    """Insert messages with their contents. Return the time of acceptance, and the IDs of those that were skipped.
+) -> Inserted:
+    """Insert messages with their contents, and charge their quotas. `quotas` says how many count against each.
 
-    A message is skipped if its key has a receipt or is locked, or if its credential or account has changed.
+    A message is skipped if its key has a receipt or is locked, if its credential or account has changed, or if one of
+    its quotas may not have room for the whole batch.
     """
     content_at = 1
     for message, content in messages:
@@ -76,7 +93,8 @@ def insert(
         "hashes": list(secret_hashes),
         "candidates": to_json([message for message, _ in messages]),
         "contents": b"".join([content for _, content in messages]),
+        "most_used": quota_counters.most_used(quotas),
         "receipt_seconds": receipt_seconds,
     }
-    row = connection.execute(_INSERT, batch).one()
-    return row.accepted_at, set(row.skipped)
+    accepted_at, skipped, stored = connection.execute(_INSERT, batch).one()
+    return Inserted(accepted_at, set((skipped or "").split()), receipts.from_json(stored))

@@ -1,28 +1,47 @@
-"""The counters behind quotas, which are the rows of the table `meters`."""
+"""The counters behind quotas, which are the rows of the table `meters`. They are always locked in order of name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from sqlalchemy import Connection, text
 
 from outboxd.intake.quotas import Quota, Usage
+from outboxd.store.db import to_json
 
 _LOCK = text("""
     INSERT INTO meters AS m (name, used, resets_at)
-    VALUES (:counter, 0, date_bin(make_interval(secs => :seconds), now(), 'epoch') + make_interval(secs => :seconds))
+    SELECT key, 0, date_bin(length, now(), 'epoch') + length
+    FROM json_each_text(CAST(:seconds AS json)), make_interval(secs => CAST(value AS int)) length
+    ORDER BY key COLLATE "C"
     ON CONFLICT (name) DO UPDATE SET
         used = CASE WHEN m.resets_at < excluded.resets_at THEN 0 ELSE m.used END,
         resets_at = greatest(m.resets_at, excluded.resets_at)
-    RETURNING used, CAST(extract(epoch FROM resets_at - now()) AS float8) AS resets_in
+    RETURNING name, used, CAST(extract(epoch FROM resets_at - now()) AS float8)
 """)
 
-_CHARGE = text("UPDATE meters SET used = used + :count WHERE name = :counter")
+# These two are parts of the statement that writes new messages, so a counter is not locked through a round trip.
+# This one locks the counters that have room for all of the batch, and gives their names as the keys of an object.
+LOCK_WITH_ROOM = """
+    SELECT jsonb_object_agg(name, true) AS names FROM json_each_text(CAST(:most_used AS json)), LATERAL (
+        SELECT name FROM meters WHERE name = key AND used <= CAST(value AS bigint) AND resets_at > now() FOR UPDATE
+    ) counter
+"""
+CHARGE = """
+    UPDATE meters SET used = used + CAST((SELECT jsonb_object_agg(name, count) FROM charges)->name AS int)
+    WHERE name = ANY(ARRAY(SELECT name FROM charges))
+"""
 
 
-def lock(connection: Connection, quotas: Iterable[Quota]) -> dict[str, Usage]:
-    """Lock the counters in order of name, reset any whose window has ended, and return their usage."""
-    return {one.counter: Usage(**connection.execute(_LOCK, one._asdict()).one()._mapping) for one in sorted(quotas)}
+def lock(connection: Connection, quotas: Collection[Quota]) -> dict[str, Usage]:
+    """Lock the counters, add those that are missing, reset any whose window has ended, and return their usage."""
+    if not quotas:
+        return {}
+    rows = connection.execute(_LOCK, {"seconds": to_json({quota.counter: quota.seconds for quota in quotas})})
+    return {name: Usage(used, resets_in) for name, used, resets_in in rows}
 
 
-def charge(connection: Connection, counts: Mapping[str, int]) -> None:
-    for counter, count in counts.items():
-        connection.execute(_CHARGE, {"counter": counter, "count": count})
+def most_used(wanted: Mapping[Quota, int]) -> str:
+    """Return the parameter of LOCK_WITH_ROOM: how much of each counter may be used already."""
+    limits: dict[str, int] = {}
+    for quota, count in sorted(wanted.items()):  # Two copies of a principal may disagree on a limit: the lower counts.
+        limits[quota.counter] = limits.get(quota.counter, quota.limit) - count
+    return to_json(limits)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+import msgspec
 from sqlalchemy import Connection, text
 
 from outboxd.intake.model import ScopedKey, StoredReceipt
@@ -14,12 +15,26 @@ _WANTED = "json_to_recordset(CAST(:keys AS json)) AS wanted(scope_id bigint, key
 
 _TRY_LOCK = text(f"SELECT scope_id, key FROM {_WANTED} WHERE {TRY_LOCK_KEY}")
 
-# The clock decides expiry, so the answer is the same whether or not pruning has run.
-_FIND = text(f"""
-    SELECT r.scope_id, r.key, message_id, accepted_at,
-        expires_at <= now() OR fingerprint IS NULL AS expired, fingerprint
-    FROM {_WANTED}, LATERAL (SELECT * FROM receipts WHERE key = wanted.key AND scope_id = wanted.scope_id LIMIT 1) r
-""")
+_decode = msgspec.json.Decoder(list[StoredReceipt]).decode
+
+
+def as_json(wanted: str) -> str:
+    """Return a subquery that finds the receipts for `wanted`, which has the columns `scope_id` and `key`."""
+    # The clock decides expiry, so the answer is the same whether or not pruning has run.
+    return f"""(
+        SELECT CAST(coalesce(json_agg(stored), '[]') AS text) FROM {wanted}, LATERAL (
+            SELECT scope_id, key, message_id, accepted_at, expires_at <= now() OR fingerprint IS NULL AS expired,
+                translate(encode(fingerprint, 'base64'), chr(10), '') AS fingerprint
+            FROM receipts WHERE key = wanted.key AND scope_id = wanted.scope_id LIMIT 1
+        ) stored
+    )"""
+
+
+def from_json(found: str) -> dict[ScopedKey, StoredReceipt]:
+    return {ScopedKey(receipt.scope_id, receipt.key): receipt for receipt in _decode(found)}
+
+
+_FIND = text(f"SELECT {as_json(_WANTED)}")
 
 
 def try_lock(connection: Connection, keys: Collection[ScopedKey]) -> set[ScopedKey]:
@@ -28,5 +43,4 @@ def try_lock(connection: Connection, keys: Collection[ScopedKey]) -> set[ScopedK
 
 
 def find(connection: Connection, keys: Collection[ScopedKey]) -> dict[ScopedKey, StoredReceipt]:
-    found = rows_as(StoredReceipt, connection.execute(_FIND, {"keys": to_json(keys)}))
-    return {ScopedKey(receipt.scope_id, receipt.key): receipt for receipt in found}
+    return from_json(connection.execute(_FIND, {"keys": to_json(keys)}).scalar_one())
