@@ -81,6 +81,7 @@ def explain_message(
         "Message": message.id,
         "Notification": message.notification_id,
         "Key": message.idempotency_key,
+        "Trace": message.trace_id,
         "Account": message.account,
         "From": message.sender,
         "Priority": message.priority,

@@ -24,6 +24,7 @@ class DeliveryOptions(TypedDict, total=False):
     priority: Literal["high", "normal", "low"] | None
     if_unsure: Literal["resend", "hold"] | None
     sensitive: bool | None
+    traceparent: str | None  # W3C Trace Context.
 
 
 _From = TypedDict("_From", {"from": str | None}, total=False)  # A class cannot name this field.
@@ -71,3 +72,8 @@ _ENCODER = json.JSONEncoder(
 def encode(fields: Mapping[str, object]) -> bytes:
     """Encode as JSON with sorted keys, so that equal fields give equal bytes."""
     return _ENCODER.encode(fields).encode()
+
+
+def is_same_message(first: Mapping[str, object], second: Mapping[str, object]) -> bool:
+    """Return whether one key may name both. A retry may come from another trace."""
+    return {**first, "traceparent": None} == {**second, "traceparent": None}

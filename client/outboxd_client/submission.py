@@ -1,5 +1,6 @@
 """Posts one draft with retries, and decides whether it is confirmed, rejected or unconfirmed."""
 
+import json
 import secrets
 import time
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from outboxd_client import replies
 from outboxd_client.budget import Budget
 from outboxd_client.drafts import Draft, DraftStore
 from outboxd_client.keys import check_key
-from outboxd_client.message import Message, encode
+from outboxd_client.message import Message, encode, is_same_message
 from outboxd_client.results import Confirmed, Problem, Reason, Receipt, Rejected, Result, Unconfirmed
 from outboxd_client.steps import Exchange, Sleep, Steps, use_store
 
@@ -43,7 +44,7 @@ class Submission:
         self._maybe_accepted = False  # Whether an attempt of this call may have been accepted.
 
     def run(self) -> Steps[Result]:
-        saved = yield from use_store(self.drafts.add_doubt, self.draft)
+        saved = yield from use_store(self._save)
         if saved is None:
             return Rejected(self.draft.key, 0, KEY_TAKEN)
         self.draft = saved
@@ -59,6 +60,14 @@ class Submission:
             yield from use_store(self.drafts.discard, saved.key)
             return Rejected(saved.key, self._attempts, self._problem)
         return Unconfirmed(saved.key, self._attempts, ending, self._problem)
+
+    def _save(self) -> Draft | None:
+        """Return the draft as it was first saved, or None if its key belongs to another message."""
+        if saved := self.drafts.add_doubt(self.draft):
+            return saved
+        earlier = self.drafts.get(self.draft.key) or self.draft
+        is_retry = is_same_message(json.loads(earlier.body), json.loads(self.draft.body))
+        return self.drafts.add_doubt(earlier) if is_retry else None
 
     def _try_within_budget(self) -> Steps[Confirmed | Reason]:
         while not self.cancelled() and time.monotonic() < self._deadline:

@@ -4,7 +4,7 @@ import { Endpoint } from "../outboxd_browser/endpoint.js";
 import { has, isReceipt } from "../outboxd_browser/replies.js";
 import { describeDraft, newDraft, noSuchDraft, submit } from "../outboxd_browser/submission.js";
 import { checkKey } from "./keys.js";
-import { encode } from "./message.js";
+import { encode, isSameMessage } from "./message.js";
 
 const KEY_TAKEN = {
   code: "IDEMPOTENCY_CONFLICT",
@@ -43,7 +43,9 @@ export class Client {
     for (;;) {
       await this.#drafts.add(draft);
       const saved = await this.#drafts.get(draft.key);
-      if (saved && saved.body !== draft.body) return { state: "rejected", key, attempts: 0, problem: KEY_TAKEN };
+      if (saved && !isSameMessage(saved.body, draft.body)) {
+        return { state: "rejected", key, attempts: 0, problem: KEY_TAKEN };
+      }
       const result = saved && (await submit(this.#endpoint, this.#drafts, draft.key, options));
       if (result) return result;
     }

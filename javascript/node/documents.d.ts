@@ -33,6 +33,8 @@ export interface Message {
   priority?: "high" | "normal" | "low" | null;
   if_unsure?: "resend" | "hold" | null;
   sensitive?: boolean | null;
+  /** W3C Trace Context. */
+  traceparent?: string | null;
 }
 
 /** A message's present state. `/openapi.json` lists its other fields. */
@@ -71,5 +73,6 @@ export interface WebhookEvent {
     /** Whether this outcome suppressed the address. */
     suppressed: boolean;
     metadata: Record<string, string>;
+    trace_id: string | null;
   };
 }

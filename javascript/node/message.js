@@ -5,6 +5,12 @@ export function attachment(filename, content, { contentType, contentId } = {}) {
   return { filename, content: base64, content_type: contentType, content_id: contentId };
 }
 
+/** Return whether one key may name both encoded messages. A retry may come from another trace. */
+export function isSameMessage(first, second) {
+  const untraced = (body) => encode({ ...JSON.parse(body), traceparent: undefined });
+  return first === second || untraced(first) === untraced(second);
+}
+
 /** Encode as JSON with sorted keys, so that equal fields give equal text. */
 export function encode(fields) {
   return JSON.stringify(fields, function (name, value) {

@@ -35,6 +35,7 @@ def test_an_event_names_the_message_and_holds_none_of_its_content(outbox):
         "permanent": None,
         "suppressed": False,
         "metadata": {"order": "né 7"},
+        "trace_id": None,
     }
 
 

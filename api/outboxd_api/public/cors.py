@@ -22,7 +22,7 @@ class Cors(CORSMiddleware):
         super().__init__(
             app,
             allow_methods=["GET", "POST"],
-            allow_headers=["Authorization", "Idempotency-Key"],
+            allow_headers=["Authorization", "Idempotency-Key", "traceparent", "tracestate"],
             expose_headers=["Idempotency-Replayed", "Location", "ETag", "Request-Id", "Retry-After"],
         )
         self._for_anyone = CORSMiddleware(app, allow_origins=["*"])

@@ -27,6 +27,12 @@ IDEMPOTENCY_KEY = {
     "description": "Make it at random when the message is first meant, save it, and send it with every attempt.",
     "schema": KEY_SCHEMA,
 }
+TRACEPARENT = {
+    "name": "traceparent",
+    "in": "header",
+    "description": "W3C Trace Context. It is kept with each new message, and ignored if it is not valid.",
+    "schema": {"type": "string"},
+}
 
 _REFERENCE = "#/components/schemas/{}"
 _EXAMPLE_ID = "01a2f3c4-5d6e-7f80-9a1b-2c3d4e5f6a7b"

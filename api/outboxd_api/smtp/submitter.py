@@ -10,6 +10,7 @@ from outboxd.errors import Internal, OutboxdError, Unauthorized, invalid
 from outboxd.intake.model import Receipt, Submission
 from outboxd.intake.raw_mail import smtp_submission
 from outboxd.mail.raw import parse_raw
+from outboxd.mail.traces import trace_fields
 from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services.batch_writer import BatchWriter
@@ -68,6 +69,7 @@ class Submitter:
             result = "accepted" if receipt.id == submission.message_id else "replayed"
             reply = f"250 2.0.0 Ok: {'queued' if result == 'accepted' else 'already queued'} as {receipt.id}"
             fields = {"message_id": receipt.id, "notification_id": receipt.notification_id}
+            fields |= trace_fields(submission.request.traceparent)
         seconds = time.perf_counter() - began
         _RESULTS[result].inc()
         _SECONDS.observe(seconds)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from outboxd_client.message import encode
+from outboxd_client.message import encode, is_same_message
 from outboxd_client.replies import NO_REPLY, Reply
 from outboxd_client.results import Problem
 from outboxd_client.steps import Exchange
@@ -86,7 +86,7 @@ class FakeServer:
 
     def _accept(self, key: str, message: dict[str, Any]) -> Answer:
         if record := self._records.get(key):
-            if record.message != message:
+            if not is_same_message(record.message, message):
                 return _problem(409, "IDEMPOTENCY_CONFLICT", "This key names another message.", "payload_mismatch")
             return 201, record.receipt() | {"replayed": True}
         if self._rejections:

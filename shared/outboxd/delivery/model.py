@@ -157,6 +157,7 @@ class Delivery(MessageState, kw_only=True):
     size: int
     priority: Priority
     stream: str | None = None
+    trace_id: str | None = None
     if_unsure: IfUnsure | None = None
     sensitive: bool = False
     has_webhooks: bool = False

@@ -26,9 +26,14 @@ _BLANK_SYMBOLS = "\u115f\u1160\u3164\uffa0\u2800"
 _encode = msgspec.json.Encoder().encode
 
 
-def parse_submission(principal: Principal, key: str, document: Any, request_id: str, size: int) -> Submission:
+def parse_submission(
+    principal: Principal, key: str, document: Any, request_id: str, size: int, traceparent: str | None = None
+) -> Submission:
     """Validate a posted JSON document. These checks give the same answer on every retry."""
     request = validate(MessageRequest, document)
+    if traceparent and not request.traceparent:
+        request.traceparent = traceparent
+    document.pop("traceparent", None)  # A retry may have another, so it is not part of the fingerprint.
     if principal.user and any(value is not None and name not in TOKEN_FIELDS for name, value in document.items()):
         raise Forbidden("A browser token can only send `text` and `subject`.")
     if request.raw:
@@ -77,6 +82,7 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
         message_id_header=content.headers.get(MESSAGE_ID),
         needs=features_needed(content),
         stream=request.stream,
+        traceparent=request.traceparent,
     )
     return message, document
 

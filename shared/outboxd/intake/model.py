@@ -78,6 +78,7 @@ class NewMessage(Struct, omit_defaults=True, gc=False):
     needs: int = 0  # The features that a provider must have to carry it.
     stream: str | None = None
     counters: list[str] = []  # Of the quotas that it counts against.
+    traceparent: str | None = None
     content_at: int = 0  # Where its content begins among those of its batch.
 
 

@@ -26,7 +26,7 @@ def with_option_headers(request: MessageRequest, document: dict[str, Any]) -> Me
     if request.expires_at or request.expires_in:
         options = {name: value for name, value in options.items() if not name.startswith("expires_")}
     given = {name: value for name, value in document.items() if value is not None}
-    return validate(MessageRequest, options | given | {"raw": request.raw})
+    return validate(MessageRequest, options | given | {"raw": request.raw, "traceparent": request.traceparent})
 
 
 def fingerprint(request: MessageRequest, document: dict[str, Any]) -> bytes:
@@ -70,6 +70,6 @@ def _envelope(request: MessageRequest) -> list[object]:
 
 def _digest(request: MessageRequest, mail: RawMail) -> str:
     digest = hashlib.sha256(idempotency.fingerprint(_envelope(request)))
-    digest.update(b"".join([field.line for field in mail.fields]) + b"\r\n")
+    digest.update(b"".join([field.line for field in mail.fields if field.name != "traceparent"]) + b"\r\n")
     digest.update(mail.body)
     return digest.hexdigest()

@@ -23,6 +23,7 @@ from outboxd.mail.content import COMPOSER_VERSION, Content, Mailbox
 from outboxd.mail.headers import MAX_HEADERS, MAX_TOTAL, MAX_VALUE, MESSAGE_ID, NAME_PATTERN, check_headers
 from outboxd.mail.raw import RawMail, parse_raw
 from outboxd.mail.stream_names import parse_stream_name
+from outboxd.mail.traces import parse_traceparent
 from outboxd.mail.validation import (
     EMPTY_IS_NULL,
     HAS_NO_NUL,
@@ -96,6 +97,7 @@ OptionalTime = Annotated[Time | None, BeforeValidator(spellings.none_if_zero_tim
 Priority = Annotated[Literal["high", "normal", "low"] | None, BeforeValidator(spellings.as_choice)]
 StreamName = Annotated[Annotated[str, AfterValidator(parse_stream_name)] | None, EMPTY_IS_NULL]
 IfUnsure = Annotated[Literal["resend", "hold"] | None, BeforeValidator(spellings.as_choice)]
+Traceparent = Annotated[str | None, PlainValidator(parse_traceparent), WithJsonSchema({})]
 Attachments = Annotated[list[AttachmentRequest], Field(max_length=MAX_ATTACHMENTS), BeforeValidator(spellings.as_list)]
 Subject = Annotated[str, Field(max_length=MAX_SUBJECT, json_schema_extra=ONE_LINE_SCHEMA), IS_ONE_LINE]
 Body = Annotated[str, Field(max_length=MAX_BODY, json_schema_extra=NO_NUL_SCHEMA), HAS_NO_NUL]
@@ -205,6 +207,12 @@ class MessageRequest(RequestBody):
         "waits for a person. By default, the account's choice.",
     )
     sensitive: bool = Field(False, description="Never show the content to anyone, and erase it once sent or expired.")
+    traceparent: Traceparent = Field(
+        None,
+        description="A W3C `traceparent`, in place of the request's header. One that is not valid is ignored, and a "
+        "retry may have another.",
+        examples=["00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"],
+    )
 
     @model_validator(mode="after")
     def _check_across_fields(self) -> Self:
@@ -234,6 +242,8 @@ class MessageRequest(RequestBody):
                 raise FieldConflict(
                     "cannot be given with raw: put it in the mail", "from" if name == "sender" else name
                 )
+        if not self.traceparent and (traceparent := mail.value("traceparent")):
+            self.traceparent = parse_traceparent(traceparent)
         try:
             if not (self.to or self.cc or self.bcc):
                 self.to = [mailbox for name in ("to", "cc", "bcc") for mailbox in mail.addressed(name)]

@@ -20,7 +20,7 @@ from outboxd.store.reports import messages, references
 from outboxd.store.reports.message_filter import MessageFilter
 
 MAX_MATCHES_NAMED = 10
-KINDS_OF_ID = "ID, notification ID, Message-ID, provider's ID, idempotency key or request ID"
+KINDS_OF_ID = "ID, notification ID, Message-ID, provider's ID, idempotency key, request ID or trace ID"
 
 # An address may hold an equals sign too, as in SRS0=x=y@example.com, but then it has several.
 _PAIR = re.compile(r"""(?!mailto:|[^@=]*=[^@=]*=.*@)["']?[\w.-]+["']?\s*[=:]""")
@@ -79,7 +79,9 @@ def one_message(connection: Connection, reference: str) -> str:
         raise NotFound(f"No message has that {KINDS_OF_ID}.")
     if len(found) > 1:
         named = ", ".join(found[:MAX_MATCHES_NAMED])
-        raise WrongState(f"That fits {len(found):,} messages. Name one by its ID: {named}")
+        raise WrongState(
+            f"That fits {len(found):,} messages. Give it to `outboxd list` to see them, or name one by its ID: {named}"
+        )
     return found[0]
 
 

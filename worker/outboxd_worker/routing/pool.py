@@ -267,6 +267,7 @@ class ProviderPool:
             result=worst.result,
             cause=worst.cause,
             ms=duration_ms,
+            **({"trace_id": mail.delivery.trace_id} if mail.delivery.trace_id else {}),
         )
         mail.ended = True
         return self._context.write(self, mail, Completion(mail.delivery, mail.lease, attempt))

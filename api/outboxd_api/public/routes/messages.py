@@ -17,6 +17,7 @@ from outboxd.intake.admission import parse_submission
 from outboxd.intake.model import Receipt, Submission
 from outboxd.mail.request import MAX_BODY, MessageRequest
 from outboxd.mail.strict_json import parse_json
+from outboxd.mail.traces import parse_traceparent, trace_fields
 from outboxd.mail.validation import RequestBody, validate
 from outboxd.runtime.logs import log
 from outboxd.services.accept import AcceptResult
@@ -64,7 +65,7 @@ class BatchResults(Struct):
     "/v1/messages",
     status_code=201,
     responses={201: openapi.RECEIPT_CREATED} | openapi.problems(400, 403, 408, 409, 413, 422, 429),
-    openapi_extra=openapi.body(MessageRequest) | {"parameters": [openapi.IDEMPOTENCY_KEY]},
+    openapi_extra=openapi.body(MessageRequest) | {"parameters": [openapi.IDEMPOTENCY_KEY, openapi.TRACEPARENT]},
 )
 async def post_message(request: Request) -> Response:
     """Accepts one email. After a timeout, or any `outcome_unconfirmed`, send the same key and body again."""
@@ -74,7 +75,7 @@ async def post_message(request: Request) -> Response:
     request_id = request.scope["request_id"]
 
     def parse(data: bytes) -> list[Submission]:
-        return [parse_submission(principal, key, parse_json(data), request_id, len(data))]
+        return [parse_submission(principal, key, parse_json(data), request_id, len(data), _traceparent(request))]
 
     body = Body(request, MAX_TOKEN_BODY if principal.user else MAX_BODY)
     [submission], [answer] = await pacer.run(principal, body, parse, batch_writer.accept)
@@ -83,6 +84,8 @@ async def post_message(request: Request) -> Response:
     replayed = answer.id != submission.message_id
     _POSTED[replayed].inc()
     request.scope["log"].update(message_id=answer.id, notification_id=answer.notification_id, replayed=replayed)
+    if traceparent := submission.request.traceparent:
+        request.scope["log"].update(trace_fields(traceparent))
     headers = {
         "Location": f"{request.scope.get('root_path', '')}/v1/messages/{answer.id}",
         "ETag": f'"{answer.id}.{answer.version}"',
@@ -95,7 +98,7 @@ async def post_message(request: Request) -> Response:
     "/v1/messages/batch",
     responses=openapi.answer(BatchResults, "A result for each item, in order.")
     | openapi.problems(400, 403, 408, 413, 422),
-    openapi_extra=openapi.body(BatchRequest),
+    openapi_extra=openapi.body(BatchRequest) | {"parameters": [openapi.TRACEPARENT]},
 )
 async def post_batch(request: Request) -> Response:
     """Accepts up to 500 emails. Each has its own key and result, so a retry may regroup them or post one alone."""
@@ -106,7 +109,7 @@ async def post_batch(request: Request) -> Response:
     async def store(items: list[Submission | OutboxdError]) -> Iterator[AcceptResult]:
         return iter(await batch_writer.accept([item for item in items if isinstance(item, Submission)]))
 
-    parse = partial(_batch_items, principal, request_id=request_id)
+    parse = partial(_batch_items, principal, request_id=request_id, traceparent=_traceparent(request))
     items, answers = await pacer.run(principal, Body(request, MAX_BODY), parse, store, is_batch=True)
     results = [_result(item, next(answers) if isinstance(item, Submission) else item, request_id) for item in items]
     return json_response(BatchResults(results))
@@ -115,13 +118,21 @@ async def post_batch(request: Request) -> Response:
 [SINGLE_POST] = [route for route in router.routes if isinstance(route, APIRoute) and route.endpoint is post_message]
 
 
-def _batch_items(principal: Principal, data: bytes, request_id: str) -> list[Submission | OutboxdError]:
+def _traceparent(request: Request) -> str | None:
+    given = request.headers.getlist("traceparent")
+    return parse_traceparent(given[0]) if len(given) == 1 else None
+
+
+def _batch_items(
+    principal: Principal, data: bytes, request_id: str, traceparent: str | None
+) -> list[Submission | OutboxdError]:
     batch = validate(BatchRequest, parse_json(data))
     items: list[Submission | OutboxdError] = []
+    size = len(data) // len(batch.items)
     for item in batch.items:
         try:
             key = idempotency.parse_key(item.idempotency_key)
-            items.append(parse_submission(principal, key, item.message, request_id, len(data) // len(batch.items)))
+            items.append(parse_submission(principal, key, item.message, request_id, size, traceparent))
         except OutboxdError as refusal:
             items.append(refusal)
     return items
@@ -139,5 +150,6 @@ def _result(item: Submission | OutboxdError, answer: AcceptResult, request_id: s
         message_id=answer.id,
         notification_id=answer.notification_id,
         replayed=replayed,
+        **trace_fields(item.request.traceparent),
     )
     return BatchResult(201, replayed, answer)

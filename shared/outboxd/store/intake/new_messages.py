@@ -26,7 +26,7 @@ _INSERT = text(f"""
             account_id int, actor text, request_id text,
             size int, content_at int, priority smallint, sensitive boolean, sender text,
             addresses text[], if_unsure text, send_at timestamptz, expires_at timestamptz, metadata jsonb,
-            message_id_header text, needs smallint, stream text, counters text[]
+            message_id_header text, needs smallint, stream text, counters text[], traceparent text
         )
     ), reserved AS (
         INSERT INTO receipts (scope_id, key, message_id, fingerprint, accepted_at, expires_at)
@@ -39,10 +39,10 @@ _INSERT = text(f"""
     ), message AS (
         INSERT INTO messages (
             id, notification_id, scope_id, account_id, key, accepted_at, send_at, expires_at,
-            size, priority, sensitive, if_unsure, sender, addresses, metadata, needs, stream
+            size, priority, sensitive, if_unsure, sender, addresses, metadata, needs, stream, traceparent
         )
         SELECT id, notification_id, scope_id, account_id, key, now(), send_at, expires_at,
-            size, priority, sensitive, if_unsure, sender, addresses, metadata, coalesce(needs, 0), stream
+            size, priority, sensitive, if_unsure, sender, addresses, metadata, coalesce(needs, 0), stream, traceparent
         FROM marked WHERE is_new
     ), content AS (
         -- The contents arrive joined in one binary value, which spares escaping them and parsing them back.

@@ -19,11 +19,14 @@ RECIPIENTS = """coalesce(oc.recipients, (
     SELECT jsonb_agg(jsonb_build_object('address', address, 'state', 'pending')) FROM unnest(m.addresses) address
 ))"""
 
+# As the index messages_of_trace has it.
+TRACE_ID = "substr(m.traceparent, 4, 32)"
+
 COLUMNS = f"""
     m.id AS message_id, m.notification_id, m.account_id, m.sender, m.size, m.expires_at, m.sensitive, m.needs,
     m.stream, coalesce(o.priority, m.priority) AS priority,
     coalesce(m.if_unsure, a.if_unsure) AS if_unsure,
-    m.erased_at IS NOT NULL AS erased,
+    m.erased_at IS NOT NULL AS erased, {TRACE_ID} AS trace_id,
     EXISTS (SELECT FROM webhook_endpoints WHERE account_id = m.account_id AND state = 'active') AS has_webhooks,
     {STORED_STATE} AS state,
     {RECIPIENTS} AS recipients,

@@ -61,6 +61,8 @@ class MessageSummary(Struct):
 class MessageView(MessageSummary):
     attempts: list[AttemptView]
     message_id_header: str | None  # Only if the caller chose it.
+    trace_id: str | None
+    traceparent: str | None
 
 
 class MessagePage(Struct):
@@ -100,7 +102,8 @@ _VIEW = text(f"""
                 SELECT * FROM attempts WHERE message_id = m.id ORDER BY finished_at DESC LIMIT {MAX_ATTEMPTS_SHOWN}
             ) latest
         ) AS attempts,
-        (SELECT '<' || header || '>' FROM message_id_headers WHERE message_id = m.id) AS message_id_header
+        (SELECT '<' || header || '>' FROM message_id_headers WHERE message_id = m.id) AS message_id_header,
+        {deliveries.TRACE_ID} AS trace_id, m.traceparent
         FROM {TABLES} WHERE m.id = CAST(:id AS uuid) AND m.scope_id = coalesce(:scope_id, m.scope_id)
     ) message
 """)

@@ -1,4 +1,4 @@
-"""Finds messages by whatever names them: our two IDs, a Message-ID, a provider's ID, a key or a request ID."""
+"""Finds messages by whatever names them: our two IDs, a Message-ID, a provider's ID, a key, a request ID or a trace."""
 
 import re
 from collections.abc import Iterable
@@ -7,21 +7,32 @@ from uuid import UUID
 from sqlalchemy import Connection, text
 
 from outboxd.intake.idempotency import key_from_name
+from outboxd.mail.traces import parse_traceparent, trace_id_of
 from outboxd.store.db import to_array, to_json
+from outboxd.store.queue.deliveries import TRACE_ID
 
 # A UUID alone, or at the start of a Message-ID or of a dedupe key.
 _OURS = re.compile(r"([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})(?:\.\w{16}|@.+)?", re.I)
-_HEADER_NAME = re.compile(r"^(message-id|x-notification-id|idempotency-key|request[- ]id):", re.I)
+_HEADER_NAME = re.compile(
+    r"^(message-id|x-notification-id|idempotency-key|request[- ]id|traceparent|trace[-_ ]id):", re.I
+)
 
-_FIND = text("""
+_FIND = text(f"""
     SELECT place, message_id
-    FROM json_to_recordset(CAST(:wanted AS json)) AS wanted(place int, id uuid, word text, key text), LATERAL (
+    FROM json_to_recordset(CAST(:wanted AS json)) AS wanted(
+        place int, id uuid, word text, key text, trace_id text, traceparent text
+    ), LATERAL (
         SELECT id FROM messages WHERE id = wanted.id
         UNION SELECT id FROM messages WHERE notification_id = wanted.id
         UNION SELECT message_id FROM attempts WHERE provider_message_id = word
         UNION SELECT message_id FROM receipts WHERE receipts.key = word
         UNION SELECT message_id FROM receipts WHERE receipts.key = wanted.key AND wanted.key <> word
         UNION SELECT message_id FROM message_id_headers WHERE header = word
+        -- A whole traceparent means the messages of its own span, if there are any, and otherwise its trace's.
+        UNION (
+            SELECT id FROM messages m WHERE m.traceparent IS NOT NULL AND {TRACE_ID} = wanted.trace_id
+            ORDER BY m.traceparent = wanted.traceparent DESC FETCH FIRST ROW WITH TIES
+        )
     ) found (message_id)
     ORDER BY message_id DESC
 """)
@@ -52,6 +63,7 @@ def find(connection: Connection, references: Iterable[str]) -> dict[str, list[st
             "word": words[given],
             "key": key_from_name(_without_header_name(given)),
         }
+        | _trace(words[given].lower())
         for place, given in enumerate(others)
     ]
     for row in connection.execute(_FIND, {"wanted": to_json(wanted)}):
@@ -72,6 +84,11 @@ def _bare(reference: str) -> str:
 
 def _without_header_name(reference: str) -> str:
     return _HEADER_NAME.sub("", reference.strip()).strip()
+
+
+def _trace(word: str) -> dict[str, str | None]:
+    traceparent = parse_traceparent(word)
+    return {"traceparent": traceparent, "trace_id": trace_id_of(traceparent) if traceparent else word}
 
 
 def _made_by_request(connection: Connection, request_id: str | None) -> list[str]:

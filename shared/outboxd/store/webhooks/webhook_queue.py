@@ -9,6 +9,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.delivery.webhook_events import Webhook
 from outboxd.store.db import SEARCH, rows_as, to_json, transaction
+from outboxd.store.queue.deliveries import TRACE_ID
 
 WebhookState = Literal["pending", "delivered", "failed"]
 
@@ -49,15 +50,17 @@ class WebhookFilter(NamedTuple):
 
 
 # The payload is stored as text, so that every attempt sends the same bytes.
-_ADD = text("""
+_ADD = text(f"""
     INSERT INTO webhook_events (id, endpoint_id, message_id, type, payload)
     SELECT event.id, endpoint.id, m.id, event.type, CAST(jsonb_build_object(
         'type', 'email.' || event.type,
         'timestamp', now(),
-        'data', event.data || jsonb_build_object('idempotency_key', m.key, 'metadata', coalesce(m.metadata, '{}'))
+        'data', event.data || jsonb_build_object(
+            'idempotency_key', m.key, 'metadata', coalesce(m.metadata, '{{}}'), 'trace_id', {TRACE_ID}
+        )
     ) AS text)
     FROM json_to_recordset(CAST(:events AS json)) AS event(id uuid, type text, data jsonb),
-    LATERAL (SELECT id, account_id, key, metadata FROM messages WHERE id = CAST(data->>'message_id' AS uuid) LIMIT 1) m,
+    LATERAL (SELECT * FROM messages WHERE id = CAST(data->>'message_id' AS uuid) LIMIT 1) m,
     LATERAL (
         SELECT id FROM webhook_endpoints
         WHERE account_id = m.account_id AND state = 'active' AND event.type = ANY(types)
