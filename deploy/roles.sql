@@ -41,7 +41,8 @@ BEGIN
         ('credentials',
             'SELECT, INSERT, UPDATE (created_at)',
             'SELECT, UPDATE (created_at), DELETE',
-            'SELECT, INSERT, UPDATE (revoked_at)'),
+            'SELECT, INSERT, UPDATE (revoked_at, send_only)'),
+        ('oauth_clients', 'SELECT', NULL, 'SELECT, INSERT, DELETE'),
         ('meters', 'SELECT, INSERT, UPDATE', 'SELECT, UPDATE (used), DELETE', NULL),
         ('sources', 'SELECT, INSERT, UPDATE', NULL, 'SELECT, DELETE'),
 
@@ -82,6 +83,7 @@ BEGIN
         -- On-call
         ('operators', NULL, NULL, 'SELECT, INSERT, UPDATE (revoked_at)'),
         ('console_sessions', NULL, NULL, 'SELECT, INSERT, DELETE'),
+        ('sso_sessions', NULL, NULL, 'SELECT, INSERT, DELETE'),
         ('runs', NULL, 'SELECT (id, rate, next_turn_at, next_slot_at), UPDATE (next_turn_at, next_slot_at)',
             'SELECT, INSERT, UPDATE, DELETE'),
         ('replayed', NULL, NULL, 'SELECT, INSERT, UPDATE, DELETE'),

@@ -21,6 +21,8 @@ UseProviders = Annotated[
 UseSources = Annotated[
     bool, typer.Option("--use-sources", help="Poll the sources of your settings. This deletes their rows as it goes.")
 ]
+UseOAuth = Annotated[bool, typer.Option("--use-oauth", help="Take access tokens from the issuer of your settings.")]
+UseSso = Annotated[bool, typer.Option("--use-sso", help="Offer sign-in through the issuer of your settings.")]
 
 
 def dev(
@@ -28,10 +30,12 @@ def dev(
     use_redis: UseRedis = False,
     use_providers: UseProviders = False,
     use_sources: UseSources = False,
+    use_oauth: UseOAuth = False,
+    use_sso: UseSso = False,
 ) -> None:
     """Run everything on this machine: Postgres, Valkey, an inbox, the API, SMTP, a worker and the console.
 
-    A database, Redis, provider or source in your settings is left alone, unless an option asks for it.
+    A database, Redis, provider, source or issuer in your settings is left alone, unless an option asks for it.
     Data and ports are kept in .outboxd/.
     """
     from outboxd_cli.local.development import develop
@@ -42,6 +46,8 @@ def dev(
         Service.REDIS: use_redis,
         Service.PROVIDERS: use_providers,
         Service.SOURCES: use_sources,
+        Service.OAUTH: use_oauth,
+        Service.SSO: use_sso,
     }
     # SIGINT is named too because a shell starts its background jobs with it ignored.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):

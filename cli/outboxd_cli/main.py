@@ -35,6 +35,7 @@ COMMANDS = {
     "accounts": ("accounts", "app"),
     "streams": ("streams", "app"),
     "keys": ("keys", "app"),
+    "oauth-clients": ("oauth_clients", "app"),
     "sources": ("sources", "app"),
     "webhooks": ("webhooks", "app"),
     "suppressions": ("suppressions", "app"),

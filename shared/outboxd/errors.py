@@ -44,6 +44,10 @@ class Unauthorized(OutboxdError):
     status, code = 401, "UNAUTHORIZED"
 
 
+class InvalidToken(Unauthorized):
+    """An OAuth access token or an ID token was refused."""
+
+
 class Forbidden(OutboxdError):
     status, code = 403, "FORBIDDEN"
 
@@ -120,6 +124,10 @@ class Unavailable(OutboxdError):
 
 class SourceUnavailable(Unavailable):
     """An application's table cannot be read or changed. The text may name a host, so only operators see it."""
+
+
+class IssuerUnavailable(Unavailable):
+    """An OAuth issuer cannot be used. The text may name a host, so callers of the API never see it."""
 
 
 class DatabaseError(Unavailable):

@@ -21,7 +21,7 @@ from outboxd.oncall.search import one_message, open_content
 from outboxd_api.admin.console import mail_view
 from outboxd_cli.local.ports import HOST
 from tests.smtp.site import mail, new_address, submit
-from tests.support.nodemailer import nodemailer_folder
+from tests.support.npm import npm_folder
 from tests.support.postfix import ForwardingPostfix
 from tests.support.relay import authority, ca_file
 from tests.support.site import SENDER
@@ -126,7 +126,9 @@ def test_nodemailer(smtp):
     """
     environment = os.environ | {"NODE_EXTRA_CA_CERTS": ca_file()}
     command = ["node", "--input-type=module", "--eval", script]
-    first, second = subprocess.check_output(command, cwd=nodemailer_folder(), env=environment, text=True).splitlines()
+    first, second = subprocess.check_output(
+        command, cwd=npm_folder("nodemailer"), env=environment, text=True
+    ).splitlines()
     assert second == first.replace("queued", "already queued")
     assert smtp.copy_for(to).message.get_content().splitlines() == TEXT.splitlines()
 

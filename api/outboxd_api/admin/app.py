@@ -19,7 +19,9 @@ from outboxd.services.commit_watch import CommitWatch
 from outboxd.store.db import AsyncDatabase, Database
 from outboxd_api.admin import openapi, stats_routes
 from outboxd_api.admin.console import accounts, forms, pages, rendering, sessions, suppressions
+from outboxd_api.admin.console import oauth_clients as oauth_client_forms
 from outboxd_api.admin.routes import accounts as account_routes
+from outboxd_api.admin.routes import oauth_clients as oauth_client_routes
 from outboxd_api.admin.routes import oncall as oncall_routes
 from outboxd_api.admin.sampler import sample_forever
 from outboxd_api.http import health
@@ -33,6 +35,7 @@ ROUTERS = (
     oncall_routes.router,
     stats_routes.api,
     account_routes.router,
+    oauth_client_routes.router,
     # The console
     sessions.router,
     pages.router,
@@ -40,6 +43,7 @@ ROUTERS = (
     stats_routes.pages,
     suppressions.router,
     accounts.router,
+    oauth_client_forms.router,
 )
 
 

@@ -14,6 +14,7 @@ from outboxd.errors import (
     FieldError,
     IdempotencyExpired,
     InvalidFields,
+    InvalidToken,
     OutboxdError,
     Unauthorized,
 )
@@ -52,7 +53,7 @@ def problem_response(error: OutboxdError, request_id: str) -> Response:
     if error.retry_after is not None:
         headers["Retry-After"] = str(math.ceil(error.retry_after))
     if isinstance(error, Unauthorized):
-        headers["WWW-Authenticate"] = "Bearer"
+        headers["WWW-Authenticate"] = 'Bearer error="invalid_token"' if isinstance(error, InvalidToken) else "Bearer"
     return Response(msgspec.json.encode(problem_of(error, request_id)), error.status, headers, MEDIA_TYPE)
 
 

@@ -56,8 +56,14 @@ def create_app() -> ASGIApp:
         ]
         for name, source in settings.sources.items():
             loops.append(SourcePoller(name, source, pools.sources, batch_writer.accept).run_forever())
+        access_tokens = None
+        if settings.oauth:
+            from outboxd_api.public.access_tokens import AccessTokens  # Its libraries are slow to import.
+
+            access_tokens = AccessTokens(settings.oauth, pools.access_tokens)
+            loops.append(access_tokens.issuer.refresh_forever())
         async with in_background(*loops, *batch_writer.writers()):
-            yield {"services": Services(pools.callers, AuthCache(lookups), batch_writer, Pacer())}
+            yield {"services": Services(pools.callers, AuthCache(lookups, access_tokens), batch_writer, Pacer())}
         await pools.close()
 
     app = FastAPI(

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from functools import partial
+from typing import TYPE_CHECKING
 
 from starlette.requests import Request
 
@@ -13,24 +14,33 @@ from outboxd.services.authenticate import require_valid
 from outboxd_api.http.bearer import bearer_secret
 from outboxd_api.public.credential_lookups import CredentialLookups
 
+if TYPE_CHECKING:
+    from outboxd_api.public.access_tokens import AccessTokens
+
 CACHE_SECONDS = 2
 MANY_BAD_KEYS = 200  # In that time.
 BAD_KEY_DELAY_SECONDS = 0.5
+
+Credential = str | bytes  # An Authorization header, or the hash that an access token stands for.
 
 
 class AuthCache:
     """Looks each credential up once in CACHE_SECONDS. Requests use the previous result until the new one is there."""
 
-    def __init__(self, credentials: CredentialLookups) -> None:
-        self._credentials = credentials
+    def __init__(self, credentials: CredentialLookups, access_tokens: "AccessTokens | None" = None) -> None:
+        self._credentials, self._access_tokens = credentials, access_tokens
         self._period = self._bad_keys = 0
-        self._lookups: dict[str, asyncio.Task[Principal]] = {}
-        self._previous_lookups: dict[str, asyncio.Task[Principal]] = {}
+        self._lookups: dict[Credential, asyncio.Task[Principal]] = {}
+        self._previous_lookups: dict[Credential, asyncio.Task[Principal]] = {}
 
     async def principal(self, request: Request) -> Principal:
         headers = dict(request.scope["headers"])  # Several times faster than `request.headers`, for every post.
+        authorization = headers.get(b"authorization", b"").decode("latin-1")
         try:
-            principal = await self._authenticate(headers.get(b"authorization", b"").decode("latin-1"))
+            if self._access_tokens and "." in authorization:  # None of our own secrets has a dot.
+                principal = await self._of_access_token(self._access_tokens, authorization)
+            else:
+                principal = await self._authenticate(authorization)
         except Unauthorized:
             self._bad_keys += 1
             if self._bad_keys > MANY_BAD_KEYS:  # A late answer slows a flood.
@@ -51,7 +61,7 @@ class AuthCache:
     async def api_key_principal(self, request: Request) -> Principal:
         principal = await self.principal(request)
         if principal.user:
-            raise Forbidden("A browser token can only post a message and read its own receipts.")
+            raise Forbidden("A user's token can only post a message and read its own receipts.")
         return principal
 
     async def of_secret(self, secret: str) -> Principal:
@@ -59,20 +69,29 @@ class AuthCache:
         lookup = self._authenticate(f"Bearer {secret}")
         return lookup.result() if lookup.done() else await asyncio.shield(lookup)
 
-    def _authenticate(self, authorization: str) -> asyncio.Task[Principal]:
+    async def _of_access_token(self, tokens: "AccessTokens", authorization: str) -> Principal:
+        secret_hash = await tokens.secret_hash(authorization)
+        try:
+            return await self._authenticate(secret_hash)
+        except Unauthorized:  # Its client may have been given a new credential.
+            tokens.forget(authorization)
+            return await self._authenticate(await tokens.secret_hash(authorization))
+
+    def _authenticate(self, credential: Credential) -> asyncio.Task[Principal]:
         if (period := int(time.monotonic() / CACHE_SECONDS)) != self._period:
             self._previous_lookups = self._lookups if period == self._period + 1 else {}
             self._period, self._lookups, self._bad_keys = period, {}, 0
-        if (lookup := self._lookups.get(authorization)) is None:
-            lookup = asyncio.create_task(self._look_up(authorization))
-            lookup.add_done_callback(partial(self._forget_if_failed, authorization))
-            self._lookups[authorization] = lookup
-        return lookup if lookup.done() else self._previous_lookups.get(authorization, lookup)
+        if (lookup := self._lookups.get(credential)) is None:
+            lookup = asyncio.create_task(self._look_up(credential))
+            lookup.add_done_callback(partial(self._forget_if_failed, credential))
+            self._lookups[credential] = lookup
+        return lookup if lookup.done() else self._previous_lookups.get(credential, lookup)
 
-    async def _look_up(self, authorization: str) -> Principal:
-        return require_valid(await self._credentials.find(hash_secret(bearer_secret(authorization))))
+    async def _look_up(self, credential: Credential) -> Principal:
+        secret_hash = credential if isinstance(credential, bytes) else hash_secret(bearer_secret(credential))
+        return require_valid(await self._credentials.find(secret_hash))
 
-    def _forget_if_failed(self, authorization: str, lookup: asyncio.Task[Principal]) -> None:
+    def _forget_if_failed(self, credential: Credential, lookup: asyncio.Task[Principal]) -> None:
         if lookup.cancelled() or lookup.exception():
-            self._lookups.pop(authorization, None)
-            self._previous_lookups.pop(authorization, None)
+            self._lookups.pop(credential, None)
+            self._previous_lookups.pop(credential, None)

@@ -13,6 +13,7 @@ class Pools(NamedTuple):
     credentials: AsyncDatabase
     events: AsyncDatabase
     sources: AsyncDatabase
+    access_tokens: AsyncDatabase
     callers: AsyncDatabase  # Every other route. One account can hold five of these six.
 
     @classmethod
@@ -26,6 +27,7 @@ class Pools(NamedTuple):
             credentials=pool(2),
             events=pool(2),
             sources=pool(2),
+            access_tokens=pool(2),
             callers=pool(6),
         )
 

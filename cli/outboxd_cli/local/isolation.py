@@ -19,6 +19,8 @@ class Service(Enum):
     REDIS = ("redis_url",)
     PROVIDERS = ("providers", "provider_events")
     SOURCES = ("sources",)
+    OAUTH = ("oauth",)
+    SSO = ("sso",)
 
     @property
     def flag(self) -> str:

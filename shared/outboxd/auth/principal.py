@@ -46,6 +46,7 @@ class Principal:
     credential_version: str  # Changes with the account or a stream, so that a write can tell if this copy is stale.
     read_at: datetime
     source: str | None = None  # Set if the caller is an application's table, which has no key.
+    oauth_client: str | None = None  # Set if the caller came with an access token.
     send_only: bool = False
     expires_at: datetime | None = None  # Its own or, if that is sooner, that of the key that minted it.
     _ticks_when_read: float = field(default_factory=time.monotonic)
@@ -76,6 +77,8 @@ class Principal:
         """The name in the audit trail."""
         if self.source:
             return f"source:{self.source}"
+        if self.oauth_client:
+            return f"oauth-user:{self.credential_id}" if self.user else f"oauth:{self.oauth_client}"
         return f"{'token' if self.user else 'key'}:{self.credential_id}"
 
     def may_send_as(self, address: str) -> bool:

@@ -25,6 +25,7 @@ from pydantic_settings import (
 )
 
 from outboxd.config.events import ProviderEventSettings
+from outboxd.config.issuers import OAuthSettings, SsoSettings
 from outboxd.config.layers import FILE_SUFFIX, Table, merge
 from outboxd.config.providers import PROVIDER_NAME, ProviderSettings
 from outboxd.config.redis_url import check_redis_url
@@ -70,6 +71,8 @@ class Settings(BaseSettings):
     providers: dict[ProviderName, ProviderSettings] = {}
     provider_events: dict[ProviderName, ProviderEventSettings] = {}
     sources: Annotated[dict[ProviderName, SourceSettings], AfterValidator(check_distinct)] = {}
+    oauth: OAuthSettings | None = None
+    sso: SsoSettings | None = None
 
     webhook_timeout_seconds: PositiveFloat = 15
     webhook_give_up_seconds: Window = 3 * DAY

@@ -35,7 +35,7 @@ def parse_submission(
         request.traceparent = traceparent
     document.pop("traceparent", None)  # A retry may have another, so it is not part of the fingerprint.
     if principal.user and any(value is not None and name not in TOKEN_FIELDS for name, value in document.items()):
-        raise Forbidden("A browser token can only send `text` and `subject`.")
+        raise Forbidden("A user's token can only send `text` and `subject`.")
     if request.raw:
         request = raw_mail.with_option_headers(request, document)
         return Submission(principal, key, raw_mail.fingerprint(request, document), request, request_id, size)

@@ -1,1 +1,1 @@
-"""Outgoing HTTP and TLS, for providers and webhooks."""
+"""Outgoing HTTP and TLS, for providers, webhooks and OAuth issuers."""

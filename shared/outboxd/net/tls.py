@@ -1,4 +1,4 @@
-"""Verifies providers' certificates."""
+"""Verifies the certificates of providers and issuers."""
 
 import ssl
 from functools import cache
@@ -14,4 +14,4 @@ def tls_context(ca_file: Path | None) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise BadSettings(f"Bad settings. A provider's ca_file cannot be read: {reason}.") from None
+        raise BadSettings(f"Bad settings. A ca_file cannot be read: {reason}.") from None

@@ -11,6 +11,7 @@ from outboxd.oncall.context import AdminContext
 from outboxd.services import accounts
 from outboxd.services.accounts import LIST_PARSERS, AccountDefinition, AccountSettings
 from outboxd.store.db import db_now
+from outboxd.store.identity import oauth_clients
 from outboxd.store.identity.accounts import Account
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Access, Form, SignedIn, require_admin, serves_limited_viewers
@@ -21,6 +22,7 @@ router = APIRouter(route_class=PageRoute)
 # The sections of an account's page, in order. Each is templates/account/NAME.html, which gets the result as `rows`.
 SECTIONS: dict[str, Callable[[AdminContext, Account], Any]] = {
     "settings": lambda context, account: None,
+    "oauth_clients": lambda context, account: context.database.run(oauth_clients.list_all, account.name),
 }
 
 

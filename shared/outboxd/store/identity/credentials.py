@@ -20,7 +20,7 @@ class ApiKey(Struct):
 
 # `root` is the credential itself or, for a token, the key that minted it. The token ends when that key does.
 _PRINCIPALS = f"""
-    SELECT c.id AS credential_id, c.secret_hash, c.reply_to, c.source, now() AS read_at,
+    SELECT c.id AS credential_id, c.secret_hash, c.reply_to, c.source, c.oauth_client, now() AS read_at,
         root.revoked_at IS NULL AND coalesce(least(c.expires_at, root.expires_at) > now(), true) AS valid,
         root.send_only, least(c.expires_at, root.expires_at) AS expires_at,
         s.id AS scope_id, s.client, s.user_name AS user, a.id AS account_id, a.name AS account,
@@ -69,14 +69,15 @@ _INSERT_TOKEN = text("""
 _KEYS = text("""
     SELECT c.id, a.name AS account, s.client, c.created_at, c.revoked_at
     FROM credentials c JOIN scopes s ON s.id = c.scope_id JOIN accounts a ON a.id = s.account_id
-    WHERE c.parent_id IS NULL AND c.source IS NULL AND a.name = coalesce(:account, a.name)
+    WHERE c.parent_id IS NULL AND c.source IS NULL AND c.oauth_client IS NULL
+        AND a.name = coalesce(:account, a.name)
     ORDER BY a.name, c.created_at
 """)
 
 _WAIT_FOR_WRITERS = text(f"SELECT pg_advisory_xact_lock({_ROOT_LOCK.format(id='CAST(:id AS uuid)')})")
 _REVOKE = text("""
     UPDATE credentials SET revoked_at = coalesce(revoked_at, now())
-    WHERE id = CAST(:id AS uuid) AND parent_id IS NULL AND source IS NULL
+    WHERE id = CAST(:id AS uuid) AND parent_id IS NULL AND source IS NULL AND oauth_client IS NULL
 """)
 
 
@@ -130,6 +131,11 @@ def list_keys(connection: Connection, account: str | None) -> list[ApiKey]:
 
 def revoke(connection: Connection, key_id: str) -> bool:
     """Wait for the transactions that have locked this key, then revoke it. Return False if there is no such key."""
-    connection.execute(text("SET LOCAL lock_timeout = 0"))
-    connection.execute(_WAIT_FOR_WRITERS, {"id": key_id})
+    wait_for_writers(connection, key_id)
     return bool(connection.execute(_REVOKE, {"id": key_id}).rowcount)
+
+
+def wait_for_writers(connection: Connection, credential_id: str) -> None:
+    """Wait for the transactions that have locked a credential, and keep new ones out until this one ends."""
+    connection.execute(text("SET LOCAL lock_timeout = 0"))
+    connection.execute(_WAIT_FOR_WRITERS, {"id": credential_id})

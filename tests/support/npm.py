@@ -1,20 +1,20 @@
-"""nodemailer, installed once by npm into the user's cache."""
+"""The npm packages that tests use, each installed once into the user's cache."""
 
 import fcntl
 import subprocess
 
 from outboxd_cli.local.packages import cache_folder
 
-VERSION = "11.4.3"
+VERSIONS = {"nodemailer": "11.4.3", "oidc-provider": "9.16.1"}
 
 
-def nodemailer_folder():
+def npm_folder(package):
     """A folder from which Node can import it."""
-    folder = cache_folder() / f"nodemailer-{VERSION}"
+    folder = cache_folder() / f"{package}-{VERSIONS[package]}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "package-lock.json").exists():
             options = ["--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"]
-            subprocess.run(["npm", "install", *options, f"nodemailer@{VERSION}"], check=True)
+            subprocess.run(["npm", "install", *options, f"{package}@{VERSIONS[package]}"], check=True)
     return folder

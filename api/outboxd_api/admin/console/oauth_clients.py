@@ -1,0 +1,43 @@
+"""The forms for OAuth clients on an account's page."""
+
+from fastapi import APIRouter, Request, Response
+
+from outboxd.errors import InvalidFields, WrongState
+from outboxd.services import oauth_clients
+from outboxd.services.oauth_clients import OAuthClientDefinition
+from outboxd_api.admin import parameters
+from outboxd_api.admin.access import Form, SignedIn, require_admin
+from outboxd_api.admin.console.accounts import account_page
+from outboxd_api.admin.console.rendering import PageRoute, redirect
+
+router = APIRouter(route_class=PageRoute, prefix="/accounts/{name}/oauth-clients")
+
+
+@router.post("")
+def add_client(request: Request, access: SignedIn, form: Form, name: str) -> Response:
+    context = require_admin(access)
+    client, subject = (form.get(field, "").strip() or None for field in ("client", "subject"))
+    wanted = OAuthClientDefinition(client, subject, send_only="send_only" in form)
+    try:
+        context.database.run(oauth_clients.add, context.actor, name, form.get("client_id", ""), wanted)
+    except (InvalidFields, WrongState) as error:
+        return account_page(request, access, name, error, "oauth_clients")
+    return _back(name)
+
+
+@router.post("/enabled")
+def set_enabled(access: SignedIn, form: Form, name: str) -> Response:
+    context, enabled = require_admin(access), form.get("enabled") == "true"
+    context.database.run(oauth_clients.set_enabled, context.actor, name, form.get("client_id", ""), enabled)
+    return _back(name)
+
+
+@router.post("/remove")
+def remove_client(access: SignedIn, form: Form, name: str) -> Response:
+    context = require_admin(access)
+    context.database.run(oauth_clients.remove, context.actor, name, form.get("client_id", ""))
+    return _back(name)
+
+
+def _back(account: str) -> Response:
+    return redirect(f"{parameters.account_path(account)}#oauth-clients")
