@@ -27,6 +27,7 @@ def _filters(
     recipient_state: Annotated[list[str] | None, _option("S", f"Of a recipient: {', '.join(RecipientState)}.")] = None,
     stage: Annotated[str | None, _option("S", f"Its part of the backlog: {', '.join(STAGES)}.")] = None,
     account: Annotated[str | None, _option("NAME", "The account that posted it.")] = None,
+    stream: Annotated[str | None, _option("NAME", "The stream that it was posted to.")] = None,
     recipient: Annotated[str | None, _option("ADDRESS", "One of its recipients, or @DOMAIN.")] = None,
     provider: Annotated[str | None, _option("NAME", "The provider of its last attempt.")] = None,
     waits_for: Annotated[str | None, _option("NAME", "The provider that it is pinned to, or replayed via.")] = None,

@@ -45,7 +45,7 @@ def list_messages(
         print_json([message.id for message in found] if only_ids else found)
     elif found:
         print_table(
-            ["ID", "Outcome", "Accepted", "Account", "To", "Key", "Cause"],
+            ["ID", "Outcome", "Accepted", "Account", "Stream", "To", "Key", "Cause"],
             [_row(message, page.filters) for message in found],
         )
         if any(message.outcome.suppressions for message in found):
@@ -83,6 +83,7 @@ def explain_message(
         "Key": message.idempotency_key,
         "Trace": message.trace_id,
         "Account": message.account,
+        "Stream": message.stream,
         "From": message.sender,
         "Priority": message.priority,
         "Expires": message.expires_at,
@@ -122,6 +123,7 @@ def _row(message: ListedMessage, filters: MessageFilter) -> list[object]:
         badge(outcome.state),
         message.accepted_at,
         message.account,
+        message.stream,
         to,
         message.idempotency_key,
         cause or None,

@@ -16,16 +16,17 @@ def show_stats(
     since: Annotated[str, typer.Option(metavar="TIME", help="Accepted since: 2h, 7d, or a time.")] = DEFAULT_SINCE,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Accepted before.")] = None,
     account: Annotated[str | None, typer.Option(metavar="NAME", help="Only this account.")] = None,
+    stream: Annotated[str | None, typer.Option(metavar="NAME", help="Only this stream.")] = None,
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="The provider of the last attempt.")] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="GROUP", help="account (the default), provider, hour, day, week or month. Repeat it."),
+        typer.Option(metavar="GROUP", help="account (default), stream, provider, hour, day, week or month. Repeat it."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Count the recipients of the mail accepted in a period, by what has become of them."""
     with admin_context() as context:
-        found = stats.read(context, StatsQuery(since, until, account, provider, ",".join(by or ["account"])))
+        found = stats.read(context, StatsQuery(since, until, account, provider, ",".join(by or ["account"]), stream))
     if as_json:
         return print_json(found)
     end = timestamp(found.until) if found.until else "now"

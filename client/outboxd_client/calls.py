@@ -22,6 +22,7 @@ Page: TypeAlias = tuple[list[T], str | None]  # The items, and the cursor of the
 
 class MessageFilter(TypedDict, total=False):
     state: str | Sequence[str] | None  # Any of these.
+    stream: str
     recipient: str | None
     metadata: Mapping[str, str] | None  # All of these.
     since: datetime | str | None

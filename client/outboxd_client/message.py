@@ -21,6 +21,7 @@ class DeliveryOptions(TypedDict, total=False):
     send_at: datetime | str | None
     expires_at: datetime | str | None
     expires_in: float | None
+    stream: str | None
     priority: Literal["high", "normal", "low"] | None
     if_unsure: Literal["resend", "hold"] | None
     sensitive: bool | None

@@ -30,6 +30,8 @@ export interface Message {
   expires_at?: Date | string | null;
   /** Seconds. */
   expires_in?: number | null;
+  /** The name of one of the account's streams. */
+  stream?: string | null;
   priority?: "high" | "normal" | "low" | null;
   if_unsure?: "resend" | "hold" | null;
   sensitive?: boolean | null;
@@ -42,6 +44,7 @@ export interface MessageView {
   id: string;
   notification_id: string;
   idempotency_key: string;
+  stream: string | null;
   state: string;
   cause: string | null;
   recipients: { address: string; state: string; cause: string | null; in_doubt: boolean }[];
@@ -64,6 +67,7 @@ export interface WebhookEvent {
     message_id: string;
     notification_id: string;
     idempotency_key: string;
+    stream: string | null;
     state: string;
     recipient: string;
     recipient_state: string;

@@ -1,6 +1,5 @@
 """A traceparent is kept with its message, and its trace ID reaches logs, webhooks and on-call."""
 
-
 import pytest
 
 from outboxd.intake.raw_mail import smtp_submission

@@ -28,6 +28,7 @@ def test_an_event_names_the_message_and_holds_none_of_its_content(outbox):
         "message_id": message_id,
         "notification_id": row["notification_id"],
         "idempotency_key": row["key"],
+        "stream": None,
         "state": "sent",
         "recipient": "ada@example.org",
         "recipient_state": "sent",

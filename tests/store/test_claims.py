@@ -90,6 +90,22 @@ def test_mail_with_a_route_is_claimed_only_for_that_route(outbox):
     assert ids(outbox.claim(partition=claims.Partition(route=("b", "a")))) == routed
 
 
+def test_streams_share_their_accounts_order_and_one_claim_serves_several_routes(outbox):
+    outbox.add_stream("digests", priority="low", route=["a"])
+    outbox.add_stream("resets", priority="high")
+    outbox.add_stream("elsewhere", priority="high", route=["b"])
+    digests, plain, resets = outbox.accept(2, stream="digests"), outbox.accept(2), outbox.accept(2, stream="resets")
+    outbox.accept(stream="elsewhere")
+    assert {one.route for one in outbox.database.run(polling.ready_partitions)} == {(), ("a",), ("b",)}
+
+    first, second = (outbox.database.run(claims.claim, claim_request(n, other_routes=[("a",)])) for n in (5, 2))
+
+    claimed = ids(first.claimed + second.claimed)
+    assert [set(claimed[n : n + 2]) for n in (0, 2, 4)] == [set(resets), set(plain), set(digests)]
+    assert [one.route for one in first.claimed] == [()] * 4 + [("a",)]
+    assert (first.more, second.more) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("pinned_with", "identity", "dedupe_seconds", "claimed"),
     [("x", "x", 60, 1), ("x", "y", 60, 0), ("x", "x", None, 0), (None, "y", 60, 1), (None, "y", None, 0)],
@@ -154,7 +170,9 @@ def test_the_cost_of_a_claim_and_its_settling_follows_the_batch_whatever_the_pla
     outbox.accept(8000, send_at=FAR_OFF)
     outbox.accept(4000, bearer=outbox.add_account("paused")[1])
     outbox.sql("UPDATE accounts SET paused_at = now(), pause_reason = 'test' WHERE name = 'paused'")
-    outbox.accept(8000)
+    outbox.add_stream("stalled", priority="high", route=["elsewhere"])
+    outbox.add_stream("digests", priority="low")
+    outbox.accept(3000, stream="stalled"), outbox.accept(2000, stream="digests"), outbox.accept(3000)
     if statistics == "fresh":
         outbox.sql("ANALYZE")
     cycle()

@@ -16,6 +16,7 @@ import pytest
 from psycopg.rows import dict_row
 
 from outboxd.auth.secrets import hash_secret, new_secret
+from outboxd.services import streams
 from outboxd.store.db import Database
 from outboxd.store.identity import accounts, credentials
 from outboxd_cli.local.ports import HOST, free_port
@@ -120,6 +121,9 @@ class Site:
 
     def update_account(self, name="acme", **settings):
         self.database.run(accounts.update, name, settings)
+
+    def add_stream(self, name, account="acme", **settings):
+        self.database.run(streams.create, "test", account, name, settings)
 
     def add_key(self, account="acme", client="default"):
         """Goes straight to the store, so that the audit trail holds only what the test does."""

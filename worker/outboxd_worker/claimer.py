@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from outboxd.delivery import transitions
 from outboxd.errors import DatabaseError
@@ -14,22 +13,15 @@ from outboxd.services.start import release_unacknowledged
 from outboxd.store.db import AsyncDatabase
 from outboxd.store.queue import claims, polling
 from outboxd.store.queue.claims import ClaimRequest, ClaimResult, Partition
+from outboxd_worker.claim_planner import ClaimPlan, ClaimPlanner
 from outboxd_worker.leases import Leases, safe_until
 from outboxd_worker.mail import ClaimedMail
 from outboxd_worker.routing.health import Health
-from outboxd_worker.routing.pool import ProviderPool
 from outboxd_worker.routing.router import Router
 
 DEFAULT = Partition()
 RETRY_SECONDS = 0.5
 MIN_DISCOVERY_GAP_SECONDS = 0.02
-
-
-class _Plan(NamedTuple):
-    expected: ProviderPool
-    max_rows: int
-    max_started: int = 0
-    skipped_accounts: list[int] = []
 
 
 class Claimer:
@@ -46,15 +38,15 @@ class Claimer:
         self._router, self._health, self._wanted = router, health, wanted
         self.has_routes = False  # Then a wake-up may be about any route, and we must ask which.
         self.may_claim = True
-        self._ready: set[Partition] = set()  # Those that may have ready rows.
-        self._last_used: dict[Partition, set[ProviderPool]] = {}
+        self._ready: dict[Partition, None] = {}  # Those that may have ready rows, in order of turn.
+        self._planner = ClaimPlanner(router, health, leases)
         self._must_discover, self._discovered_at = False, 0.0
         self._stopping = False
         self._last_account = 0
         self._unacknowledged_token: str | None = None
 
     def mark_ready(self, partitions: Iterable[Partition]) -> None:
-        self._ready.update(partitions)
+        self._ready.update(dict.fromkeys(partitions))
         self._wanted.set()
 
     def note_new_mail(self) -> None:
@@ -85,12 +77,14 @@ class Claimer:
         if self._unacknowledged_token:
             await self._database.run(release_unacknowledged, self._unacknowledged_token)
             self._unacknowledged_token = None
-        for partition in list(self._ready):
+        waiting = list(self._ready)
+        while waiting:
             if self._stopping or not self.may_claim or time.monotonic() >= self._leases.trust.until:
                 return
-            route = self._router.route_of(partition)
-            if plan := self._plan(partition, route):
-                await self._claim(partition, route, plan)
+            partition = waiting.pop(0)
+            if plan := self._planner.plan(partition, waiting):
+                waiting = [other for other in waiting if other not in plan.routes]
+                await self._claim(plan)
         if self._must_discover:
             if (wait := self._discovered_at + MIN_DISCOVERY_GAP_SECONDS - time.monotonic()) > 0:
                 asyncio.get_running_loop().call_later(wait, self._wanted.set)
@@ -98,37 +92,8 @@ class Claimer:
             self._must_discover, self._discovered_at = False, time.monotonic()
             self.mark_ready(set(await self._database.run(polling.ready_partitions)) - {DEFAULT})
 
-    def _plan(self, partition: Partition, route: Sequence[ProviderPool]) -> _Plan | None:
-        """Decide how much to claim, from the room of the providers that this partition's mail is going to."""
-        router, health = self._router, self._health
-        # A mail that may be crashing workers goes while no other suspect does. If the worker dies, it was that one.
-        if partition.isolated and self._leases.isolated:
-            return None
-        healthy = next((pool for pool in route if router.is_healthy(pool)), None)
-        probed = None
-        for pool in route[: route.index(healthy)] if healthy else route:
-            pool.check_connection()
-            if not probed and router.probe_is_due(pool, health.blocking(pool.name), has_backup=bool(healthy)):
-                probed = pool
-        expected = healthy or next(filter(self._admits_new_mail, route), None)
-        if expected is None:
-            return _Plan(probed, 1) if probed else None
-
-        pools = {expected, *self._last_used.get(partition, ())}
-        rooms = {pool: pool.room() for pool in pools if health.is_reachable(pool.name)}
-        max_rows = max(rooms.values()) or int(any(pool.has_room_for_other_accounts() for pool in rooms))
-        if not max_rows:
-            return None
-        full = [pool.queue for pool, room in rooms.items() if not room]
-        skipped = list({account for queue in full for account in (*queue.reserved.accounts, *queue.started.accounts)})
-        max_started = expected.startable_by_claim() if expected is healthy and not probed else 0
-        return _Plan(expected, 1 if partition.isolated else max_rows, max_started, skipped)
-
-    def _admits_new_mail(self, pool: ProviderPool) -> bool:
-        blocking = self._health.blocking(pool.name)
-        return self._health.is_reachable(pool.name) and all(row.state.admits_new_mail for row in blocking)
-
-    async def _claim(self, partition: Partition, route: Sequence[ProviderPool], plan: _Plan) -> None:
+    async def _claim(self, plan: ClaimPlan) -> None:
+        partition, *others = plan.routes
         request = ClaimRequest(
             token=new_id(),
             worker_id=self._worker_id,
@@ -140,10 +105,12 @@ class Claimer:
             max_started=plan.max_started,
             after_account=self._last_account,
             skipped_accounts=plan.skipped_accounts,
-            unstarted_accounts=self._health.accounts_in_trouble(),
+            unstarted_accounts=self._health.accounts_in_trouble(plan.expected.name),
             lacks=plan.expected.features.lacking(),
+            other_routes=[other.route for other in others],
         )
-        self._ready.discard(partition)  # Before the claim, so that a wake-up which arrives during it is not lost.
+        for one in plan.routes:  # Before the claim, so that a wake-up which arrives during it is not lost.
+            del self._ready[one]
         asked_at, self._unacknowledged_token = time.monotonic(), request.token
         plan.expected.queue.in_window[0] += plan.max_started
         try:
@@ -153,34 +120,32 @@ class Claimer:
         self._unacknowledged_token = None
 
         if result.claimed:
-            self._hand_over(partition, route, plan.expected, result, asked_at)
+            self._hand_over(plan, result, asked_at)
         else:
             plan.expected.dispatch()
         if result.unreadable:
             await self._database.run(hold_unreadable, result.unreadable)
         if result.more:
-            self.mark_ready([partition])
+            self.mark_ready(plan.routes)
         elif plan.skipped_accounts or self._leases.short_of_bytes():
-            self._ready.add(partition)  # Finding nothing does not show that the partition is empty.
+            self._ready.update(dict.fromkeys(plan.routes))  # Finding nothing does not show that they are empty.
 
-    def _hand_over(
-        self,
-        partition: Partition,
-        route: Sequence[ProviderPool],
-        expected: ProviderPool,
-        result: ClaimResult,
-        asked_at: float,
-    ) -> None:
+    def _hand_over(self, plan: ClaimPlan, result: ClaimResult, asked_at: float) -> None:
+        routes, expected = plan.routes, plan.expected
         accounts = {claimed.delivery.account_id for claimed in result.claimed}
         self._last_account = max({account for account in accounts if account <= self._last_account} or accounts)
-        names, until = [pool.name for pool in route], safe_until(asked_at, self._leases.seconds)
-        mails = []
+        names = {partition.route: [pool.name for pool in route] for partition, route in routes.items()}
+        mails: dict[tuple[str, ...], list[ClaimedMail]] = {route: [] for route in names}
+        until = safe_until(asked_at, self._leases.seconds)
         for claimed in result.claimed:
-            self._leases.hold(mail := ClaimedMail(claimed, names, asked_at, until, self._leases.trust))
+            self._leases.hold(mail := ClaimedMail(claimed, names[claimed.route], asked_at, until, self._leases.trust))
             if claimed.suppressed and transitions.newly_suppressed(claimed.delivery, claimed.suppressed):
                 expected.release(mail)
             else:
-                mails.append(mail)
-        used = self._last_used[partition] = self._router.place(mails, route, expected)
-        for pool in {expected, *used}:
+                mails[claimed.route].append(mail)
+        used = {expected}
+        for partition, route in routes.items():
+            self._planner.last_used[partition] = self._router.place(mails[partition.route], route, expected)
+            used |= self._planner.last_used[partition]
+        for pool in used:
             pool.dispatch()

@@ -42,6 +42,7 @@ class ClaimedMail:
         self.delivery = delivery = claimed.delivery
         assert delivery.lease
         self.lease, self.suppressed, self.route = delivery.lease, claimed.suppressed, route
+        self.claimed_for = claimed.route
         self.claim = delivery.message_id, self.lease.token
         self.notification_id = delivery.notification_id
         self.needs = delivery.needs

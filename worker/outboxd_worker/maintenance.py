@@ -100,7 +100,9 @@ class Maintenance:
             released += 1
         for group in poll.parked:
             if limit := self._router.to_unpark(group, MAX_ROWS_PER_STEP):
-                released += await self._database.run(retries.unpark, group.breaker_id, group.account_id, limit)
+                released += await self._database.run(
+                    retries.unpark, group.breaker_id, group.account_id, group.stream, limit
+                )
         self._health.announce()
         if not released:
             return min(POLL_SECONDS, max(MIN_POLL_SECONDS, poll.next_due_in or POLL_SECONDS))

@@ -30,6 +30,7 @@ class Record:
             "idempotency_key": self.key,
             "state": self.state,
             "recipients": [{"address": to, "state": state, "cause": None, "in_doubt": False} for to in self._to()],
+            "stream": self._stream(),
             "metadata": self._metadata(),
             "erased_at": self.erased_at,
             "attempts": [],
@@ -42,10 +43,14 @@ class Record:
         return (
             self.state in query.get("state", [self.state])
             and all(bare_address(wanted).lower() in recipients for wanted in query.get("recipient", []))
+            and all(wanted.strip().lower() == self._stream() for wanted in query.get("stream", []))
             and labels.issuperset(query.get("metadata", []))
             and all(self.accepted_at >= datetime.fromisoformat(since) for since in query.get("since", []))
             and all(self.accepted_at < datetime.fromisoformat(until) for until in query.get("until", []))
         )
+
+    def _stream(self) -> str | None:
+        return (self.message.get("stream") or "").strip().lower() or None
 
     def _metadata(self) -> dict[str, str]:
         return {name: str(value) for name, value in (self.message.get("metadata") or {}).items()}

@@ -18,6 +18,7 @@ class Claimed(Struct, gc=False):
     delivery: Delivery
     content: str | None
     suppressed: dict[str, str]  # The cause, by address.
+    route: tuple[str, ...] = ()  # That of the partition from which it was claimed.
 
 
 class RecipientResult(Struct, omit_defaults=True, gc=False):

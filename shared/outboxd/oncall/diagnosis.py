@@ -102,6 +102,8 @@ def _why_it_waits(
     if delivery.pinned_to and (others := [one for one in snapshot.route(destination.route) if one.connections]):
         text = "If it cannot wait, and a second copy would do no harm:"
         steps.append(advice.to_move(MessageFilter(ids=[message.id]), others[0].name, text, risky=True))
+    if destination.stream and not destination.provider:
+        pinned = f" Its stream {destination.stream} sends only through {' or '.join(destination.route)}."
     return f"It is due.{pinned} {causes}", steps
 
 

@@ -1,7 +1,7 @@
 """The checks that `outboxd doctor` makes of the database and the settings. Each problem names its fix."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -10,8 +10,9 @@ from sqlalchemy import Connection
 from outboxd.config.providers import ProviderSettings
 from outboxd.config.settings import Settings
 from outboxd.errors import CannotCommit, DatabaseError
-from outboxd.oncall.formatting import counted, duration
+from outboxd.oncall.formatting import counted, duration, mail_owner
 from outboxd.store.db import Database, commit_probe, db_now, schema
+from outboxd.store.identity import streams
 from outboxd.store.queue import workers
 from outboxd.store.reports import pg_health
 from outboxd.store.reports.pg_health import PgHealth
@@ -29,7 +30,7 @@ class Finding(Struct):
     fix: str | None = None
 
 
-def check_database(database: Database) -> Iterator[Finding]:
+def check_database(database: Database, providers: Collection[str] = ()) -> Iterator[Finding]:
     try:
         found, revision = database.run(pg_health.read), database.run(schema.current_revision)
         if revision >= schema.REVISION:
@@ -49,6 +50,7 @@ def check_database(database: Database) -> Iterator[Finding]:
             yield Finding("workers", "ok", f"{counted(live, 'live worker')}.")
         else:
             yield Finding("workers", "warning", "No worker is running.", "Start one with `outboxd worker`.")
+        yield from database.run(lambda connection: list(_check_routes(connection, providers)))
     except CannotCommit as error:
         yield Finding("database", "error", f"{error} {error.cause}", error.fix)
     except DatabaseError as error:
@@ -61,6 +63,18 @@ def check_server(found: PgHealth) -> Iterator[Finding]:
     yield from list(_vacuum_blockers(found)) or [Finding("transactions", "ok", "None is holding back vacuum.")]
     size = f"The outbox takes {found.outbox_bytes / 1024**2:,.0f} MB, with {found.outbox_dead_rows:,} dead rows."
     yield from list(_bloat(found, size)) or [Finding("bloat", "ok", size)]
+
+
+def _check_routes(connection: Connection, providers: Collection[str]) -> Iterator[Finding]:
+    """Find routes that name a provider which neither these settings nor a live worker has."""
+    routes, everyone = streams.routes(connection), workers.list_all(connection)
+    known = {*providers, *(name for worker in everyone if worker.live for name in worker.providers)}
+    for account, stream, route in routes:
+        if known and (missing := [name for name in route if name not in known]):
+            text = f"The route of {mail_owner(account, stream)} names {', '.join(missing)}, which no worker has."
+            command = f"streams update {account} {stream}" if stream else f"accounts update {account}"
+            fix = f"Add [providers.{missing[0]}] to the workers' settings, or run `outboxd {command} --provider NAME`."
+            yield Finding("routes", "warning", text, fix)
 
 
 def check_dedupe(name: str, provider: ProviderSettings, settings: Settings) -> Iterator[Finding]:

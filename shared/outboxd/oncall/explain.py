@@ -16,11 +16,9 @@ from outboxd.oncall.formatting import pairs
 from outboxd.oncall.outcomes import Outcome
 from outboxd.oncall.search import one_message
 from outboxd.store import audit
-from outboxd.store.identity import accounts
 from outboxd.store.queue import deliveries
-from outboxd.store.reports import messages
+from outboxd.store.reports import messages, overview
 from outboxd.store.reports.messages import AttemptView, MessageView
-from outboxd.store.reports.overview import Destination
 
 MAX_ENTRIES = 100
 
@@ -69,9 +67,7 @@ def _explain(connection: Connection, context: AdminContext, reference: str) -> E
     message.state = delivery.public_state
     now = snapshot.at
     risk, until = (None, None) if actions.why_not_replay(delivery, now) else actions.replay_risk(delivery, now)
-    route = accounts.get_by_name(connection, message.account).route
-    only = delivery.pinned_to or delivery.via
-    destination = Destination(message.account, route, only, bool(delivery.pinned_to), delivery.pinned_identity)
+    destination = overview.destination(connection, delivery)
     [outcome] = outcomes.read(connection, [message])
     why, steps = diagnose(message, delivery, destination, snapshot, outcome)
     why += "".join(f" It says of {to}: {words}" for to, words in outcome.reported.items())

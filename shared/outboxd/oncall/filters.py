@@ -8,12 +8,14 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import RecipientState, State
-from outboxd.errors import checked_field, invalid, require_text
+from outboxd.errors import NotFound, checked_field, invalid, require_text
 from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.stream_names import parse_stream_name
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.formatting import parse_span
 from outboxd.store.bulk import runs
-from outboxd.store.identity import accounts
+from outboxd.store.identity import accounts, streams
+from outboxd.store.identity.accounts import Account
 from outboxd.store.queue import providers
 from outboxd.store.reports.message_filter import STAGES, MessageFilter
 
@@ -26,12 +28,14 @@ def normalize(connection: Connection, context: AdminContext, filters: MessageFil
         require_text(name, value)
     if filters.run is not None:
         runs.get(connection, filters.run)
+    account = accounts.get_by_name(connection, filters.account.strip()) if filters.account else None
     return structs.replace(
         filters,
         state=_choices("state", filters.state, list(State)),
         recipient_state=_choices("recipient_state", filters.recipient_state, list(RecipientState)),
         stage=filters.stage and _choice("stage", filters.stage, list(STAGES)),
-        account=filters.account and accounts.get_by_name(connection, filters.account.strip()).name,
+        account=account.name if account else None,
+        stream=filters.stream and _stream(connection, filters.stream, account),
         recipient=filters.recipient and checked_field("recipient", _address, filters.recipient),
         provider=filters.provider and providers.known_name(connection, filters.provider, context.providers),
         waits_for=filters.waits_for and providers.known_name(connection, filters.waits_for, context.providers),
@@ -79,6 +83,14 @@ def _choice(field: str, given: str, choices: Sequence[str]) -> str:
     if field == "state" and word in list(RecipientState):
         raise invalid(field, f"{word} is the state of a recipient, so filter by recipient state")
     raise invalid(field, f"must be one of {', '.join(choices)}")
+
+
+def _stream(connection: Connection, given: str, account: Account | None) -> str:
+    name = checked_field("stream", parse_stream_name, given)
+    if not streams.ever_existed(connection, name, account.id if account else None):
+        where = f"of {account.name} " if account else ""
+        raise NotFound(f"No stream {where}is named {name}. See `outboxd streams list`.")
+    return name
 
 
 def _address(given: str) -> str:

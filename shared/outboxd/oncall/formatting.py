@@ -13,6 +13,10 @@ _SPAN = re.compile(
 _IN_WORDS = re.compile("[\u00ad\u200c\u200d\U000e0020-\U000e007f]")
 
 
+def mail_owner(account: str, stream: str | None) -> str:
+    return f"the stream {stream} of {account}" if stream else account
+
+
 def counted(count: int, noun: str = "message") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -10,7 +10,7 @@ from outboxd.oncall.advice import Advice
 from outboxd.oncall.backlog import Backlog
 from outboxd.oncall.findings import Finding, Severity
 from outboxd.oncall.fleet import Fleet
-from outboxd.oncall.formatting import counted, duration
+from outboxd.oncall.formatting import counted, duration, mail_owner
 from outboxd.store.reports import no_carrier, overview
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.overview import FailureGroup, Queue, Streak
@@ -46,10 +46,11 @@ def outages(fleet: Fleet, queues: Sequence[Queue], streak: Streak) -> Iterator[F
 
 
 def not_carried(connection: Connection) -> Iterator[Finding]:
-    for account, cause, count in no_carrier.waiting(connection):
-        step = "Put a working SMTP provider that can carry it on the account's route. The mail then goes by itself."
-        filters = MessageFilter(state=[State.RETRYING], account=account)
-        text = f"{counted(count)} of {account} cannot be sent: {cause}."
+    for account, stream, cause, count in no_carrier.waiting(connection):
+        kind = "stream" if stream else "account"
+        step = f"Put a working SMTP provider that can carry it on the {kind}'s route. The mail then goes by itself."
+        filters = MessageFilter(state=[State.RETRYING], account=account, stream=stream or None)
+        text = f"{counted(count)} of {mail_owner(account, stream)} cannot be sent: {cause}."
         yield Finding("no_provider", "critical", text, advice.to("list", filters, step))
 
 
@@ -104,8 +105,9 @@ def _stranded(fleet: Fleet, queues: Sequence[Queue]) -> Iterator[Finding]:
     alike: dict[tuple[str, str], list[Queue]] = {}
     for queue in queues:
         if stranded.is_stranded(queue, fleet):
-            alike.setdefault((queue.account, stranded.needs(queue)), []).append(queue)
-    for (account, needed), found in alike.items():
-        text = f"No worker can send {counted(sum(one.size for one in found))} of {account}, for want of {needed}."
-        filters = MessageFilter(state=_WAITING, account=account, waits_for=found[0].provider or None)
-        yield Finding("no_provider", "critical", text, stranded.advise(found[0], filters, fleet))
+            alike.setdefault((mail_owner(queue.account, queue.stream), stranded.needs(queue)), []).append(queue)
+    for (owner, needed), found in alike.items():
+        text = f"No worker can send {counted(sum(one.size for one in found))} of {owner}, for want of {needed}."
+        one = found[0]
+        filters = MessageFilter(state=_WAITING, account=one.account, stream=one.stream, waits_for=one.provider or None)
+        yield Finding("no_provider", "critical", text, stranded.advise(one, filters, fleet))

@@ -27,6 +27,7 @@ class StatsQuery(Struct, forbid_unknown_fields=True):
     account: str | None = None
     provider: str | None = None
     by: str = "account"  # Dimensions, separated by commas.
+    stream: str | None = None
 
 
 class Stats(Struct):
@@ -34,6 +35,7 @@ class Stats(Struct):
     until: datetime | None
     account: str | None
     provider: str | None
+    stream: str | None
     by: list[Dimension]
     rows: list[Counts]
     total: Counts
@@ -59,7 +61,9 @@ def share(row: Counts, outcome: str) -> str:
 
 @transaction(SEARCH)
 def _read(connection: Connection, context: AdminContext, query: StatsQuery) -> Stats:
-    given = MessageFilter(since=query.since, until=query.until, account=query.account, provider=query.provider)
+    given = MessageFilter(
+        since=query.since, until=query.until, account=query.account, provider=query.provider, stream=query.stream
+    )
     exact, by = normalize(connection, context, given, db_now(connection)), _dimensions(query.by.split(","))
     since, until = (datetime.fromisoformat(moment) if moment else None for moment in (exact.since, exact.until))
     assert since
@@ -67,7 +71,7 @@ def _read(connection: Connection, context: AdminContext, query: StatsQuery) -> S
         raise invalid("until", f"must be after since, which is {DEFAULT_SINCE} ago unless you give it")
     # Counts are kept by the hour, so the period grows to whole hours.
     end = _whole_hour(until - timedelta.resolution, 1) if until else None
-    filters = CountFilter(_whole_hour(since), end, exact.account, exact.provider)
+    filters = CountFilter(_whole_hour(since), end, exact.account, exact.provider, exact.stream)
     rows = counts.read(connection, filters, by)
     total = {name: sum(getattr(row, name) for row in rows) for name in OUTCOMES}
     return Stats(*filters, by, rows, Counts(**total))  # type: ignore[arg-type]
@@ -84,5 +88,5 @@ def _dimensions(given: Sequence[str]) -> list[Dimension]:
     """Return the dimensions in the order of their columns."""
     wanted = {word.strip().lower() for word in given} - {""}
     if not wanted <= set(get_args(Dimension)) or len(wanted & set(PERIODS)) > 1:
-        raise invalid("by", f"takes account, provider, and one of {', '.join(PERIODS)}")
+        raise invalid("by", f"takes account, stream, provider, and one of {', '.join(PERIODS)}")
     return [name for name in get_args(Dimension) if name in wanted]

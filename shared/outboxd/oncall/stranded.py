@@ -34,8 +34,14 @@ def needs(destination: Destination) -> str:
 def advise(destination: Destination, filters: MessageFilter, fleet: Fleet) -> Advice:
     """Return the next step for the stranded mail that these filters select."""
     text = "Give a worker that provider, with the settings that it had"
+    account = shlex.quote(destination.account)
+    if not destination.provider and destination.stream:
+        # The provider is left to a person, because the account's own may forbid this mail.
+        change = "create" if destination.stream_is_deleted else "update"
+        command = f"outboxd streams {change} {account} {destination.stream} --provider NAME"
+        return advice.to("list", filters, f"{text}, or change the stream's route with `{command}`.")
     if not destination.provider:
-        command = f"outboxd accounts update {shlex.quote(destination.account)} --provider ''"
+        command = f"outboxd accounts update {account} --provider ''"
         return Advice(f"{text}, or change the account's route.", command if fleet.route(()) else None)
     if not (others := fleet.route(destination.route)):
         return Advice(f"{text}.")

@@ -12,14 +12,15 @@ from sqlalchemy import Connection, text
 from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, IN_OUTBOX
 from outboxd.store.db import SEARCH, literals, rows_as, transaction
 
-Dimension = Literal["hour", "day", "week", "month", "account", "provider"]
+Dimension = Literal["hour", "day", "week", "month", "account", "stream", "provider"]
 
 
 class Counts(Struct, kw_only=True, omit_defaults=True):
-    """Recipients. `sent` includes the three after it. Of the first three fields, only those grouped by are set."""
+    """Recipients. `sent` includes the three after it. Of the first four fields, only those grouped by are set."""
 
     period: datetime | None = None
     account: str | None = None
+    stream: str | None = None  # Empty for mail of no stream.
     provider: str | None = None  # Empty for mail that no provider has finished with.
     accepted: int
     sent: int
@@ -36,9 +37,10 @@ class CountFilter(NamedTuple):
     until: datetime | None = None
     account: str | None = None
     provider: str | None = None
+    stream: str | None = None
 
 
-OUTCOMES = Counts.__struct_fields__[3:]
+OUTCOMES = Counts.__struct_fields__[4:]
 
 _CONDITIONS = {name: f"reached = '{name}'" for name in OUTCOMES} | {
     "accepted": f"state NOT IN ({literals(IN_OUTBOX)})",  # A report counts the outbox itself, so posts write nothing.
@@ -51,20 +53,20 @@ _HOUR = "CAST(CAST('x' || encode(uuid_send(message_id), 'hex') AS bit(48)) AS bi
 
 # A part of the statement that writes outcomes. There `changed` has the new rows, and `outcomes` still has the old.
 RECORD_CHANGES = f"""
-    INSERT INTO count_changes (hour, account_id, provider, {_NAMES})
+    INSERT INTO count_changes (hour, account_id, stream, provider, {_NAMES})
     SELECT * FROM (
-        SELECT to_timestamp(hour * 3600), account_id, provider,
+        SELECT to_timestamp(hour * 3600), account_id, coalesce(stream, ''), provider,
             {", ".join(f"coalesce(sum(sign) FILTER (WHERE {_CONDITIONS[name]}), 0) AS {name}" for name in OUTCOMES)}
         FROM (
-            SELECT {_HOUR} AS hour, account_id, coalesce(version.provider, '') AS provider, sign, version.state,
-                jsonb_array_elements(version.recipients)->>'state' AS reached
+            SELECT {_HOUR} AS hour, account_id, stream, coalesce(version.provider, '') AS provider, sign,
+                version.state, jsonb_array_elements(version.recipients)->>'state' AS reached
             FROM changed, LATERAL (
                 SELECT 1 AS sign, changed.provider, changed.state, changed.recipients
                 UNION ALL
                 (SELECT -1, provider, state, recipients FROM outcomes WHERE message_id = changed.message_id LIMIT 1)
             ) version
         ) recipients
-        GROUP BY hour, account_id, provider
+        GROUP BY hour, account_id, stream, provider
     ) differences
     WHERE {" OR ".join(f"{name} <> 0" for name in OUTCOMES)}
 """
@@ -73,30 +75,33 @@ _MERGE = text(f"""
     WITH taken AS (
         DELETE FROM count_changes WHERE ctid = ANY(ARRAY(SELECT ctid FROM count_changes LIMIT :limit)) RETURNING *
     ), merged AS (
-        INSERT INTO hourly_counts AS counts (hour, account_id, provider, {_NAMES})
-        SELECT hour, account_id, provider, {_SUMS} FROM taken GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
-        ON CONFLICT (hour, account_id, provider)
+        INSERT INTO hourly_counts AS counts (hour, account_id, stream, provider, {_NAMES})
+        SELECT hour, account_id, stream, provider, {_SUMS} FROM taken GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
+        ON CONFLICT (hour, account_id, stream, provider)
         DO UPDATE SET {", ".join(f"{name} = counts.{name} + excluded.{name}" for name in OUTCOMES)}
     )
     SELECT count(*) FROM taken
 """)
 
-_MERGED = f"SELECT hour, account_id, provider, {_NAMES} FROM hourly_counts"
+_MERGED = f"SELECT hour, account_id, stream, provider, {_NAMES} FROM hourly_counts"
 _ALL = f"""
     {_MERGED}
-    UNION ALL SELECT hour, account_id, provider, {_NAMES} FROM count_changes
-    UNION ALL SELECT to_timestamp(hour * 3600), account_id, '', accepted{", 0" * (len(OUTCOMES) - 1)}
+    UNION ALL SELECT hour, account_id, stream, provider, {_NAMES} FROM count_changes
+    UNION ALL SELECT to_timestamp(hour * 3600), account_id, stream COLLATE "default", '',
+        accepted{", 0" * (len(OUTCOMES) - 1)}
     FROM (
-        SELECT {_HOUR} AS hour, account_id, CAST(sum(recipient_count) AS int) AS accepted FROM outbox GROUP BY 1, 2
+        SELECT {_HOUR} AS hour, account_id, stream, CAST(sum(recipient_count) AS int) AS accepted
+        FROM outbox GROUP BY 1, 2, 3
     ) waiting
 """
 
-_COLUMNS = {"account": "name AS account", "provider": "provider"}
+_COLUMNS = {"account": "name AS account", "stream": "stream", "provider": "provider"}
 _FILTERS = {
     "since": "hour >= :since",
     "until": "hour < :until",
     "account": "name = :account",
     "provider": "provider = :provider",
+    "stream": "stream = :stream",
 }
 
 

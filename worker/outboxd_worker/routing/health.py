@@ -31,8 +31,9 @@ class Health:
         keys = dict.fromkeys(BreakerKey(provider, account_id, sender).with_parents())
         return [self.open[key] for key in keys if key in self.open]
 
-    def accounts_in_trouble(self) -> list[int]:
-        return list({key.account_id for key in (*self.open, *self._allowances) if key.account_id})
+    def accounts_in_trouble(self, provider: str) -> list[int]:
+        keys = (*self.open, *self._allowances)
+        return list({key.account_id for key in keys if key.account_id and key.provider == provider})
 
     def allowance(self, provider: str, account_id: int = 0) -> int | None:
         """Return how many mails of this account, or of all, may be under way while throttling is wearing off."""

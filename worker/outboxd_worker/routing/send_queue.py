@@ -7,6 +7,7 @@ started and not yet recorded. That is the most that a crash can leave in doubt.
 import bisect
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
+from itertools import chain
 
 from outboxd_worker.clock import Clock
 from outboxd_worker.mail import ClaimedMail
@@ -75,6 +76,9 @@ class SendQueue:
         self._pace, self._taken, self._counted_since = 0.0, 0, clock.monotonic()
         self._last_account: int | None = None
         self._last_put_at = self._shared_until = 0.0
+
+    def __iter__(self) -> Iterator[ClaimedMail]:
+        return chain(self.reserved, self.started)
 
     @property
     def size(self) -> int:

@@ -11,6 +11,7 @@ from outboxd.delivery.model import RecipientState, State
 from outboxd.errors import NotFound, invalid
 from outboxd.intake import idempotency
 from outboxd.intake.model import Receipt
+from outboxd.mail.request import StreamName
 from outboxd.mail.validation import MailboxField, field_path
 from outboxd.services import cancel, history
 from outboxd.store.reports.message_filter import MessageFilter
@@ -34,19 +35,20 @@ async def list_messages(
     recipient_state: Annotated[list[RecipientState], Query(default_factory=list, description="Of a recipient.")],
     metadata: Annotated[list[MetadataPair], Query(default_factory=list, description="`name:value`. Repeatable.")],
     recipient: Annotated[MailboxField | None, Query()] = None,
+    stream: Annotated[StreamName, Query()] = None,
     since: Annotated[AwareDatetime | None, Query(description="Accepted at or after this time.")] = None,
     until: Annotated[AwareDatetime | None, Query(description="Accepted before this time.")] = None,
     limit: Annotated[int, Query(ge=1, le=500)] = 50,
     cursor: Annotated[UUID | None, Query(description="The `next_cursor` of the page before.")] = None,
 ) -> Response:
     """This client's messages."""
-    _refuse_unknown(
-        request.query_params, "state", "recipient_state", "metadata", "recipient", "since", "until", "limit", "cursor"
-    )
+    known = ("state", "recipient_state", "metadata", "recipient", "stream", "since", "until", "limit", "cursor")
+    _refuse_unknown(request.query_params, *known)
     filters = MessageFilter(
         state=list(state),
         recipient_state=list(recipient_state),
         recipient=recipient.address if recipient else None,
+        stream=stream,
         metadata=dict(pair.split(":", 1) for pair in metadata),
         since=since.isoformat() if since else None,
         until=until.isoformat() if until else None,

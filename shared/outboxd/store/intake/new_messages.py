@@ -52,9 +52,9 @@ _INSERT = text(f"""
         INSERT INTO message_id_headers (message_id, header)
         SELECT id, btrim(message_id_header, '<>') FROM marked WHERE is_new AND message_id_header IS NOT NULL
     ), queued AS (
-        INSERT INTO outbox (message_id, account_id, size, priority, recipient_count, due_at, status, review_at)
+        INSERT INTO outbox (message_id, account_id, size, priority, recipient_count, due_at, status, review_at, stream)
         SELECT id, account_id, size, priority, cardinality(addresses), greatest(send_at, now()),
-            CASE WHEN send_at > now() THEN 'waiting' ELSE 'ready' END, expires_at
+            CASE WHEN send_at > now() THEN 'waiting' ELSE 'ready' END, expires_at, coalesce(stream, '')
         FROM marked WHERE is_new
     ), audited AS (
         INSERT INTO audit (message_id, actor, action, detail)

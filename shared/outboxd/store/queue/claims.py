@@ -12,6 +12,7 @@ from outboxd.delivery.attempts import Claimed
 from outboxd.delivery.model import Lease, ProviderInfo
 from outboxd.store import suppressions
 from outboxd.store.db import ONE_STATEMENT, lateral_join, to_array, transaction
+from outboxd.store.identity.streams import route_sql
 from outboxd.store.queue import deliveries
 
 Claim = tuple[str, str]  # A message's ID, and the token of the claim that leased it.
@@ -21,7 +22,7 @@ class Partition(Struct, frozen=True):
     """A part of the ready rows that is claimed by itself, because all of it may go to the same providers."""
 
     provider: str = ""  # The only one that may send it, because of a pin or a replay's --via.
-    route: tuple[str, ...] = ()  # Otherwise its accounts' route. Empty for the default.
+    route: tuple[str, ...] = ()  # Otherwise the route of its streams or accounts. Empty for the default.
     isolated: bool = False
 
 
@@ -38,6 +39,7 @@ class ClaimRequest(NamedTuple):
     skipped_accounts: list[int]
     unstarted_accounts: list[int]
     lacks: int = 0  # The features that the provider lacks. Mail that needs one is not started.
+    other_routes: Sequence[tuple[str, ...]] = ()  # Those whose mail is claimed too, as it goes to the same provider.
 
 
 class ClaimResult(NamedTuple):
@@ -64,6 +66,37 @@ _PIN_MATCHES = """
     (pinned_to = '' OR CAST(:dedupe_seconds AS float8) IS NOT NULL AND coalesce(pinned_identity = :identity, true))
 """
 
+# A lane is one account's ready rows of one stream and rank. They are neighbours in the index, oldest first.
+_LANE_HEADS = f"""
+    SELECT stream, priority, failed_at IS NOT NULL AS is_retry, due_at FROM outbox
+    WHERE {_IN_PARTITION} AND account_id = ring.account_id
+"""
+_IN_LANE = f"""
+    {_IN_PARTITION} AND account_id = turns.account_id
+    AND stream = lane.stream AND priority = lane.priority AND (failed_at IS NOT NULL) = lane.is_retry
+"""
+_LANES = "json_to_recordset(turns.lanes) AS lane(stream text, priority smallint, is_retry boolean, route int)"
+
+# Hop from one of an account's lanes to the next, and keep those on the routes that are asked for, in order of rank.
+_WANTED_LANES = f"""
+    WITH RECURSIVE heads AS (
+        ({_LANE_HEADS} ORDER BY 1, 2, 3, 4 LIMIT 1)
+        UNION ALL
+        SELECT next.* FROM heads, LATERAL (
+            {_LANE_HEADS} AND (stream, priority, failed_at IS NOT NULL) > (heads.stream, heads.priority, heads.is_retry)
+            ORDER BY 1, 2, 3, 4 LIMIT 1
+        ) next
+    )
+    SELECT json_agg(routed ORDER BY priority, is_retry, due_at) AS lanes FROM (
+        SELECT *, CASE WHEN :only_provider <> '' THEN 1 ELSE array_position(
+            CAST(:routes AS text[]), array_to_string({route_sql("ring.account_id", "heads.stream")}, ',')
+        ) END AS route
+        FROM heads OFFSET 0 -- So that each route is looked up once.
+    ) routed
+    WHERE route IS NOT NULL
+"""
+_MAX_TURNS = f"least(:max_rows, {MAX_ACCOUNTS_PER_CLAIM})"
+
 _CLAIM = text(f"""
     -- Hop through the index from one account with ready mail to the next, once around at most.
     WITH RECURSIVE ring (turn, account_id, first_account) AS (
@@ -84,13 +117,12 @@ _CLAIM = text(f"""
         ) next
         WHERE next.account_id IS DISTINCT FROM first_account
     ), turns AS MATERIALIZED (
-        SELECT turn, account_id, EXISTS (SELECT FROM suppressions WHERE account_id = ring.account_id) AS suppresses
-        FROM ring
-        WHERE turn > 0 AND account_id <> ALL(CAST(:skipped_accounts AS int[])) AND (
-            SELECT paused_at IS NULL AND (:only_provider <> '' OR route = CAST(:route AS text[]))
-            FROM accounts WHERE id = ring.account_id
-        )
-        LIMIT least(:max_rows, {MAX_ACCOUNTS_PER_CLAIM})
+        SELECT turn, account_id, lanes,
+            EXISTS (SELECT FROM suppressions WHERE account_id = ring.account_id) AS suppresses
+        FROM ring, LATERAL ({_WANTED_LANES}) wanted
+        WHERE turn > 0 AND account_id <> ALL(CAST(:skipped_accounts AS int[])) AND lanes IS NOT NULL
+            AND (SELECT paused_at IS NULL FROM accounts WHERE id = ring.account_id)
+        LIMIT {_MAX_TURNS}
     -- Materialised, or a nested loop could run the limit again and claim more than was asked.
     ), locked AS MATERIALIZED (
         SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY priority, is_retry, due_at) AS place,
@@ -98,11 +130,13 @@ _CLAIM = text(f"""
                 :lacks = 0 OR (SELECT needs FROM messages WHERE id = ready.message_id) & :lacks = 0
             ) AS startable
         FROM turns, LATERAL (
-            SELECT message_id, size, priority, failed_at IS NOT NULL AS is_retry, due_at, paced_by FROM outbox
-            WHERE {_IN_PARTITION} AND account_id = turns.account_id AND size <= :max_bytes AND {_PIN_MATCHES}
-            ORDER BY priority, failed_at IS NOT NULL, due_at
+            -- A later lane is read, and its rows locked, only if the earlier ones leave room.
+            SELECT oldest.*, lane.priority, lane.is_retry, lane.route FROM {_LANES}, LATERAL (
+                SELECT message_id, size, due_at, paced_by FROM outbox
+                WHERE {_IN_LANE} AND size <= :max_bytes AND {_PIN_MATCHES}
+                ORDER BY due_at LIMIT :max_rows FOR UPDATE SKIP LOCKED
+            ) oldest
             LIMIT :max_rows / (SELECT count(*) FROM turns)
-            FOR UPDATE SKIP LOCKED
         ) ready
     ), affordable AS MATERIALIZED (
         SELECT message_id, startable, position FROM (
@@ -129,11 +163,16 @@ _CLAIM = text(f"""
             ) suppression
         ) END AS suppressed,
         (
-            SELECT (SELECT count(*) FROM affordable) = :max_rows OR (
-                SELECT true FROM outbox WHERE {_IN_PARTITION} AND message_id NOT IN (SELECT message_id FROM affordable)
-                ORDER BY account_id LIMIT 1
+            SELECT (SELECT count(*) FROM affordable) = :max_rows OR (SELECT count(*) FROM turns) = {_MAX_TURNS} OR (
+                SELECT true FROM turns, {_LANES}, LATERAL (
+                    SELECT FROM outbox WHERE {_IN_LANE} AND message_id NOT IN (SELECT message_id FROM affordable)
+                    ORDER BY due_at LIMIT 1
+                ) unclaimed LIMIT 1
             ) IS NOT NULL
-        ) AS more
+        ) AS more,
+        coalesce(CAST(
+            (SELECT jsonb_object_agg(message_id, route) FROM locked WHERE route > 1)->CAST(o.message_id AS text) AS int
+        ), 1) AS route
     FROM o
     {lateral_join("m", "messages", "id = o.message_id")}
     {lateral_join("a", "accounts", "id = o.account_id")}
@@ -174,7 +213,9 @@ def claim(connection: Connection, request: ClaimRequest) -> ClaimResult:
     """Lease ready rows. Accounts take turns, from after `after_account`. Within one, `Delivery.rank` is the order."""
     provider, partition = request.provider, request.partition
     parameters = request._asdict() | provider._asdict() | {"provider": provider.name}
-    parameters |= {"only_provider": partition.provider, "route": list(partition.route), "isolated": partition.isolated}
+    parameters |= {"only_provider": partition.provider, "isolated": partition.isolated}
+    routes = [partition.route, *request.other_routes]
+    parameters["routes"] = [",".join(route) for route in routes]
     rows = connection.execute(_CLAIM, parameters).all()
     if not rows:
         return ClaimResult([])
@@ -188,7 +229,7 @@ def claim(connection: Connection, request: ClaimRequest) -> ClaimResult:
             unreadable.append(row.message_id)
             continue
         delivery.lease = started if row.started else reserved
-        claimed.append(Claimed(delivery, row.content, row.suppressed or {}))
+        claimed.append(Claimed(delivery, row.content, row.suppressed or {}, routes[row.route - 1]))
     claimed.sort(key=lambda one: one.delivery.rank())
     return ClaimResult(claimed, rows[0].more, unreadable)
 

@@ -78,7 +78,7 @@ _SAVE_WITH = f"""
         SELECT *, state IN ({literals(IN_OUTBOX)}) AS in_outbox
         FROM json_to_recordset(CAST(:deliveries AS json)) AS d(
             message_id uuid, state text, cause text, cause_code text, provider text, cancelled_by text,
-            recipients jsonb, first_claims jsonb, account_id int, expires_at text
+            recipients jsonb, first_claims jsonb, account_id int, stream text, expires_at text
         )
     ), finished AS (
         DELETE FROM outbox WHERE message_id = ANY(ARRAY(SELECT message_id FROM changed WHERE NOT in_outbox))
@@ -106,7 +106,7 @@ _QUEUED = {
     "lapses": "coalesce(expired_leases, 0)",
     "solo": "coalesce(isolated, false)",
     **{name: f"coalesce({name}, 0)" for name in ("deferrals", "unknowns", "strikes")},
-    **{name: f"coalesce({name}, '')" for name in ("pinned_to", "via")},
+    **{name: f"coalesce({name}, '')" for name in ("stream", "pinned_to", "via")},
     **{name: name for name in ("first_deferred_at", "failed_at", "failing_since")},
     **{name: name for name in ("pinned_until", "pinned_identity", "parked_by")},
 }
@@ -118,7 +118,8 @@ _REQUEUE = text(f"""
         message_id uuid, account_id int, size int, priority smallint, recipients json, due_at timestamptz,
         expires_at timestamptz, give_up_at timestamptz, first_deferred_at timestamptz, failed_at timestamptz,
         failing_since timestamptz, deferrals int, unknowns int, strikes int, expired_leases int, isolated boolean,
-        pinned_to text, pinned_until timestamptz, pinned_identity text, via text, parked_by int, parked boolean
+        pinned_to text, pinned_until timestamptz, pinned_identity text, via text, parked_by int, parked boolean,
+        stream text
     )
     ON CONFLICT (message_id) DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _QUEUED)},
         claim_token = NULL, worker_id = NULL, provider = NULL, provider_identity = NULL, dedupe_seconds = NULL,

@@ -7,6 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.store.db import ONE_STATEMENT, transaction
+from outboxd.store.identity.streams import route_sql
 from outboxd.store.queue import breakers, workers
 from outboxd.store.queue.breakers import BreakerRow
 from outboxd.store.queue.claims import ONLY_PROVIDER, Partition
@@ -14,10 +15,11 @@ from outboxd.store.queue.retries import MAX_ROWS_PER_STEP
 
 
 class ParkedGroup(Struct):
-    """The mail of one account that waits for one breaker."""
+    """The mail of one account and stream that waits for one breaker."""
 
     breaker_id: int
     account_id: int
+    stream: str
     sender: str
     route: tuple[str, ...]
 
@@ -49,6 +51,7 @@ _EXPIRED = f"""
 _PAST_DEADLINE = "SELECT message_id FROM outbox WHERE review_at <= now() AND claim_token IS NULL ORDER BY review_at"
 
 _READY = f"SELECT {ONLY_PROVIDER} AS provider, solo FROM outbox WHERE status = 'ready'"
+_UNPINNED = f"SELECT true FROM outbox WHERE status = 'ready' AND {ONLY_PROVIDER} = '' AND solo = hops.solo"
 
 # Hop through the index from one provider's rows to the next. Those of no provider are then split by their routes.
 _PARTITIONS = f"""(
@@ -63,26 +66,28 @@ _PARTITIONS = f"""(
         SELECT provider, solo AS isolated, CAST('{{}}' AS text[]) AS route FROM hops
         UNION
         SELECT '', solo, route FROM hops, accounts a
-        WHERE provider = '' AND route <> '{{}}' AND paused_at IS NULL AND (
-            SELECT true FROM outbox
-            WHERE status = 'ready' AND {ONLY_PROVIDER} = '' AND solo = hops.solo AND account_id = a.id LIMIT 1
-        )
+        WHERE provider = '' AND route <> '{{}}' AND paused_at IS NULL AND ({_UNPINNED} AND account_id = a.id LIMIT 1)
+        UNION
+        SELECT '', solo, route FROM hops, streams s
+        WHERE provider = '' AND route <> '{{}}'
+            AND ({_UNPINNED} AND account_id = s.account_id AND stream = s.name LIMIT 1)
     ) found
 )"""
 
-_PARKED_ROWS = "SELECT parked_by, account_id FROM outbox WHERE status = 'parked'"
+_PARKED_ROWS = "SELECT parked_by, account_id, stream FROM outbox WHERE status = 'parked'"
 _PARKED = f"""(
     WITH RECURSIVE hops AS (
-        ({_PARKED_ROWS} ORDER BY 1, 2 LIMIT 1)
+        ({_PARKED_ROWS} ORDER BY 1, 2, 3 LIMIT 1)
         UNION ALL
         SELECT next.* FROM hops, LATERAL (
-            {_PARKED_ROWS} AND (parked_by, account_id) > (hops.parked_by, hops.account_id) ORDER BY 1, 2 LIMIT 1
+            {_PARKED_ROWS} AND (parked_by, account_id, stream) > (hops.parked_by, hops.account_id, hops.stream)
+            ORDER BY 1, 2, 3 LIMIT 1
         ) next
     )
     SELECT coalesce(json_agg(json_build_object(
-        'breaker_id', parked_by, 'account_id', account_id,
+        'breaker_id', parked_by, 'account_id', account_id, 'stream', stream,
         'sender', coalesce((SELECT sender FROM breakers WHERE id = parked_by), ''),
-        'route', (SELECT route FROM accounts WHERE id = account_id)
+        'route', {route_sql("hops.account_id", "hops.stream")}
     )), '[]') FROM hops
 )"""
 
@@ -98,7 +103,8 @@ _POLL = text(f"""
         'now', extract(epoch FROM now()),
         'promoted', (SELECT count(*) FROM promoted),
         'partitions', {_PARTITIONS},
-        'has_routes', EXISTS (SELECT FROM accounts WHERE route <> '{{}}'),
+        'has_routes', EXISTS (SELECT FROM accounts WHERE route <> '{{}}')
+            OR EXISTS (SELECT FROM streams WHERE route <> '{{}}'),
         'paused_providers', ARRAY(SELECT name FROM providers WHERE paused_at IS NOT NULL),
         'resumed_at', (
             SELECT coalesce(json_object_agg(name, extract(epoch FROM resumed_at)), '{{}}') FROM providers

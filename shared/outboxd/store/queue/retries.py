@@ -17,7 +17,8 @@ _WAKE = text(f"""
 
 _UNPARK = text("""
     UPDATE outbox SET status = 'ready', parked_by = NULL WHERE message_id = ANY(ARRAY(
-        SELECT message_id FROM outbox WHERE status = 'parked' AND parked_by = :breaker_id AND account_id = :account_id
+        SELECT message_id FROM outbox
+        WHERE status = 'parked' AND parked_by = :breaker_id AND account_id = :account_id AND stream = :stream
         ORDER BY due_at LIMIT :limit FOR UPDATE SKIP LOCKED
     ))
 """)
@@ -34,9 +35,10 @@ def wake(connection: Connection, account_id: int, since: float, until: float) ->
 
 
 @transaction(ONE_STATEMENT)
-def unpark(connection: Connection, breaker_id: int, account_id: int, limit: int) -> int:
+def unpark(connection: Connection, breaker_id: int, account_id: int, stream: str, limit: int) -> int:
     """Make ready the mail that has been parked the longest, and return how many rows that was."""
-    return connection.execute(_UNPARK, {"breaker_id": breaker_id, "account_id": account_id, "limit": limit}).rowcount
+    group = {"breaker_id": breaker_id, "account_id": account_id, "stream": stream}
+    return connection.execute(_UNPARK, group | {"limit": limit}).rowcount
 
 
 def count(connection: Connection, account_id: int, limit: int) -> int:

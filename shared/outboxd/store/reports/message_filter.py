@@ -20,6 +20,7 @@ class MessageFilter(Struct, frozen=True, kw_only=True, omit_defaults=True, forbi
     recipient_state: list[str] = []  # Of any recipient or, with `recipient`, of that one.
     stage: str | None = None  # One of STAGES.
     account: str | None = None
+    stream: str | None = None
     recipient: str | None = None  # An address, or @ and a domain.
     provider: str | None = None
     waits_for: str | None = None  # The only provider that may send it.
@@ -57,6 +58,7 @@ STAGES = {
 _CONDITIONS = {
     "ids": "m.id = ANY(CAST(:ids AS uuid[]))",
     "account": "m.account_id = (SELECT id FROM accounts WHERE name = :account)",
+    "stream": "m.stream = :stream",
     "provider": "coalesce(o.provider, oc.provider) = :provider",
     "waits_for": ":waits_for IN (o.pinned_to, o.via)",
     "exact_cause": "oc.state <> 'sent' AND oc.cause = :exact_cause",

@@ -43,6 +43,7 @@ class MessageSummary(Struct):
     notification_id: str
     idempotency_key: str
     account: str
+    stream: str | None
     state: State
     cause: str | None
     provider: str | None
@@ -82,7 +83,7 @@ def _cause(cause: str, code: str) -> str:
 _SUMMARY = f"""
     m.id, m.notification_id, m.key AS idempotency_key, (SELECT name FROM accounts WHERE id = m.account_id) AS account,
     {PUBLIC_STATE} AS state, {_cause("oc.cause", "oc.cause_code")} AS cause,
-    coalesce(o.provider, oc.provider) AS provider, m.sender AS "from",
+    coalesce(o.provider, oc.provider) AS provider, m.sender AS "from", m.stream,
     (
         SELECT json_agg(json_build_object(
             'address', r->'address', 'state', r->'state', 'cause', {_cause("r->>'cause'", "r->>'cause_code'")},

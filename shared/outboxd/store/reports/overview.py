@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.delivery.model import Priority, State
+from outboxd.delivery.model import Delivery, Priority, State
 from outboxd.delivery.results import Result
 from outboxd.store.db import SEARCH, rows_as, transaction
 from outboxd.store.queue.claims import ONLY_PROVIDER
@@ -18,10 +18,12 @@ class Destination(Struct):
     """Where an account's mail may go."""
 
     account: str
-    route: list[str]  # The account's. Empty for the default.
+    route: list[str]  # The stream's or the account's. Empty for the default.
     provider: str = ""  # The only one, because of a pin or a replay's --via.
     pinned: bool = False
     identity: str | None = None
+    stream: str | None = None  # Set only if the route is the stream's own.
+    stream_is_deleted: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -29,7 +31,7 @@ class Destination(Struct):
 
 
 class Queue(Destination, kw_only=True):
-    """The outbox rows that have one destination and priority, and are parked by the same breaker or by none."""
+    """The outbox rows that have one stream, destination and priority, and are parked by the same breaker or by none."""
 
     account_id: int
     priority: Priority
@@ -84,16 +86,30 @@ class RecentAttempts(NamedTuple):
 
 _DUE = STAGES["due"]
 
+# These expect a row `mail` with an account_id and a stream_name.
+_ROUTE = """
+    a.name AS account, coalesce(s.route, a.route) AS route, s.name AS stream,
+    s.deleted_at IS NOT NULL AS stream_is_deleted
+"""
+_ROUTE_TABLES = """
+    JOIN accounts a ON a.id = mail.account_id
+    LEFT JOIN streams s ON s.account_id = a.id AND s.name = mail.stream_name AND s.route <> '{}'
+"""
+
+_DESTINATION = text(f"""
+    SELECT {_ROUTE} FROM (VALUES (:account_id, CAST(:stream AS text))) mail (account_id, stream_name) {_ROUTE_TABLES}
+""")
+
 _QUEUES = text(f"""
-    SELECT queues.*, name AS account, route FROM (
-        SELECT account_id, priority, CASE status WHEN 'parked' THEN parked_by END AS parked_by,
+    SELECT mail.*, {_ROUTE} FROM (
+        SELECT account_id, stream AS stream_name, priority, CASE status WHEN 'parked' THEN parked_by END AS parked_by,
             {ONLY_PROVIDER} AS provider, pinned_to <> '' AS pinned, pinned_identity AS identity, count(*) AS size,
             count(*) FILTER (WHERE {_DUE}) AS due, count(*) FILTER (WHERE {STAGES["sending"]}) AS sending,
             count(*) FILTER (WHERE status = 'waiting' AND due_at > now() AND failed_at IS NULL) AS scheduled,
             CAST(extract(epoch FROM now() - min(least(due_at, now())) FILTER (WHERE {_DUE})) AS float8)
                 AS oldest_due_seconds
-        FROM outbox o GROUP BY 1, 2, 3, 4, 5, 6
-    ) queues JOIN accounts ON id = account_id
+        FROM outbox o GROUP BY 1, 2, 3, 4, 5, 6, 7
+    ) mail {_ROUTE_TABLES}
     ORDER BY size DESC
 """)
 
@@ -170,6 +186,12 @@ _RECENT_ATTEMPTS = text(f"""
     ) marked
     GROUP BY provider ORDER BY provider
 """)
+
+
+def destination(connection: Connection, delivery: Delivery) -> Destination:
+    row = connection.execute(_DESTINATION, {"account_id": delivery.account_id, "stream": delivery.stream}).one()
+    only, pinned = delivery.pinned_to or delivery.via, bool(delivery.pinned_to)
+    return Destination(provider=only, pinned=pinned, identity=delivery.pinned_identity, **row._mapping)
 
 
 @transaction(SEARCH)

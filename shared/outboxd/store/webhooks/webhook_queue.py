@@ -56,7 +56,8 @@ _ADD = text(f"""
         'type', 'email.' || event.type,
         'timestamp', now(),
         'data', event.data || jsonb_build_object(
-            'idempotency_key', m.key, 'metadata', coalesce(m.metadata, '{{}}'), 'trace_id', {TRACE_ID}
+            'idempotency_key', m.key, 'stream', m.stream,
+            'metadata', coalesce(m.metadata, '{{}}'), 'trace_id', {TRACE_ID}
         )
     ) AS text)
     FROM json_to_recordset(CAST(:events AS json)) AS event(id uuid, type text, data jsonb),
