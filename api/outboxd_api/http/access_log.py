@@ -1,6 +1,7 @@
 """Gives every request an ID, a log line and metrics, and answers 500 for errors that nothing else caught."""
 
 import time
+from collections.abc import Awaitable
 from functools import cache
 
 from prometheus_client import Counter, Histogram
@@ -39,12 +40,12 @@ class AccessLogMiddleware:
         fields: dict[str, object] = {}
         scope["log"] = fields
 
-        async def send_with_id(message: Message) -> None:
+        def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"request-id", request_id.encode())]
-            await send(message)
+            return send(message)
 
         try:
             await self._app(scope, receive, send_with_id)

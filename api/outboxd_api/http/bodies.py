@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from outboxd.auth.principal import Principal
 from outboxd.errors import RequestTimeout, TooLarge, Unavailable
+from outboxd_api.http.headers import headers_of
 from outboxd_api.http.shares import Hold, Share
 from outboxd_api.http.watchdog import Watchdog
 
@@ -22,6 +23,7 @@ STALL_SECONDS = 30
 
 Parsed = TypeVar("Parsed")
 
+_TOO_SLOW = f"A body must arrive within {READ_SECONDS} seconds, with no pause of {STALL_SECONDS}."
 _reads = Watchdog()
 
 
@@ -88,7 +90,7 @@ class Body(Upload):
         return await run_parser(parser, await self.read())
 
     async def read(self) -> bytes:
-        announced = int(self._request.headers.get("content-length") or 0)
+        announced = int(headers_of(self._request.scope).get(b"content-length") or 0)
         self._check_size(announced)
         if announced > self._room:
             await self._reserve(announced)
@@ -100,15 +102,17 @@ class Body(Upload):
 
     async def _read_into(self, data: io.BytesIO, seconds: float) -> bool:
         """Read one chunk, and return whether more is to come."""
+        if seconds <= 0:
+            raise RequestTimeout(_TOO_SLOW)
+        task = asyncio.current_task()
+        assert task
+        _reads.start(self, seconds, task.cancel)
         try:
-            if seconds <= 0:
-                raise TimeoutError
-            async with asyncio.timeout(None) as timeout:
-                _reads.start(self, seconds, lambda: timeout.reschedule(0))
-                message = await self._request.receive()
-        except TimeoutError:
-            detail = f"A body must arrive within {READ_SECONDS} seconds, with no pause of {STALL_SECONDS}."
-            raise RequestTimeout(detail) from None
+            message = await self._request.receive()
+        except asyncio.CancelledError:
+            if _reads.is_watching(self) or task.uncancel():
+                raise
+            raise RequestTimeout(_TOO_SLOW) from None
         finally:
             _reads.stop(self)
         if message["type"] == "http.disconnect":

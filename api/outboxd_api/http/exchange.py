@@ -8,10 +8,12 @@ limits, and only then is the connection closed.
 import asyncio
 import contextlib
 import math
+from collections.abc import Awaitable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from outboxd_api.http.connections import Connection
+from outboxd_api.http.headers import headers_of
 from outboxd_api.http.path_prefix import forwarded_prefix, mount_under
 
 LINGER_SECONDS = 10
@@ -27,7 +29,7 @@ class Exchange:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         connection: Connection = scope["state"]["connection"]
-        headers = dict(scope["headers"])
+        headers = headers_of(scope)
         body_bytes = math.inf if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
         unread = body_bytes > 0
         if prefix := self._prefix or forwarded_prefix(headers):
@@ -40,12 +42,12 @@ class Exchange:
                 connection.expect(0)
             return message
 
-        async def held_open_send(message: Message) -> None:
+        def held_open_send(message: Message) -> Awaitable[None]:
             if unread and message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], (b"connection", b"close")]
             elif unread:
                 message["more_body"] = True
-            await send(message)
+            return send(message)
 
         connection.begin_request(body_bytes)
         try:

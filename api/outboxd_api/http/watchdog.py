@@ -22,6 +22,9 @@ class Watchdog:
     def stop(self, key: Hashable) -> None:
         self._watched.pop(key, None)
 
+    def is_watching(self, key: Hashable) -> bool:
+        return key in self._watched
+
     def _check_soon(self) -> None:
         self._next_check = time.monotonic() + CHECK_SECONDS
         asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check, self._next_check)

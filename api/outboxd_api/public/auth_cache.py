@@ -12,6 +12,7 @@ from outboxd.auth.secrets import hash_secret
 from outboxd.errors import Forbidden, Unauthorized
 from outboxd.services.authenticate import require_valid
 from outboxd_api.http.bearer import bearer_secret
+from outboxd_api.http.headers import headers_of
 from outboxd_api.public.credential_lookups import CredentialLookups
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class AuthCache:
         self._previous_lookups: dict[Credential, asyncio.Task[Principal]] = {}
 
     async def principal(self, request: Request) -> Principal:
-        headers = dict(request.scope["headers"])  # Several times faster than `request.headers`, for every post.
+        headers = headers_of(request.scope)
         authorization = headers.get(b"authorization", b"").decode("latin-1")
         try:
             if self._access_tokens and "." in authorization:  # None of our own secrets has a dot.

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from outboxd.errors import DatabaseError
 from outboxd.store.db import AsyncDatabase
 from outboxd.store.identity import accounts
+from outboxd_api.http.headers import headers_of
 from outboxd_api.http.path_prefix import route_path
 
 CACHE_SECONDS = 2
@@ -30,7 +31,7 @@ class Cors(CORSMiddleware):
         self._refreshing = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if b"origin" not in dict(scope.get("headers", ())):
+        if b"origin" not in headers_of(scope):
             return await self.app(scope, receive, send)
         if route_path(scope).startswith("/static/"):
             return await self._for_anyone(scope, receive, send)

@@ -22,6 +22,7 @@ from outboxd.mail.validation import RequestBody, validate
 from outboxd.runtime.logs import log
 from outboxd.services.accept import AcceptResult
 from outboxd_api.http.bodies import Body
+from outboxd_api.http.headers import joined_header
 from outboxd_api.http.problems import Problem, problem_of
 from outboxd_api.http.responses import json_response
 from outboxd_api.public import openapi
@@ -71,7 +72,7 @@ async def post_message(request: Request) -> Response:
     """Accepts one email. After a timeout, or any `outcome_unconfirmed`, send the same key and body again."""
     _, auth_cache, batch_writer, pacer = services(request)
     principal = await auth_cache.principal(request)
-    key = idempotency.parse_key(", ".join(request.headers.getlist("idempotency-key")) or None)
+    key = idempotency.parse_key(joined_header(request.scope, b"idempotency-key") or None)
     request_id = request.scope["request_id"]
 
     def parse(data: bytes) -> list[Submission]:
@@ -119,8 +120,8 @@ async def post_batch(request: Request) -> Response:
 
 
 def _traceparent(request: Request) -> str | None:
-    given = request.headers.getlist("traceparent")
-    return parse_traceparent(given[0]) if len(given) == 1 else None
+    given = joined_header(request.scope, b"traceparent")
+    return parse_traceparent(given) if given and "," not in given else None
 
 
 def _batch_items(
