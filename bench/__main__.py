@@ -41,7 +41,7 @@ def bench(
 
     rows = report.medians(rounds)
     machine = f"{os.cpu_count()} cores, {platform.machine()} {platform.system()}, Python {platform.python_version()}"
-    Console(width=140).print(report.table(rows))
+    Console(width=160).print(report.table(rows))
     print(f"Every message arrived once. {machine}. Rounds: {repeat}. Scale: {scale:g}.")
     if save:
         results = {"machine": machine, "scale": scale, "medians": rows, "rounds": rounds}

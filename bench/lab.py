@@ -7,10 +7,10 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import psycopg
 
@@ -34,6 +34,8 @@ class Lab:
     postgres_url: str
     redis_url: str
     scale: float
+    database_ms: int = 0  # Added to each round trip.
+    fields: Mapping[str, object] | None = None  # Of each message, in place of 1 kB of text.
 
     def mails(self, usual: int) -> int:
         return max(20, round(usual * self.scale))
@@ -48,9 +50,22 @@ class Lab:
             admin.execute(f"CREATE DATABASE {name}")
             admin.execute("CHECKPOINT")  # Flush the pages that earlier measurements dirtied.
             try:
-                yield urlsplit(self.postgres_url)._replace(path=f"/{name}").geturl()
+                with _delayed(urlsplit(self.postgres_url)._replace(path=f"/{name}"), self.database_ms) as url:
+                    yield url.geturl()
             finally:
                 admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextlib.contextmanager
+def _delayed(url: SplitResult, round_trip_ms: int) -> Iterator[SplitResult]:
+    if not round_trip_ms:
+        yield url
+        return
+    port = free_port()
+    command = [sys.executable, str(HERE / "delay.py"), str(port), str(url.port), str(round_trip_ms)]
+    with tempfile.TemporaryDirectory() as folder, Child("The delay", command, Path(folder) / "delay.log") as delay:
+        delay.wait_until(lambda: is_listening(port))
+        yield url._replace(netloc=f"{url.netloc.rpartition(':')[0]}:{port}")
 
 
 class Relay(contextlib.ExitStack):

@@ -8,7 +8,7 @@ import os
 import subprocess
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,29 +22,33 @@ TEXT = "Hello, your support message was received and we will reply soon.\n" * 16
 CONNECTIONS = 64
 BATCH_SIZE = 500
 BATCH_CONNECTIONS = 4
+MAX_BATCH_BYTES = 2_000_000
 
 
 @dataclass(frozen=True)
 class Api:
     url: str
     keys: Sequence[str] = ("none",)
+    fields: Mapping[str, object] | None = None  # Of each message, in place of its text.
 
     @property
     def port(self) -> int:
         return int(self.url.rpartition(":")[2])
 
 
-def flood(api: Api, seconds: int) -> tuple[int, float]:
+def flood(api: Api, seconds: int, connections: int = CONNECTIONS, replayed_keys: int = 0) -> tuple[int, float]:
     """Posts as fast as wrk can. Returns the number of successes and the seconds taken."""
-    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", str(HERE / "post.lua"), api.url]
-    output = subprocess.check_output(command, env=os.environ | {"KEY": api.keys[0]})
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(HERE / "post.lua"), api.url]
+    fields = msgspec.json.encode(api.fields or {"text": TEXT}).decode()[1:-1]
+    given = {"KEY": api.keys[0], "FIELDS": fields, "REPLAYED_KEYS": str(replayed_keys)}
+    output = subprocess.check_output(command, env=os.environ | given)
     summary = json.loads(output.splitlines()[-1])
     return summary["successes"], summary["seconds"]
 
 
 def post_singly(api: Api, mails: int) -> None:
     async def post(session: aiohttp.ClientSession, number: int) -> None:
-        await _post(session, "/v1/messages", api.keys[0], _message(number))
+        await _post(session, "/v1/messages", api.keys[0], _message(api, number))
 
     uvloop.run(_in_parallel(api, CONNECTIONS, post, iter(range(mails))))
 
@@ -61,12 +65,12 @@ def post_bodies(api: Api, body: bytes, idempotency_keys: Sequence[str]) -> None:
 
 def post_in_batches(api: Api, mails: int) -> None:
     """Posts through the batch endpoint, dividing the mails among the API keys."""
-    size = min(BATCH_SIZE, max(1, mails // len(api.keys)))
+    size = min(BATCH_SIZE, max(1, mails // len(api.keys)), MAX_BATCH_BYTES // len(body_of(api, 0)))
     keys = itertools.cycle(api.keys)
 
     async def post(session: aiohttp.ClientSession, first: int) -> None:
         numbers = range(first, min(first + size, mails))
-        items = [{"idempotency_key": os.urandom(16).hex(), "message": _message(number)} for number in numbers]
+        items = [{"idempotency_key": os.urandom(16).hex(), "message": _message(api, number)} for number in numbers]
         answer = await _post(session, "/v1/messages/batch", next(keys), {"items": items})
         accepted = sum(result["status"] == 201 and not result["replayed"] for result in answer["results"])
         if accepted != len(items):
@@ -81,13 +85,17 @@ def post_steadily(api: Api, mails: int, per_second: int) -> None:
 
     async def post(session: aiohttp.ClientSession, number: int) -> None:
         await asyncio.sleep(start + number / per_second - time.monotonic())
-        await _post(session, "/v1/messages", api.keys[0], _message(number) | {"subject": f"t={time.time():.6f}"})
+        await _post(session, "/v1/messages", api.keys[0], _message(api, number) | {"subject": f"t={time.time():.6f}"})
 
     uvloop.run(_in_parallel(api, CONNECTIONS, post, iter(range(mails))))
 
 
-def _message(number: int) -> dict[str, str]:
-    return {"to": f"user{number}@example.org", "subject": f"Ticket {number}", "text": TEXT}
+def body_of(api: Api, number: int) -> bytes:
+    return msgspec.json.encode(_message(api, number))
+
+
+def _message(api: Api, number: int) -> dict[str, object]:
+    return {"to": f"user{number}@example.org", "subject": f"Ticket {number}", **(api.fields or {"text": TEXT})}
 
 
 async def _in_parallel(

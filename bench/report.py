@@ -19,6 +19,7 @@ class Row:
     reference_name: str = "baseline"
     at_least: float | None = None
     at_most: float | None = None
+    scores: Sequence[float] = ()  # Of each round.
 
     @property
     def score(self) -> float:
@@ -30,10 +31,11 @@ class Row:
 
     def cells(self) -> list[str]:
         figure = self._amount(self.figure)
+        spread = f"{min(self.scores):,.2f} to {max(self.scores):,.2f}" if len(self.scores) > 1 else ""
         if self.reference is None:
-            return [self.name, figure, "", "", self._target(self.unit)]
+            return [self.name, figure, "", "", spread, self._target(self.unit)]
         reference = f"{self.reference_name} {self._amount(self.reference)}"
-        return [self.name, figure, reference, f"{self.score:.2f}x", self._target("x")]
+        return [self.name, figure, reference, f"{self.score:.2f}x", spread, self._target("x")]
 
     def _amount(self, value: float) -> str:
         return f"{value:,.{0 if value >= 100 else 2}f}{self.unit}"
@@ -53,14 +55,15 @@ def medians(rounds: Sequence[Sequence[Row]]) -> list[Row]:
             same[0],
             figure=median(row.figure for row in same),
             reference=same[0].reference and median(row.reference or 0 for row in same),
+            scores=[row.score for row in same],
         )
         for same in zip(*rounds, strict=True)
     ]
 
 
 def table(rows: Sequence[Row]) -> Table:
-    result = Table("", "outboxd", "Compared with", "Ratio", "Target", box=box.MARKDOWN)
-    for column in result.columns[1:4]:
+    result = Table("", "outboxd", "Compared with", "Ratio", "By round", "Target", box=box.MARKDOWN)
+    for column in result.columns[1:5]:
         column.justify = "right"
     for row in rows:
         result.add_row(*row.cells())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bench import client, excess, jobs, limits, oncall, postfix, sources, trouble, wide
+from bench import client, excess, jobs, limits, oncall, postfix, sources, trouble, usual, wide
 from bench import measurements as measure
 from bench.lab import Lab
 from bench.report import Row
@@ -20,7 +20,7 @@ def drain(lab: Lab) -> Iterator[Row]:
 
 def drain_far(lab: Lab) -> Iterator[Row]:
     theirs = measure.drain_rate(lab, Baseline, lab.mails(BASELINE_FAR_BACKLOG), round_trip_ms=20)
-    yield Row("Drain, relay 20 ms away", "/s", _far_rate(lab, 1), theirs, at_least=3.8)
+    yield Row("Drain, relay 20 ms away", "/s", _far_rate(lab, 1), theirs, at_least=3.9)
 
 
 def drain_lock_step(lab: Lab) -> Iterator[Row]:
@@ -31,12 +31,12 @@ def drain_lock_step(lab: Lab) -> Iterator[Row]:
 
 def accept(lab: Lab) -> Iterator[Row]:
     theirs = measure.accept_rate(lab, Baseline)
-    yield Row("Accept, 64 connections", "/s", measure.accept_rate(lab, Outboxd), theirs, at_least=3)
+    yield Row("Accept, 64 connections", "/s", measure.accept_rate(lab, Outboxd), theirs, at_least=4)
 
 
 def accept_batch(lab: Lab) -> Iterator[Row]:
     theirs = measure.accept_rate(lab, Baseline)
-    yield Row("Accept, batch endpoint", "/s", measure.batch_accept_rate(lab, lab.mails(60_000)), theirs, at_least=8)
+    yield Row("Accept, batch endpoint", "/s", measure.batch_accept_rate(lab, lab.mails(60_000)), theirs, at_least=12)
 
 
 def latency(lab: Lab) -> Iterator[Row]:
@@ -88,6 +88,7 @@ Scenario = Callable[[Lab], Iterator[Row]]
 
 _GROUPS: dict[str, list[Scenario]] = {
     "baseline": [drain, drain_far, drain_lock_step, accept, accept_batch, latency],
+    "usual": [usual.html, usual.far_database, usual.quota, usual.far_quota],
     "scale": [million, accounts, snapshot, workers, idle],
     "wide": [wide.shapes, wide.beside_large, wide.providers, wide.reads, client.client, limits.start_up],
     "limits": [limits.memory, limits.turns, limits.rate_limit, limits.revoke, limits.outage],
@@ -100,5 +101,5 @@ _GROUPS: dict[str, list[Scenario]] = {
 }
 SCENARIOS = {scenario.__name__.replace("_", "-"): scenario for group in _GROUPS.values() for scenario in group}
 GROUPS = {group: [name for name in SCENARIOS if SCENARIOS[name] in members] for group, members in _GROUPS.items()}
-NEED_WRK = {"accept", "accept-batch", "revoke"}
+NEED_WRK = {*GROUPS["usual"], "accept", "accept-batch", "revoke"}
 NEED_LINUX = {"excess", "million", "idle", "memory", "unused-providers", "source-idle"}

@@ -1,6 +1,7 @@
 """The two systems measured, outboxd and the baseline. Each gets a fresh database and one API process."""
 
 import contextlib
+import dataclasses
 import os
 import subprocess
 import sys
@@ -39,7 +40,7 @@ class Side(ABC):
         with tempfile.TemporaryDirectory(prefix="outboxd-bench-") as folder, lab.fresh_database() as database_url:
             side = cls(lab, Path(folder), database_url, accounts)
             with side.deployment:
-                side.api = side._start_api()
+                side.api = dataclasses.replace(side._start_api(), fields=lab.fields)
                 yield side
 
     def count_messages(self) -> int:
