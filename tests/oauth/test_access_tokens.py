@@ -12,7 +12,6 @@ from joserfc.jwk import OctKey
 
 from outboxd.services import oauth_clients
 from outboxd.services.oauth_clients import OAuthClientDefinition
-from tests.api.test_faults import at_accepting_commit
 from tests.support.issuer import AUDIENCE, signing_key
 from tests.support.site import NOTIFY, Site, new_key
 from tests.support.waiting import wait_until
@@ -140,21 +139,25 @@ def test_a_token_that_expires_is_refused_although_it_is_cached(site, issuer):
 
 
 @pytest.mark.parametrize("writer", ["client", "user"])
-def test_disabling_a_client_waits_for_the_write_under_way_and_stops_the_next(site, issuer, database_link, writer):
-    site.start_api(database_url=database_link.route(site.database_url), prepared_statements=False)
+def test_disabling_a_client_waits_for_the_write_under_way_and_stops_the_next(site, issuer, writer):
+    site.sql("""
+        CREATE TABLE released ();
+        CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(0.02); END LOOP; RETURN NULL;
+        END $$;
+        CREATE TRIGGER hold AFTER INSERT ON messages FOR EACH ROW EXECUTE FUNCTION hold()
+    """)
+    waiting_for = partial(site.count, "pg_stat_activity WHERE datname = current_database() AND wait_event = %s")
     tokens, key = {"client": issuer.client_token(), "user": issuer.user_tokens("ada")["access_token"]}, new_key()
     post = partial(site.post, {"text": "a"}, key, bearer=tokens[writer])
     set_enabled = partial(site.database.run, oauth_clients.set_enabled, "test", "acme", "shop")
 
     with ThreadPoolExecutor() as background:
-        arm = at_accepting_commit(database_link, database_link.hold)
         posting = background.submit(post)
-        commit = arm()
+        wait_until(lambda: waiting_for("PgSleep"))
         disabling = background.submit(set_enabled, False)
-        wait_until(
-            lambda: site.count("pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'")
-        )
-        commit.release()
+        wait_until(lambda: waiting_for("advisory"))
+        site.sql("INSERT INTO released DEFAULT VALUES")
         assert posting.result().status_code == 201
         disabling.result()
 
