@@ -25,7 +25,7 @@ def admin_context() -> Iterator[AdminContext]:
     settings = load_settings()
     with Database(settings.database_url, prepared_statements=False) as database:
         database.run(schema.require_current)
-        yield AdminContext(database, settings.providers, actor())
+        yield AdminContext(database, settings.providers, actor(), allowlist=settings.allow_recipients)
 
 
 def actor() -> str:

@@ -35,6 +35,7 @@ def run_doctor(as_json: AsJson = False) -> None:
 def _check_all(settings: Settings) -> list[Finding]:
     with Database(settings.database_url, prepared_statements=False) as database:
         findings = [*doctor.check_database(database, settings.providers), _check_redis(settings.redis_url)]
+        findings += doctor.check_allowlist(database, settings.allow_recipients)
         findings += source_doctor.check_sources(database, settings.sources)
     if not settings.providers:
         fix = "Run this where a worker runs, or add [providers.main] to outboxd.toml."

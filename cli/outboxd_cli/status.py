@@ -101,6 +101,8 @@ def _print(found: Status) -> None:
     _print_problems(found.problems)
     if not found.problems:
         say(badge("ok"), ": Nothing is stuck.")
+    if found.allow_recipients:
+        say(badge("note"), ": ", found.allow_recipients.describe())
     say()
     ages = [f"{name} {duration(age)}" for name, age in backlog.oldest_due_by_priority.items() if age]
     oldest = f" (oldest: {', '.join(ages)})" if ages else ""

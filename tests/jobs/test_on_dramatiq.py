@@ -50,7 +50,7 @@ def test_a_worker_delivers_webhooks_and_a_hung_endpoint_delays_no_mail_no_other_
     assert len(relay.copies) == len({request.id for request in receiver.requests}) == len(receiver.requests) == 21
     assert all(Webhook(secret).verify(request.body, request.headers) for request in receiver.requests)
     assert outbox.count("webhook_events WHERE state = 'pending'") == 21
-    assert outbox.count("jobs WHERE claim_token IS NOT NULL AND endpoint_id = 1") == 0
+    assert outbox.count("jobs WHERE lease_token IS NOT NULL AND endpoint_id = 1") == 0
     assert not any(text in worker.output for text in (secret, "marker", "ada@"))
 
 
@@ -110,7 +110,7 @@ def test_a_lease_is_renewed_through_a_slow_delivery_and_a_killed_holders_event_c
     outbox, redis_url, relay, receiver
 ):
     def lease():
-        return outbox.sql("SELECT claim_token, lease_until, now() FROM jobs WHERE kind = 'webhooks'")[0]
+        return outbox.sql("SELECT lease_token, lease_until, now() FROM jobs WHERE kind = 'webhooks'")[0]
 
     subscribe(outbox, receiver.url)
     receiver.answer("request", hold := Hold(), times=1)
@@ -121,7 +121,7 @@ def test_a_lease_is_renewed_through_a_slow_delivery_and_a_killed_holders_event_c
     first = lease()
     start_jobs(outbox, **settings)
     wait_until(lambda: lease()["now"] > first["lease_until"])
-    assert (lease()["claim_token"], len(receiver.requests)) == (first["claim_token"], 1)
+    assert (lease()["lease_token"], len(receiver.requests)) == (first["lease_token"], 1)
 
     victim.kill()
 

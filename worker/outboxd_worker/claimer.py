@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from outboxd.delivery import transitions
 from outboxd.errors import DatabaseError
+from outboxd.mail.allowlist import Allowlist
 from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services.maintenance import hold_unreadable
@@ -33,9 +34,11 @@ class Claimer:
         router: Router,
         health: Health,
         wanted: asyncio.Event,
+        allowlist: Allowlist | None,
     ) -> None:
         self._database, self._worker_id, self._leases = database, worker_id, leases
         self._router, self._health, self._wanted = router, health, wanted
+        self._allowlist = allowlist
         self.has_routes = False  # Then a wake-up may be about any route, and we must ask which.
         self.may_claim = True
         self._ready: dict[Partition, None] = {}  # Those that may have ready rows, in order of turn.
@@ -139,7 +142,8 @@ class Claimer:
         until = safe_until(asked_at, self._leases.seconds)
         for claimed in result.claimed:
             self._leases.hold(mail := ClaimedMail(claimed, names[claimed.route], asked_at, until, self._leases.trust))
-            if claimed.suppressed and transitions.newly_suppressed(claimed.delivery, claimed.suppressed):
+            is_suppressed = claimed.suppressed and transitions.newly_suppressed(claimed.delivery, claimed.suppressed)
+            if is_suppressed or transitions.not_allowed(claimed.delivery, self._allowlist):
                 expected.release(mail)
             else:
                 mails[claimed.route].append(mail)

@@ -42,7 +42,7 @@ class Worker:
         self._draining = False
         self._tasks, self._clock, claim_wanted = asyncio.TaskGroup(), Clock(), asyncio.Event()
         backoff = Backoff(settings.retry_base_seconds, settings.retry_cap_seconds)
-        policy = RetryPolicy(backoff, settings.give_up_seconds, settings.failover_seconds)
+        policy = RetryPolicy(backoff, settings.give_up_seconds, settings.failover_seconds, settings.allow_recipients)
 
         self.leases = Leases(database, settings.lease_seconds)
         self._health = health = Health(self._clock, settings.failover_seconds, self._health_changed)
@@ -52,7 +52,9 @@ class Worker:
         )
         self._pools = {name: ProviderPool(name, provider, context) for name, provider in settings.providers.items()}
         self._router = router = Router(self._pools, health, self._clock)
-        self._claimer = claimer = Claimer(database, self._id, self.leases, router, health, claim_wanted)
+        self._claimer = claimer = Claimer(
+            database, self._id, self.leases, router, health, claim_wanted, policy.allowlist
+        )
         self.maintenance = Maintenance(database, claimer, router, health, self._clock, settings.lease_seconds, policy)
         self._own_session = AsyncDatabase(settings.database_url, prepared_statements=settings.prepared_statements)
         self._heartbeat = HeartbeatLoop(self._own_session, self.leases, self._id, self._describe)
@@ -144,4 +146,5 @@ class Worker:
                 settings.dedicated,
                 settings.rate_per_second,
             )
-        return Heartbeat(self._id, self._name, self._version, self._draining, len(self.leases), health)
+        allowed = sorted(allowlist.entries) if (allowlist := self._settings.allow_recipients) else None
+        return Heartbeat(self._id, self._name, self._version, self._draining, len(self.leases), health, allowed)

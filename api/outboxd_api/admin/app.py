@@ -56,7 +56,9 @@ def create_app() -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         with Database(settings.database_url, prepared_statements=False) as database:
             async with in_background(sample_forever(background), commit_watch.probe_forever()):
-                yield {"context": AdminContext(database, settings.providers, "admin")}
+                yield {
+                    "context": AdminContext(database, settings.providers, "admin", allowlist=settings.allow_recipients)
+                }
         await background.close()
 
     app = FastAPI(

@@ -1,6 +1,7 @@
 """Settings, read from `outboxd.toml` and overridden by the environment."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,6 +10,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PlainValidator,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
@@ -19,6 +21,7 @@ from pydantic import (
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
+    NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
     SettingsError,
@@ -33,6 +36,7 @@ from outboxd.config.sources import SourceSettings, check_distinct
 from outboxd.config.urls import parse_database_url
 from outboxd.delivery.breaker import DEFAULT_FAILOVER_SECONDS
 from outboxd.errors import BadSettings
+from outboxd.mail.allowlist import IS_EMPTY, Allowlist, parse_allowlist
 
 DAY = 86_400
 
@@ -41,6 +45,9 @@ DatabaseUrl = Annotated[str, AfterValidator(parse_database_url)]
 RedisUrl = Annotated[str, AfterValidator(check_redis_url)]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())]
 ProviderName = Annotated[str, StringConstraints(pattern=PROVIDER_NAME)]
+AllowedRecipients = Annotated[
+    Allowlist | None, NoDecode, PlainValidator(lambda given: given if given is None else parse_allowlist(given))
+]
 Window = Annotated[float, Field(gt=0, le=100 * 365 * DAY)]
 
 
@@ -69,6 +76,7 @@ class Settings(BaseSettings):
     give_up_seconds: PositiveFloat = 4 * DAY
     failover_seconds: PositiveFloat = DEFAULT_FAILOVER_SECONDS
     providers: dict[ProviderName, ProviderSettings] = {}
+    allow_recipients: AllowedRecipients = None
     provider_events: dict[ProviderName, ProviderEventSettings] = {}
     sources: Annotated[dict[ProviderName, SourceSettings], AfterValidator(check_distinct)] = {}
     oauth: OAuthSettings | None = None
@@ -127,6 +135,7 @@ def check_settings(values: Table) -> Settings:
 
 def _read_environment() -> Table:
     source = EnvSettingsSource(Settings)
+    _refuse_ignored_allowlist()
     # The source finds nested variables that name a file, but at the top level it looks only for fields.
     file_keys = [name + FILE_SUFFIX for name in Settings.model_fields]
     files = {key: path for key in file_keys if (path := source.env_vars.get(f"outboxd_{key}"))}
@@ -134,6 +143,16 @@ def _read_environment() -> Table:
         return files | source()
     except SettingsError as error:
         raise BadSettings(f"Bad settings: {error}") from None
+
+
+def _refuse_ignored_allowlist() -> None:
+    """Empty and unknown variables are ignored. For this setting, that would send staging's mail to everyone."""
+    for name, value in os.environ.items():
+        if re.match(r"OUTBOXD_+ALLOW(ED)?_*RECIPIENT", name, re.IGNORECASE):
+            if name.upper().removesuffix("_FILE") != "OUTBOXD_ALLOW_RECIPIENTS":
+                raise BadSettings(f"Bad settings. {name}: no such setting. Use OUTBOXD_ALLOW_RECIPIENTS")
+            if not value:
+                raise BadSettings(f"Bad settings. allow_recipients: {name} {IS_EMPTY}")
 
 
 def _read_file() -> Table:

@@ -32,6 +32,7 @@ class CauseCode(StrEnum):
     GAVE_UP = "gave_up"
     EXPIRED = "expired"
     SUPPRESSED = "suppressed"
+    NOT_ALLOWED = "not_allowed"  # The setting allow_recipients stopped it.
     UNREADABLE = "unreadable"
     MANUAL = "manual"  # A sender or an operator cancelled it, resolved it or suppressed the address.
 

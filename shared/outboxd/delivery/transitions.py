@@ -11,16 +11,19 @@ from outboxd.delivery.breaker import DEFAULT_FAILOVER_SECONDS
 from outboxd.delivery.client_text import cause_for_client
 from outboxd.delivery.model import ACCEPTED_BY_PROVIDER, IN_OUTBOX, Delivery, Doubt, Recipient, RecipientState, State
 from outboxd.delivery.results import LEASE_EXPIRED, Blame, CauseCode, Hint, Result
+from outboxd.mail.allowlist import Allowlist
 
 MAX_RESENDS = 2
 CARRIER_WAIT_SECONDS = (2, 30)
 EXPIRED_LEASES_BEFORE_ISOLATION = 2
+NOT_ALLOWED = "suppressed: not in allow_recipients"
 
 
 class RetryPolicy(NamedTuple):
     backoff: Backoff
     give_up_seconds: float
     failover_seconds: float = DEFAULT_FAILOVER_SECONDS
+    allowlist: Allowlist | None = None
 
 
 def complete_attempt(delivery: Delivery, attempt: AttemptResult, policy: RetryPolicy, now: datetime) -> None:
@@ -79,7 +82,16 @@ def expire_lease(delivery: Delivery, policy: RetryPolicy, now: datetime) -> Atte
 
 
 def apply_deadlines(delivery: Delivery, suppressed: Mapping[str, str], policy: RetryPolicy, now: datetime) -> bool:
-    """Apply an expiry, the end of a dedupe window or of retrying, or new suppressions. Return whether one applied."""
+    """Apply an expiry, the end of a dedupe window or of retrying, or new suppressions. Return whether one applied.
+
+    The allowlist comes first, so that a copy of production's mail does not expire or fail in staging.
+    """
+    if stopped := not_allowed(delivery, policy.allowlist):
+        for one in stopped:
+            one.move_to(RecipientState.SUPPRESSED, CauseCode.NOT_ALLOWED, NOT_ALLOWED)
+        derive_state(delivery)
+        if delivery.state not in IN_OUTBOX:
+            return True
     if delivery.parked and delivery.first_deferred_at:
         delivery.give_up_at = delivery.first_deferred_at + timedelta(seconds=policy.give_up_seconds)
     if delivery.expires_at and delivery.expires_at <= now:
@@ -92,7 +104,7 @@ def apply_deadlines(delivery: Delivery, suppressed: Mapping[str, str], policy: R
         for one in blocked:
             one.move_to(RecipientState.SUPPRESSED, CauseCode.SUPPRESSED, f"suppressed: {suppressed[one.address]}")
     else:
-        return False
+        return bool(stopped)
     derive_state(delivery)
     return True
 
@@ -100,6 +112,11 @@ def apply_deadlines(delivery: Delivery, suppressed: Mapping[str, str], policy: R
 def newly_suppressed(delivery: Delivery, suppressed: Mapping[str, str]) -> list[Recipient]:
     """Return the pending recipients to drop. A pinned retry drops none, because it must repeat its envelope exactly."""
     return [] if delivery.pinned_to else [one for one in delivery.pending() if one.address in suppressed]
+
+
+def not_allowed(delivery: Delivery, allowlist: Allowlist | None) -> list[Recipient]:
+    """Return the pending recipients that the allowlist stops. Unlike a suppression, it stops a pinned retry too."""
+    return [one for one in delivery.pending() if not allowlist.allows(one.address)] if allowlist else []
 
 
 def close_pending(delivery: Delivery, state: RecipientState, cause_code: CauseCode, cause: str) -> None:

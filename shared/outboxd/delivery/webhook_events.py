@@ -54,6 +54,8 @@ def webhooks_for(delivery: Delivery, stored: StoredOutcome | None) -> Iterator[W
     earlier = {recipient.address: recipient for recipient in stored.recipients} if stored else {}
     newly_held = delivery.state is State.HELD and not (stored and stored.state is State.HELD)
     for recipient in delivery.recipients:
+        if recipient.cause_code is CauseCode.NOT_ALLOWED:
+            continue
         before = earlier.get(recipient.address) or Recipient(recipient.address, RecipientState.PENDING)
         # A provider's event can move a recipient straight past `sent`. That still gets its webhook.
         if recipient.state in ACCEPTED_BY_PROVIDER and before.state not in ACCEPTED_BY_PROVIDER:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from outboxd.config.providers import ProviderSettings
+from outboxd.mail.allowlist import Allowlist
 from outboxd.services import pauses
 from outboxd.store.db import Database
 from outboxd.store.identity import accounts
@@ -18,6 +19,7 @@ class AdminContext(NamedTuple):
     providers: Mapping[str, ProviderSettings]  # Often empty: on-call needs only the database URL.
     actor: str
     only_accounts: Sequence[str] | None = None  # What a limited viewer may see. None for all.
+    allowlist: Allowlist | None = None
 
     def account(self, connection: Connection, name: str) -> Account:
         """Return an account. One that the caller may not see is reported as missing."""

@@ -128,6 +128,9 @@ def _next_steps(message: MessageView, delivery: Delivery, now: datetime) -> list
         steps.append(advice.to("resolve", this, text))
     if reason := actions.why_not_replay(delivery, now):
         return [*steps, Advice(f"It cannot be replayed: {reason}. Its sender must post it again under a new key.")]
+    if delivery.cause_code is CauseCode.NOT_ALLOWED:
+        text = "If it should go, add its recipients to allow_recipients, restart the workers, and replay it."
+        return [advice.to("replay", this, text)]
     risk, until = actions.replay_risk(delivery, now)
     if until:
         text = f"Replay it: until {timestamp(until)} the provider drops a repeat, so there can be no second copy."

@@ -1,5 +1,6 @@
 """The checks that `outboxd doctor` makes of the database and the settings. Each problem names its fix."""
 
+import contextlib
 import time
 from collections.abc import Collection, Iterator
 from typing import Literal
@@ -9,7 +10,9 @@ from sqlalchemy import Connection
 
 from outboxd.config.providers import ProviderSettings
 from outboxd.config.settings import Settings
-from outboxd.errors import CannotCommit, DatabaseError
+from outboxd.errors import CannotCommit, DatabaseError, SchemaBehind
+from outboxd.mail.allowlist import Allowlist
+from outboxd.oncall import staging
 from outboxd.oncall.formatting import counted, duration, mail_owner
 from outboxd.store.db import Database, commit_probe, db_now, schema
 from outboxd.store.identity import streams
@@ -56,6 +59,17 @@ def check_database(database: Database, providers: Collection[str] = ()) -> Itera
     except DatabaseError as error:
         fix = "Check database_url, and that the server is up and takes writes."
         yield Finding("database", "error", f"{error} {error.cause}", fix)
+
+
+def check_allowlist(database: Database, own: Allowlist | None) -> Iterator[Finding]:
+    running = []
+    with contextlib.suppress(DatabaseError, SchemaBehind):  # `check_database` reports these.
+        database.run(schema.require_current)
+        running = database.run(workers.list_all)
+    if allowed := staging.read(own, running):
+        reminder = "Webhooks about these recipients still go to the endpoints in this database."
+        yield Finding("staging", "note", f"{allowed.describe()} {reminder}")
+        yield from (Finding("staging", "warning", one.text, one.advice.text) for one in staging.findings(allowed))
 
 
 def check_server(found: PgHealth) -> Iterator[Finding]:

@@ -7,12 +7,14 @@ from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
+from outboxd.delivery.results import CauseCode
 from outboxd.errors import CannotCommit
-from outboxd.oncall import backlog, fleet, outcome_health, sending_health, source_health, webhook_health
+from outboxd.oncall import backlog, fleet, outcome_health, sending_health, source_health, staging, webhook_health
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.backlog import Backlog
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.fleet import Fleet
+from outboxd.oncall.staging import AllowedRecipients
 from outboxd.store.db import SEARCH, commit_probe, transaction
 from outboxd.store.reports import overview
 from outboxd.store.reports.overview import FailureGroup, Flow
@@ -21,7 +23,14 @@ from outboxd.store.sources.reports import SourceReport
 
 MAX_AGE_SECONDS = 300
 GROUPS_OF_A_STATE = 20
-RULES = ("database", *sending_health.RULES, *outcome_health.RULES, *webhook_health.RULES, *source_health.RULES)
+RULES = (
+    "database",
+    *sending_health.RULES,
+    *outcome_health.RULES,
+    *webhook_health.RULES,
+    *source_health.RULES,
+    *staging.RULES,
+)
 
 Level = Literal["ok", "warning", "critical"]
 
@@ -42,6 +51,7 @@ class Status(Fleet):
     unsent: dict[State, int]
     failures: list[FailureGroup]
     sources: list[SourceReport]
+    allow_recipients: AllowedRecipients | None
 
 
 def read(context: AdminContext, max_age_seconds: float = MAX_AGE_SECONDS) -> Status:
@@ -77,6 +87,8 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
     streak = overview.streak(connection, sending_health.STREAK_SECONDS)
     groups, unsent = overview.failures(connection, GROUPS_OF_A_STATE)
     failed = [group for group in groups if group.state in (State.FAILED, State.PARTIAL, State.RETRYING)]
+    failed = [group for group in failed if group.cause_code != CauseCode.NOT_ALLOWED]
+    allowed = staging.read(context.allowlist, snapshot.workers)
     outages = [*sending_health.outages(snapshot, queues, streak), *sending_health.not_carried(connection)]
     sources = source_reports.list_all(connection)
     # Within a level, a cause comes before its effects.
@@ -89,6 +101,7 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
         *sending_health.held(unsent.get(State.HELD, 0)),
         *webhook_health.findings(connection),
         *source_health.findings(sources, max_age_seconds),
+        *staging.findings(allowed),
     ]
     found.sort(key=lambda one: one.level != "critical")
     problems = [HealthProblem(one.level, one.text, one.advice, one.rule) for one in found]
@@ -105,4 +118,5 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
         unsent=dict.fromkeys((State.RETRYING, State.HELD, State.FAILED, State.PARTIAL, State.EXPIRED), 0) | unsent,
         failures=groups,
         sources=sources,
+        allow_recipients=allowed,
     )

@@ -48,18 +48,18 @@ _LEASE = text(f"""
         LIMIT greatest(0, :max_failing - (SELECT count(*) FROM jobs WHERE failures > 0 AND lease_until >= now()))
         FOR UPDATE SKIP LOCKED
     ), leased AS (
-        UPDATE jobs SET claim_token = gen_random_uuid(), lease_until = now() + make_interval(secs => :lease_seconds)
+        UPDATE jobs SET lease_token = gen_random_uuid(), lease_until = now() + make_interval(secs => :lease_seconds)
         WHERE id = ANY(ARRAY(SELECT id FROM healthy UNION ALL SELECT id FROM failing))
         RETURNING *
     )
-    SELECT id AS job_id, kind, claim_token AS token FROM leased ORDER BY due_at
+    SELECT id AS job_id, kind, lease_token AS token FROM leased ORDER BY due_at
 """)
 
-_HELD = "id = :id AND claim_token = CAST(:token AS uuid)"
+_HELD = "id = :id AND lease_token = CAST(:token AS uuid)"
 
 _EXTEND = text(f"""
-    UPDATE jobs SET claim_token = CAST(:next_token AS uuid), lease_until = now() + make_interval(secs => :lease_seconds)
-    WHERE {_HELD} RETURNING id, claim_token AS token, endpoint_id, failures
+    UPDATE jobs SET lease_token = CAST(:next_token AS uuid), lease_until = now() + make_interval(secs => :lease_seconds)
+    WHERE {_HELD} RETURNING id, lease_token AS token, endpoint_id, failures
 """)
 
 _NOTE_START = text("UPDATE jobs SET started_at = now(), redis_error = :redis_error WHERE id = :id")
@@ -69,7 +69,7 @@ _LATEST_REDIS_ERROR = text("""
 """)
 
 _FINISH = text(f"""
-    UPDATE jobs SET claim_token = NULL, lease_until = NULL, due_at = now() + make_interval(secs => :seconds),
+    UPDATE jobs SET lease_token = NULL, lease_until = NULL, due_at = now() + make_interval(secs => :seconds),
         failures = CASE WHEN :failed THEN failures + 1 ELSE 0 END
     WHERE {_HELD}
 """)

@@ -1,6 +1,7 @@
 """The job that delivers one endpoint's webhooks. It takes one thread however many wait, so it holds up no other."""
 
 import asyncio
+import json
 import time
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from sqlalchemy import Connection
 
 from outboxd.config.settings import Settings
 from outboxd.delivery.backoff import Backoff
+from outboxd.mail.allowlist import Allowlist
 from outboxd.net.http import open_client
 from outboxd.runtime.logs import log
 from outboxd.services import webhooks
@@ -26,6 +28,7 @@ CONNECTIONS = 10
 BATCH_EVENTS = 200
 RUN_SECONDS = 10
 MAX_PROBE_GAP_SECONDS = 60
+WITHHELD = "not sent: its recipient is not in allow_recipients"
 
 Posted = tuple[DueWebhook, Reply]
 
@@ -51,6 +54,8 @@ class _EndpointRun:
             target, events = await self._database.run(self._read)
             if not (target and events):
                 break
+            if allowlist := self._settings.allow_recipients:
+                events = await self._database.run(self._withhold, events, allowlist)
             posted: list[Posted] = []
             try:
                 await self._post_batch(target, events, posted)
@@ -69,6 +74,14 @@ class _EndpointRun:
     def _read(self, connection: Connection) -> tuple[EndpointTarget | None, list[DueWebhook]]:
         target = webhook_endpoints.target(connection, self._endpoint_id)
         return target, webhook_queue.due(connection, self._endpoint_id, BATCH_EVENTS)
+
+    def _withhold(self, connection: Connection, events: list[DueWebhook], allowlist: Allowlist) -> list[DueWebhook]:
+        """Fail the webhooks about other recipients, and return the rest. A copy of production's data has both kinds."""
+        recipients = {event.id: json.loads(event.payload)["data"].get("recipient") or "" for event in events}
+        withheld = {event_id for event_id, recipient in recipients.items() if not allowlist.allows(recipient)}
+        attempts = [WebhookAttempt(event_id, WITHHELD, retry_in=0) for event_id in withheld]
+        webhook_queue.record(connection, self._endpoint_id, attempts, give_up_seconds=0)
+        return [event for event in events if event.id not in withheld]
 
     async def _post_batch(self, target: EndpointTarget, events: Sequence[DueWebhook], posted: list[Posted]) -> None:
         """Post over several connections. Each stops at its first failure, to spare an endpoint that is down."""

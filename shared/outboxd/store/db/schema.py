@@ -4,7 +4,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.errors import SchemaBehind
 
-REVISION = "0016"
+REVISION = "0017"
 
 
 def current_revision(connection: Connection) -> str:

@@ -146,7 +146,7 @@ _CLAIM = text(f"""
         WHERE bytes <= :max_bytes
     ), o AS (
         UPDATE outbox SET status = 'leased', overtaken = false, claim_token = CAST(:token AS uuid),
-            worker_id = CAST(:worker_id AS uuid), claimed_at = now(),
+            leased_by = CAST(:worker_id AS uuid), claimed_at = now(),
             lease_until = now() + make_interval(secs => :lease_seconds),
             provider = :provider, provider_identity = :identity, dedupe_seconds = :dedupe_seconds,
             started = message_id = ANY(ARRAY(

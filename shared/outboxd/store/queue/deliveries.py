@@ -122,7 +122,7 @@ _REQUEUE = text(f"""
         stream text
     )
     ON CONFLICT (message_id) DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _QUEUED)},
-        claim_token = NULL, worker_id = NULL, provider = NULL, provider_identity = NULL, dedupe_seconds = NULL,
+        claim_token = NULL, leased_by = NULL, provider = NULL, provider_identity = NULL, dedupe_seconds = NULL,
         claimed_at = NULL, lease_until = NULL
 """)
 

@@ -28,7 +28,7 @@ _SAVE = text("""
 _HOLD_BACK = text("""
     UPDATE outbox SET status = 'waiting',
         due_at = CAST(CAST(:slots AS jsonb)->>CAST(message_id AS text) AS timestamptz),
-        claim_token = NULL, worker_id = NULL, provider = NULL, provider_identity = NULL, dedupe_seconds = NULL,
+        claim_token = NULL, leased_by = NULL, provider = NULL, provider_identity = NULL, dedupe_seconds = NULL,
         claimed_at = NULL, lease_until = NULL
     WHERE message_id = ANY(CAST(:ids AS uuid[]))
 """)

@@ -41,7 +41,7 @@ class PollResult(Struct):
 
 # After a restart of the server, workers get one lease to record what they sent while it was down.
 _SERVER_IS_SETTLED = "pg_postmaster_start_time() < now() - make_interval(secs => :lease_seconds)"
-_OF_DEAD_WORKER = f"worker_id = ANY({workers.DEAD})"
+_OF_DEAD_WORKER = f"leased_by = ANY({workers.DEAD})"
 _EXPIRED = f"""
     SELECT message_id FROM outbox WHERE status = 'leased' AND lease_until < now() AND {_SERVER_IS_SETTLED}
     UNION ALL

@@ -31,9 +31,10 @@ class Heartbeat(Struct):
     draining: bool
     leased: int
     providers: dict[str, ProviderHealth]
+    allow_recipients: list[str] | None = None
 
 
-class WorkerStatus(Heartbeat):
+class WorkerStatus(Heartbeat, kw_only=True):
     started_at: datetime
     seen_at: datetime
     live: bool
@@ -65,8 +66,11 @@ _REGISTER = text(f"""
             FOR UPDATE SKIP LOCKED
         )
     )
-    INSERT INTO workers (id, name, version, draining, leased, providers, holds_lock)
-    VALUES (CAST(:id AS uuid), :name, :version, :draining, :leased, CAST(:providers AS jsonb), {_TAKE_LOCK})
+    INSERT INTO workers (id, name, version, draining, leased, providers, allow_recipients, holds_lock)
+    VALUES (
+        CAST(:id AS uuid), :name, :version, :draining, :leased, CAST(:providers AS jsonb),
+        CAST(:allow_recipients AS text[]), {_TAKE_LOCK}
+    )
     ON CONFLICT (id) DO UPDATE SET (seen_at, draining, leased, providers, holds_lock)
         = (now(), excluded.draining, excluded.leased, excluded.providers, excluded.holds_lock)
     RETURNING holds_lock

@@ -8,7 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import Delivery, Priority, State
-from outboxd.delivery.results import Result
+from outboxd.delivery.results import CauseCode, Result
 from outboxd.store.db import SEARCH, rows_as, transaction
 from outboxd.store.queue.claims import ONLY_PROVIDER
 from outboxd.store.reports.message_filter import STAGES
@@ -71,6 +71,7 @@ class FailureGroup(Struct):
     last_hour: int
     first_at: datetime
     last_at: datetime
+    cause_code: str | None = None
 
 
 class RecentAttempts(NamedTuple):
@@ -125,6 +126,7 @@ _STREAK = text(f"""
             SELECT message_id FROM latest, last_sent WHERE finished_at > coalesce(at, '-infinity')
         ))
             AND state IN ('retrying', 'failed', 'held', 'expired')
+            AND cause_code IS DISTINCT FROM '{CauseCode.NOT_ALLOWED}'
             AND NOT EXISTS (SELECT FROM attempts WHERE message_id = oc.message_id AND finished_at <= at)
     )
     SELECT at AS last_sent_at, (SELECT count(*) FROM unsent) AS messages, message_id AS example, cause
@@ -157,17 +159,18 @@ _ACCEPTED_SINCE_FIRST = text("""
 # The ranking keeps each state's largest groups, so a flood of one kind cannot hide held mail.
 _FAILURES = text("""
     WITH by_provider AS (
-        SELECT state, cause, provider, count(*), min(changed_at), max(changed_at),
+        SELECT state, cause, provider, count(*), min(changed_at), max(changed_at), min(cause_code) AS code,
             count(*) FILTER (WHERE changed_at > now() - interval '1 hour') AS fresh
         FROM outcomes WHERE state IN ('retrying', 'held', 'partial', 'failed', 'expired') GROUP BY 1, 2, 3
     ), groups AS (
         SELECT state, cause, array_remove(array_agg(provider ORDER BY provider), NULL) AS providers,
             CAST(sum(count) AS bigint) AS count, CAST(sum(fresh) AS bigint) AS last_hour, min(min), max(max),
             CAST(sum(sum(count)) OVER (PARTITION BY state) AS bigint) AS in_state,
+            min(code) AS cause_code,
             row_number() OVER (PARTITION BY state ORDER BY sum(fresh) DESC, sum(count) DESC) AS rank
         FROM by_provider GROUP BY 1, 2
     )
-    SELECT in_state, state, cause, providers, count, last_hour, min AS first_at, max AS last_at
+    SELECT in_state, state, cause, cause_code, providers, count, last_hour, min AS first_at, max AS last_at
     FROM groups WHERE rank <= :most ORDER BY last_hour DESC, count DESC, cause
 """)
 
