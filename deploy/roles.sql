@@ -41,7 +41,7 @@ BEGIN
         ('credentials',
             'SELECT, INSERT, UPDATE (created_at)',
             'SELECT, UPDATE (created_at), DELETE',
-            'SELECT, INSERT, UPDATE (revoked_at, send_only)'),
+            'SELECT, INSERT, UPDATE (revoked_at, expires_at, send_only)'),
         ('oauth_clients', 'SELECT', NULL, 'SELECT, INSERT, DELETE'),
         ('meters', 'SELECT, INSERT, UPDATE', 'SELECT, UPDATE (used), DELETE', NULL),
         ('sources', 'SELECT, INSERT, UPDATE', NULL, 'SELECT, DELETE'),

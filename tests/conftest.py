@@ -3,6 +3,7 @@ import os
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.support.services", "tests.support.programs", "tests.support.site", "tests.support.outbox"]
+pytest_plugins += ["tests.support.resolver"]
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

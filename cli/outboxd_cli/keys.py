@@ -5,7 +5,9 @@ from uuid import UUID
 
 import typer
 
+from outboxd.oncall.filters import parse_expiry
 from outboxd.services import keys
+from outboxd.store.db import db_now
 from outboxd.store.identity import credentials
 from outboxd_cli.connecting import actor, run
 from outboxd_cli.options import plain_name
@@ -20,17 +22,23 @@ def create(
     client: Annotated[
         str, typer.Option(metavar="NAME", parser=plain_name, help="The application. Its keys share one scope.")
     ] = "default",
+    send_only: Annotated[
+        bool, typer.Option("--send-only", help="It cannot read, cancel or erase mail, or touch suppressions.")
+    ] = False,
+    expires: Annotated[str | None, typer.Option(metavar="WHEN", help="A span such as 90d, or a time.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a key. To rotate, create a second for the same client, deploy it, and revoke the first."""
-    key = run(keys.create, actor(), account, client)
+    expires_at = None if expires is None else parse_expiry(expires, run(db_now))
+    key = run(keys.create, actor(), account, client, send_only, expires_at)
     show(key, as_json, f"ID:  {key.id}\nKey: {key.key}\nSave the key now. It cannot be shown again.")
 
 
 @app.command("list")
 def list_keys(account: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
     """List the keys, of one account or of all."""
-    columns = {"ID": "id", "Account": "account", "Client": "client", "Created": "created_at", "Revoked": "revoked_at"}
+    columns = {"ID": "id", "Account": "account", "Client": "client", "Name": "name", "Send only": "send_only"}
+    columns |= {"Created": "created_at", "Expires": "expires_at", "Revoked": "revoked_at"}
     show_table(run(credentials.list_keys, account), as_json, columns)
 
 

@@ -7,6 +7,7 @@ import typer
 
 from outboxd.config.urls import parse_url
 from outboxd.delivery.webhook_events import WebhookType
+from outboxd.errors import NotFound
 from outboxd.services import webhooks
 from outboxd.services.webhooks import EndpointSecret
 from outboxd.store import audit
@@ -26,10 +27,10 @@ EndpointOption = Annotated[int | None, typer.Option("--endpoint", metavar="ID", 
 
 
 def _types(given: list[str]) -> list[WebhookType]:
-    names = {name.lower().removeprefix("email.") for listed in given for name in listed.replace(",", " ").split()}
-    if not names <= set(WebhookType):
-        raise typer.BadParameter(f"choose among {', '.join(WebhookType)}", param_hint="--event")
-    return [WebhookType(name) for name in names]
+    try:
+        return webhooks.parse_types(given)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--event") from None
 
 
 @app.command()
@@ -48,7 +49,7 @@ def list_endpoints(account: Annotated[str | None, typer.Argument()] = None, as_j
     """List the endpoints, of one account or of all, with their backlogs."""
     found = run(webhook_endpoints.list_all, account and run(accounts.get_by_name, account).name)
     columns = {"ID": "id", "Account": "account", "State": "state", "Pending": "pending", "Last reply": "last_reply"}
-    show_table(found, as_json, columns | {"URL": "url", "Events": "types"})
+    show_table(found, as_json, columns | {"Name": "name", "URL": "url", "Events": "types"})
 
 
 @app.command()
@@ -109,7 +110,8 @@ def replay(
         raise typer.BadParameter("name some events, or an endpoint with --endpoint")
     named = [str(event_id) for event_id in ids] if ids else None
     selection = WebhookFilter(named, endpoint_id, None, state or (None if ids else "failed"))
-    count = run(webhooks.replay, actor(), selection, reason)
+    if not (count := run(webhooks.replay, actor(), selection, reason)):
+        raise NotFound("No event of an enabled endpoint matches. See `outboxd webhooks list` and `events`.")
     show({"replayed": count}, as_json, f"Events due again: {count}.")
 
 

@@ -16,10 +16,10 @@ def url(shop):
 
 @pytest.fixture
 def renew(caller, shop):
-    """Gives the caller a new credential of the same scope, which no earlier fault applies to."""
+    """Gives the caller a new credential of the same scope, which no earlier fault applies to. It may only send."""
 
     def renew():
-        shop.key_id, shop.key = shop.site.add_key(shop.name)
+        shop.key_id, shop.key = shop.site.add_key(shop.name, send_only=True)
         caller.credential = shop.token() if type(caller) is BrowserCaller else shop.key
 
     renew()

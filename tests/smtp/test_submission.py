@@ -226,6 +226,15 @@ def test_a_quota_defers_and_a_revoked_key_stops_an_open_connection(smtp):
         assert client.data(mail())[0] == 530
 
 
+def test_a_sending_key_submits_until_it_expires(smtp):
+    key_id, key = smtp.site.add_key(send_only=True)
+    with smtp.log_in(key) as client:
+        assert submit(client, mail()).startswith("250")
+        client.mail(SENDER), client.rcpt("ada@example.org")
+        smtp.site.sql("UPDATE credentials SET expires_at = now() WHERE id = %s", key_id)
+        assert client.data(mail())[0] == 530
+
+
 def test_nothing_passes_before_tls_and_a_login(smtp):
     plain = b64encode(f"\0\0{smtp.site.key}".encode()).decode()
     with smtplib.SMTP(HOST, smtp.port, "client.test") as client:

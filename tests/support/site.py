@@ -125,11 +125,13 @@ class Site:
     def add_stream(self, name, account="acme", **settings):
         self.database.run(streams.create, "test", account, name, settings)
 
-    def add_key(self, account="acme", client="default"):
+    def add_key(self, account="acme", client="default", send_only=False, expires_at=None):
         """Goes straight to the store, so that the audit trail holds only what the test does."""
         secret, account_id = new_secret("obx"), self.database.run(accounts.get_by_name, account).id
         scope_id = self.database.run(credentials.ensure_scope, account_id, client)
-        return self.database.run(credentials.insert_key, hash_secret(secret), scope_id), secret
+        return self.database.run(
+            credentials.insert_key, hash_secret(secret), scope_id, None, send_only, expires_at
+        ), secret
 
     def environment(self, **settings):
         return os.environ | as_environment(self.settings | settings)

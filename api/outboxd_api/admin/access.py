@@ -102,6 +102,14 @@ AsOperator = Annotated[AdminContext, Depends(_as_operator)]
 AsAdmin = Annotated[AdminContext, Depends(_as_admin)]
 
 
+def _visible_account(context: AsViewer, account: str) -> str:
+    return context.database.run(context.account, account).name
+
+
+# The {account} in a path, if it exists and the caller may see it.
+VisibleAccount = Annotated[str, Depends(_visible_account)]
+
+
 async def own_form(request: Request) -> QueryParams:
     """Read a form, and refuse one that was posted from another site."""
     if site := request.headers.get("sec-fetch-site"):

@@ -18,11 +18,13 @@ from outboxd.oncall.context import AdminContext
 from outboxd.services.commit_watch import CommitWatch
 from outboxd.store.db import AsyncDatabase, Database
 from outboxd_api.admin import openapi, stats_routes
-from outboxd_api.admin.console import accounts, forms, pages, rendering, sessions, suppressions
+from outboxd_api.admin.console import accounts, forms, keys, pages, rendering, sessions, suppressions, webhooks
 from outboxd_api.admin.console import oauth_clients as oauth_client_forms
 from outboxd_api.admin.routes import accounts as account_routes
+from outboxd_api.admin.routes import keys as key_routes
 from outboxd_api.admin.routes import oauth_clients as oauth_client_routes
 from outboxd_api.admin.routes import oncall as oncall_routes
+from outboxd_api.admin.routes import webhooks as webhook_routes
 from outboxd_api.admin.sampler import sample_forever
 from outboxd_api.http import health
 from outboxd_api.http.access_log import AccessLogMiddleware
@@ -36,6 +38,8 @@ ROUTERS = (
     stats_routes.api,
     account_routes.router,
     oauth_client_routes.router,
+    key_routes.router,
+    webhook_routes.router,
     # The console
     sessions.router,
     pages.router,
@@ -43,6 +47,8 @@ ROUTERS = (
     stats_routes.pages,
     suppressions.router,
     accounts.router,
+    keys.router,
+    webhooks.router,
     oauth_client_forms.router,
 )
 
@@ -57,7 +63,13 @@ def create_app() -> FastAPI:
         with Database(settings.database_url, prepared_statements=False) as database:
             async with in_background(sample_forever(background), commit_watch.probe_forever()):
                 yield {
-                    "context": AdminContext(database, settings.providers, "admin", allowlist=settings.allow_recipients)
+                    "context": AdminContext(
+                        database,
+                        settings.providers,
+                        "admin",
+                        allowlist=settings.allow_recipients,
+                        webhook_networks=settings.webhook_allowed_networks,
+                    )
                 }
         await background.close()
 

@@ -41,7 +41,7 @@ class AuthCache:
             if self._access_tokens and "." in authorization:  # None of our own secrets has a dot.
                 principal = await self._of_access_token(self._access_tokens, authorization)
             else:
-                principal = await self._authenticate(authorization)
+                principal = require_valid(await self._authenticate(authorization))
         except Unauthorized:
             self._bad_keys += 1
             if self._bad_keys > MANY_BAD_KEYS:  # A late answer slows a flood.
@@ -68,7 +68,7 @@ class AuthCache:
     async def of_secret(self, secret: str) -> Principal:
         """Return the principal of a secret that did not come in a request. Cancelling this stops no other's lookup."""
         lookup = self._authenticate(f"Bearer {secret}")
-        return lookup.result() if lookup.done() else await asyncio.shield(lookup)
+        return require_valid(lookup.result() if lookup.done() else await asyncio.shield(lookup))
 
     async def _of_access_token(self, tokens: "AccessTokens", authorization: str) -> Principal:
         secret_hash = await tokens.secret_hash(authorization)

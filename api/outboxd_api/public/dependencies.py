@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 from fastapi import Depends, Request
 
 from outboxd.auth.principal import Principal
+from outboxd.errors import Forbidden
 from outboxd.services.batch_writer import BatchWriter
 from outboxd.store.db import AsyncDatabase
 from outboxd_api.public.auth_cache import AuthCache
@@ -32,8 +33,16 @@ async def _api_key_principal(request: Request) -> Principal:
     return await services(request).auth_cache.api_key_principal(request)
 
 
+async def _full_key_principal(request: Request) -> Principal:
+    principal = await _api_key_principal(request)
+    if principal.send_only:
+        raise Forbidden("This key can only post messages, read their receipts and mint browser tokens.")
+    return principal
+
+
 AnyAuth = Annotated[Principal, Depends(_principal)]
-ApiKeyAuth = Annotated[Principal, Depends(_api_key_principal)]
+SendingKeyAuth = Annotated[Principal, Depends(_api_key_principal)]
+ApiKeyAuth = Annotated[Principal, Depends(_full_key_principal)]
 
 
 async def _database(request: Request, principal: AnyAuth) -> CallerDatabase:

@@ -28,6 +28,7 @@ ALTER TABLE credentials
     ADD COLUMN send_only boolean NOT NULL DEFAULT false,
     DROP CONSTRAINT credentials_check,
     ADD CONSTRAINT tokens_expire CHECK (parent_id IS NULL OR expires_at IS NOT NULL) NOT VALID;
+CREATE INDEX credentials_keys ON credentials (scope_id) WHERE parent_id IS NULL;
 """
 
 

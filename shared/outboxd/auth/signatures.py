@@ -11,8 +11,8 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from outboxd.errors import Unauthorized
 
 
-def new_secret() -> str:
-    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+def new_secret(entropy: bytes | None = None) -> str:
+    return "whsec_" + base64.b64encode(entropy or secrets.token_bytes(32)).decode()
 
 
 def is_secret(text: str) -> bool:

@@ -30,6 +30,7 @@ from pydantic_settings import (
 from outboxd.config.events import ProviderEventSettings
 from outboxd.config.issuers import OAuthSettings, SsoSettings
 from outboxd.config.layers import FILE_SUFFIX, Table, merge
+from outboxd.config.networks import Networks
 from outboxd.config.providers import PROVIDER_NAME, ProviderSettings
 from outboxd.config.redis_url import check_redis_url
 from outboxd.config.sources import SourceSettings, check_distinct
@@ -84,6 +85,7 @@ class Settings(BaseSettings):
 
     webhook_timeout_seconds: PositiveFloat = 15
     webhook_give_up_seconds: Window = 3 * DAY
+    webhook_allowed_networks: Networks = []
 
     content_seconds: Window = 30 * DAY
     history_seconds: Window = 90 * DAY

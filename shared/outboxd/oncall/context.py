@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from outboxd.config.providers import ProviderSettings
 from outboxd.mail.allowlist import Allowlist
+from outboxd.net.public_addresses import Network
 from outboxd.services import pauses
 from outboxd.store.db import Database
 from outboxd.store.identity import accounts
@@ -20,6 +21,7 @@ class AdminContext(NamedTuple):
     actor: str
     only_accounts: Sequence[str] | None = None  # What a limited viewer may see. None for all.
     allowlist: Allowlist | None = None
+    webhook_networks: Sequence[Network] = ()  # The private ranges that endpoints may have.
 
     def account(self, connection: Connection, name: str) -> Account:
         """Return an account. One that the caller may not see is reported as missing."""

@@ -67,10 +67,24 @@ def parse_time(field: str, given: str, now: datetime) -> datetime:
     try:
         if (seconds := parse_span(given)) is not None:
             return now - timedelta(seconds=seconds)
-        moment = datetime.fromisoformat(given.strip().upper())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return _moment(given)
     except (ValueError, OverflowError):
         raise invalid(field, "must be an age such as 30m, 2h or 7d, or a time such as 2027-01-31T22:00Z") from None
+
+
+def parse_expiry(given: str, now: datetime) -> datetime:
+    """Read a span from now, or a time."""
+    try:
+        if (seconds := parse_span(given)) is not None:
+            return now + timedelta(seconds=seconds)
+        return _moment(given)
+    except (ValueError, OverflowError):
+        raise invalid("expires", "must be a span such as 12h or 90d, or a time such as 2027-01-31T22:00Z") from None
+
+
+def _moment(given: str) -> datetime:
+    moment = datetime.fromisoformat(given.strip().upper())
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _choices(field: str, given: list[str], choices: Sequence[str]) -> list[str]:

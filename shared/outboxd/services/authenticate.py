@@ -21,6 +21,6 @@ def authorize(connection: Connection, secret_hash: bytes) -> Principal:
 
 
 def require_valid(principal: Principal | None) -> Principal:
-    if not (principal and principal.valid):
+    if not (principal and principal.valid) or principal.has_expired():
         raise Unauthorized("This credential is unknown, revoked or expired.")
     return principal

@@ -71,7 +71,8 @@ tombstone_receipts = _step(f"""
     RETURNING expires_at
 """)
 
-delete_tokens = _step(f"DELETE FROM credentials WHERE {_oldest('credentials', 'expires_at')}")
+# An expired key stays, like a revoked one, because the audit trail names it.
+delete_tokens = _step(f"DELETE FROM credentials WHERE {_oldest('credentials', 'expires_at', 'parent_id IS NOT NULL')}")
 delete_quota_counters = _step(f"DELETE FROM meters WHERE {_oldest('meters', 'resets_at')}")
 
 _FINISHED_EVENTS = _oldest_events("true", "'delivered', 'failed'")

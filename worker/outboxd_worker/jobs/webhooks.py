@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import aiohttp
 from prometheus_client import Counter
@@ -12,6 +13,7 @@ from sqlalchemy import Connection
 from outboxd.config.settings import Settings
 from outboxd.delivery.backoff import Backoff
 from outboxd.mail.allowlist import Allowlist
+from outboxd.net.address_guard import AddressGuard
 from outboxd.net.http import open_client
 from outboxd.runtime.logs import log
 from outboxd.services import webhooks
@@ -35,17 +37,20 @@ Posted = tuple[DueWebhook, Reply]
 _POSTS = Counter("outboxd_webhook_attempts", "Attempts to deliver a webhook.", ["result"])
 
 
+class _Clients(NamedTuple):
+    trusting: aiohttp.ClientSession
+    guarded: aiohttp.ClientSession
+
+
 async def run(database: AsyncDatabase, settings: Settings, lease: JobLease) -> JobResult:
-    async with open_client() as client:
-        return await _EndpointRun(database, settings, lease, client).run()
+    async with open_client() as trusting, open_client(guard=AddressGuard(settings.webhook_allowed_networks)) as guarded:
+        return await _EndpointRun(database, settings, lease, _Clients(trusting, guarded)).run()
 
 
 class _EndpointRun:
-    def __init__(
-        self, database: AsyncDatabase, settings: Settings, lease: JobLease, client: aiohttp.ClientSession
-    ) -> None:
+    def __init__(self, database: AsyncDatabase, settings: Settings, lease: JobLease, clients: _Clients) -> None:
         assert lease.job.endpoint_id is not None
-        self._database, self._settings, self._lease, self._client = database, settings, lease, client
+        self._database, self._settings, self._lease, self._clients = database, settings, lease, clients
         self._endpoint_id = lease.job.endpoint_id
         self._ends_at = time.monotonic() + RUN_SECONDS
 
@@ -86,11 +91,12 @@ class _EndpointRun:
     async def _post_batch(self, target: EndpointTarget, events: Sequence[DueWebhook], posted: list[Posted]) -> None:
         """Post over several connections. Each stops at its first failure, to spare an endpoint that is down."""
         waiting = list(reversed(events))
+        client = self._clients.guarded if target.public_only else self._clients.trusting
 
         async def post_in_turn() -> None:
             while waiting and self._may_continue():
                 event = waiting.pop()
-                reply = await post(self._client, target, event, self._settings.webhook_timeout_seconds)
+                reply = await post(client, target, event, self._settings.webhook_timeout_seconds)
                 posted.append((event, reply))
                 if reply.gone or reply.asks_for_a_pause:
                     waiting.clear()

@@ -11,8 +11,9 @@ from outboxd.oncall.context import AdminContext
 from outboxd.services import accounts
 from outboxd.services.accounts import LIST_PARSERS, AccountDefinition, AccountSettings
 from outboxd.store.db import db_now
-from outboxd.store.identity import oauth_clients
+from outboxd.store.identity import credentials, oauth_clients
 from outboxd.store.identity.accounts import Account
+from outboxd.store.webhooks import webhook_endpoints
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Access, Form, SignedIn, require_admin, serves_limited_viewers
 from outboxd_api.admin.console.rendering import STRICT_POLICY, PageRoute, redirect, render
@@ -22,6 +23,8 @@ router = APIRouter(route_class=PageRoute)
 # The sections of an account's page, in order. Each is templates/account/NAME.html, which gets the result as `rows`.
 SECTIONS: dict[str, Callable[[AdminContext, Account], Any]] = {
     "settings": lambda context, account: None,
+    "keys": lambda context, account: context.database.run(credentials.list_keys, account.name),
+    "webhooks": lambda context, account: context.database.run(webhook_endpoints.list_all, account.name),
     "oauth_clients": lambda context, account: context.database.run(oauth_clients.list_all, account.name),
 }
 

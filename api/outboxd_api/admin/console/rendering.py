@@ -13,14 +13,16 @@ from fastapi.routing import APIRoute
 from markupsafe import Markup
 from starlette.requests import ClientDisconnect
 
+from outboxd.delivery.webhook_events import WebhookType
 from outboxd.errors import DatabaseError, Internal, NotFound, OutboxdError, invalid
 from outboxd.oncall import advice, formatting
 from outboxd.oncall.filters import as_arguments, as_pair
 from outboxd.runtime.logs import describe_error, log
+from outboxd.services import named_endpoints
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_api.admin import parameters, prefix
 from outboxd_api.admin.access import SignedOut, by_session, own_form
-from outboxd_api.admin.console import place
+from outboxd_api.admin.console import form_secrets, place
 
 _POLICY = "default-src 'none'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 STRICT_POLICY = f"{_POLICY}; style-src 'self'; img-src 'self'; script-src 'self'; connect-src 'self'"
@@ -56,7 +58,8 @@ _templates.filters |= {
 }
 _templates.filters |= {"number": "{:,}".format, "as_arguments": as_arguments, "as_pair": as_pair}
 _templates.globals |= {"link": parameters.link, "filters_of": advice.filters_of, "MessageFilter": MessageFilter}
-_templates.globals["account_path"] = parameters.account_path
+_templates.globals |= {"account_path": parameters.account_path, "new_nonce": form_secrets.new_nonce}
+_templates.globals |= {"webhook_types": list(WebhookType), "as_seen_by": named_endpoints.as_seen_by}
 
 
 def render(

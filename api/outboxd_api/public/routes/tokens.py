@@ -14,7 +14,7 @@ from outboxd.services.keys import NewToken
 from outboxd_api.http.bodies import Body
 from outboxd_api.http.responses import json_response
 from outboxd_api.public import openapi
-from outboxd_api.public.dependencies import ApiKeyAuth, SharedDatabase
+from outboxd_api.public.dependencies import SendingKeyAuth, SharedDatabase
 
 router = APIRouter(tags=["Browsers"])
 
@@ -39,10 +39,10 @@ class TokenRequest(RequestBody):
     | openapi.problems(400, 403, 408, 413, 422),
     openapi_extra=openapi.body(TokenRequest),
 )
-async def mint_token(request: Request, principal: ApiKeyAuth, database: SharedDatabase) -> Response:
+async def mint_token(request: Request, principal: SendingKeyAuth, database: SharedDatabase) -> Response:
     """Mints a token that can send `text` and `subject` to the account's notify addresses, and read its receipts.
 
-    Tokens of one user share a scope, so a retry under a renewed token is still a retry. Revoking the key ends them.
+    Tokens of one user share a scope, so a retry under a renewed token is still a retry. They end when the key does.
     """
     with Body(request, 16 * 1024) as body:
         wanted = validate(TokenRequest, await body.parse(parse_json))

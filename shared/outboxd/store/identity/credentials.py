@@ -16,6 +16,9 @@ class ApiKey(Struct):
     client: str
     created_at: datetime
     revoked_at: datetime | None
+    name: str | None
+    send_only: bool
+    expires_at: datetime | None
 
 
 # `root` is the credential itself or, for a token, the key that minted it. The token ends when that key does.
@@ -56,23 +59,28 @@ _ADD_SCOPE = text("""
     INSERT INTO scopes (account_id, client, user_name) VALUES (:account_id, :client, :user) ON CONFLICT DO NOTHING
 """)
 
-_INSERT_KEY = text("INSERT INTO credentials (secret_hash, scope_id) VALUES (:hash, :scope_id) RETURNING id")
+_INSERT_KEY = text("""
+    INSERT INTO credentials (secret_hash, scope_id, name, send_only, expires_at)
+    VALUES (:hash, :scope_id, :name, :send_only, :expires_at) ON CONFLICT DO NOTHING RETURNING id
+""")
 _INSERT_FOR_SOURCE = text("""
     INSERT INTO credentials (secret_hash, scope_id, source) VALUES (:hash, :scope_id, :source) ON CONFLICT DO NOTHING
 """)
 _INSERT_TOKEN = text("""
     INSERT INTO credentials (secret_hash, scope_id, parent_id, reply_to, expires_at)
-    VALUES (:hash, :scope_id, CAST(:parent_id AS uuid), :reply_to, now() + make_interval(secs => :seconds))
+    SELECT :hash, :scope_id, id, :reply_to, least(expires_at, now() + make_interval(secs => :seconds))
+    FROM credentials WHERE id = CAST(:parent_id AS uuid)
     RETURNING expires_at
 """)
 
-_KEYS = text("""
-    SELECT c.id, a.name AS account, s.client, c.created_at, c.revoked_at
+_KEYS = """
+    SELECT c.id, a.name AS account, s.client, c.created_at, c.revoked_at, c.name, c.send_only, c.expires_at
     FROM credentials c JOIN scopes s ON s.id = c.scope_id JOIN accounts a ON a.id = s.account_id
     WHERE c.parent_id IS NULL AND c.source IS NULL AND c.oauth_client IS NULL
-        AND a.name = coalesce(:account, a.name)
-    ORDER BY a.name, c.created_at
-""")
+"""
+_LIST_KEYS = text(f"{_KEYS} AND a.name = coalesce(:account, a.name) ORDER BY a.name, c.created_at")
+_FIND_KEY = text(f"{_KEYS} AND a.name = :account AND :name IN (c.name, CAST(c.id AS text)) AND c.revoked_at IS NULL")
+_SET_EXPIRY = text("UPDATE credentials SET expires_at = :expires_at WHERE id = CAST(:id AS uuid)")
 
 _WAIT_FOR_WRITERS = text(f"SELECT pg_advisory_xact_lock({_ROOT_LOCK.format(id='CAST(:id AS uuid)')})")
 _REVOKE = text("""
@@ -103,8 +111,18 @@ def ensure_scope(connection: Connection, account_id: int, client: str, user: str
     return int(connection.execute(_FIND_SCOPE, scope).scalar_one())
 
 
-def insert_key(connection: Connection, secret_hash: bytes, scope_id: int) -> str:
-    return str(connection.scalar(_INSERT_KEY, {"hash": secret_hash, "scope_id": scope_id}))
+def insert_key(
+    connection: Connection,
+    secret_hash: bytes,
+    scope_id: int,
+    name: str | None = None,
+    send_only: bool = False,
+    expires_at: datetime | None = None,
+) -> str | None:
+    """Add a key, and return its ID. Return None if another credential has this secret."""
+    key = {"hash": secret_hash, "scope_id": scope_id, "name": name, "send_only": send_only, "expires_at": expires_at}
+    key_id: str | None = connection.scalar(_INSERT_KEY, key)
+    return key_id
 
 
 def ensure_for_source(connection: Connection, source: str, account_id: int, client: str) -> bytes:
@@ -119,14 +137,24 @@ def ensure_for_source(connection: Connection, source: str, account_id: int, clie
 def insert_token(
     connection: Connection, secret_hash: bytes, scope_id: int, parent_id: str, reply_to: str | None, seconds: int
 ) -> datetime:
-    """Add a token, and return when it expires."""
+    """Add a token, and return when it expires, which is no later than its key."""
     token = {"hash": secret_hash, "scope_id": scope_id, "parent_id": parent_id, "reply_to": reply_to}
     expires_at: datetime = connection.execute(_INSERT_TOKEN, token | {"seconds": seconds}).scalar_one()
     return expires_at
 
 
 def list_keys(connection: Connection, account: str | None) -> list[ApiKey]:
-    return rows_as(ApiKey, connection.execute(_KEYS, {"account": account}))
+    return rows_as(ApiKey, connection.execute(_LIST_KEYS, {"account": account}))
+
+
+def find_key(connection: Connection, account: str, name: str) -> ApiKey | None:
+    """Return the key with this name or ID, unless it is revoked."""
+    return row_as(ApiKey, connection.execute(_FIND_KEY, {"account": account, "name": name}))
+
+
+def set_expiry(connection: Connection, key_id: str, expires_at: datetime | None) -> None:
+    wait_for_writers(connection, key_id)
+    connection.execute(_SET_EXPIRY, {"id": key_id, "expires_at": expires_at})
 
 
 def revoke(connection: Connection, key_id: str) -> bool:

@@ -20,35 +20,41 @@ class Endpoint(Struct):
     pending: int
     oldest_pending_at: datetime | None
     last_reply: str | None
+    name: str | None
+    enabled: bool
+    public_only: bool  # Its URL came over HTTP, so it may reach only public addresses.
 
 
 class EndpointTarget(NamedTuple):
     url: str
     secrets: list[str]
+    public_only: bool = False
 
 
 _ADD = text("""
     WITH endpoint AS (
-        INSERT INTO webhook_endpoints (account_id, url, types, secret) VALUES (:account_id, :url, :types, :secret)
-        RETURNING id
+        INSERT INTO webhook_endpoints (account_id, url, types, secret, name, public_only)
+        VALUES (:account_id, :url, :types, :secret, :name, :public_only) RETURNING id
     )
     INSERT INTO jobs (kind, endpoint_id) SELECT 'webhooks', id FROM endpoint RETURNING endpoint_id
 """)
 
-_LIST_ALL = text("""
+_SELECT = """
     SELECT e.id, a.name AS account, e.url, e.types,
         CASE WHEN e.state = 'active' AND j.failures > 0 THEN 'failing' ELSE e.state END AS state,
-        backlog.pending, backlog.oldest AS oldest_pending_at, e.last_reply
+        backlog.pending, backlog.oldest AS oldest_pending_at, e.last_reply,
+        e.name, e.state = 'active' AS enabled, e.public_only
     FROM webhook_endpoints e JOIN accounts a ON a.id = e.account_id JOIN jobs j ON j.endpoint_id = e.id,
     LATERAL (
         SELECT count(*), min(since) FROM webhook_events WHERE endpoint_id = e.id AND state = 'pending'
     ) backlog(pending, oldest)
-    WHERE a.name = coalesce(:account, a.name)
-    ORDER BY e.id
-""")
+"""
+_LIST_ALL = text(f"{_SELECT} WHERE a.name = coalesce(:account, a.name) ORDER BY e.id")
+_FIND = text(f"{_SELECT} WHERE a.name = :account AND :name IN (e.name, CAST(e.id AS text))")
 
 _TARGET = text("""
-    SELECT url, array_remove(ARRAY[secret, CASE WHEN old_secret_until > now() THEN old_secret END], NULL) AS secrets
+    SELECT url, public_only,
+        array_remove(ARRAY[secret, CASE WHEN old_secret_until > now() THEN old_secret END], NULL) AS secrets
     FROM webhook_endpoints WHERE id = :id AND state = 'active'
 """)
 
@@ -58,15 +64,40 @@ _NOTE_REPLY = text("""
 """)
 
 
-def insert(connection: Connection, account_id: int, url: str, types: Sequence[str], secret: str) -> int:
+def insert(
+    connection: Connection,
+    account_id: int,
+    url: str,
+    types: Sequence[str],
+    secret: str,
+    name: str | None = None,
+    public_only: bool = False,
+) -> int:
     """Add an endpoint and the job that delivers to it. Return its ID."""
     row = {"account_id": account_id, "url": url, "types": types, "secret": secret}
-    return int(connection.execute(_ADD, row).scalar_one())
+    return int(connection.execute(_ADD, row | {"name": name, "public_only": public_only}).scalar_one())
 
 
 @transaction(SEARCH)
 def list_all(connection: Connection, account: str | None = None) -> list[Endpoint]:
     return rows_as(Endpoint, connection.execute(_LIST_ALL, {"account": account}))
+
+
+def find(connection: Connection, account: str, name: str) -> Endpoint | None:
+    """Return the account's endpoint with this name or ID."""
+    return row_as(Endpoint, connection.execute(_FIND, {"account": account, "name": name}))
+
+
+def current_secret(connection: Connection, endpoint_id: int) -> str:
+    return str(connection.scalar(text("SELECT secret FROM webhook_endpoints WHERE id = :id"), {"id": endpoint_id}))
+
+
+def set_public_url(connection: Connection, endpoint_id: int, url: str) -> None:
+    _change(connection, endpoint_id, "url = :url, public_only = true, last_reply = NULL", url=url)
+
+
+def set_types(connection: Connection, endpoint_id: int, types: Sequence[str]) -> None:
+    _change(connection, endpoint_id, "types = :types", types=types)
 
 
 def rotate(connection: Connection, endpoint_id: int, secret: str, overlap_seconds: float) -> None:

@@ -47,6 +47,7 @@ class WebhookFilter(NamedTuple):
     endpoint_id: int | None = None
     message_id: str | None = None
     state: WebhookState | None = None
+    before_id: str | None = None
 
 
 # The payload is stored as text, so that every attempt sends the same bytes.
@@ -97,6 +98,7 @@ _CONDITIONS = {
     "endpoint_id": "endpoint_id = :endpoint_id",
     "message_id": "message_id = CAST(:message_id AS uuid)",
     "state": "state = :state",
+    "before_id": "id < CAST(:before_id AS uuid)",
 }
 
 
