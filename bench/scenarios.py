@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bench import client, excess, jobs, limits, oncall, postfix, sources, trouble, usual, wide
+from bench import client, excess, jobs, limits, oncall, postfix, sources, streams, trouble, usual, wide
 from bench import measurements as measure
 from bench.lab import Lab
 from bench.report import Row
@@ -89,7 +89,7 @@ Scenario = Callable[[Lab], Iterator[Row]]
 _GROUPS: dict[str, list[Scenario]] = {
     "baseline": [drain, drain_far, drain_lock_step, accept, accept_batch, latency],
     "usual": [usual.html, usual.far_database, usual.quota, usual.far_quota],
-    "scale": [million, accounts, snapshot, workers, idle],
+    "scale": [million, accounts, snapshot, workers, idle, streams.streams],
     "wide": [wide.shapes, wide.beside_large, wide.providers, wide.reads, client.client, limits.start_up],
     "limits": [limits.memory, limits.turns, limits.rate_limit, limits.revoke, limits.outage],
     "trouble": [trouble.crash, trouble.locked_table, trouble.failover, trouble.retries, trouble.unused_providers],

@@ -67,7 +67,8 @@ def list_streams(
 @app.command()
 def delete(account: Account, name: StreamName, as_json: AsJson = False) -> None:
     """Refuse new mail for a stream. The mail that it has is still sent, on its route."""
-    run(streams.delete, actor(), account, name)
+    if not run(streams.delete, actor(), account, name):
+        raise streams.not_found(account, name)
     show({"account": account, "deleted": name}, as_json, f"Deleted the stream {name} of {account}.")
 
 

@@ -139,7 +139,7 @@ def test_options_nest_end_with_their_block_and_yield_to_the_messages_own(observe
     own = mail.EmailMessage("Hello", to=["ada@example.org"])
     own.outboxd = {"key": "order:1042", "priority": "low"}
     with mail_options(priority="high", sensitive=True):
-        with mail_options(expires_in=60):
+        with mail_options(expires_in=60, stream="codes"):
             own.send()
         send()
         with ThreadPoolExecutor() as thread:
@@ -148,6 +148,7 @@ def test_options_nest_end_with_their_block_and_yield_to_the_messages_own(observe
     found = rows(observer)
     options = [(row.get("priority"), row.get("sensitive"), row.get("expires_in")) for row in found]
     assert options == [("low", True, 60), ("high", True, None), (None, None, None), (None, None, None)]
+    assert [row.get("stream") for row in found] == ["codes", None, None, None]
     assert (found[0]["key"], own.outboxd["key"]) == ("order:1042", "order:1042")
 
 

@@ -20,10 +20,12 @@ from outboxd.store.db import AsyncDatabase, Database
 from outboxd_api.admin import openapi, stats_routes
 from outboxd_api.admin.console import accounts, forms, keys, pages, rendering, sessions, suppressions, webhooks
 from outboxd_api.admin.console import oauth_clients as oauth_client_forms
+from outboxd_api.admin.console import streams as stream_forms
 from outboxd_api.admin.routes import accounts as account_routes
 from outboxd_api.admin.routes import keys as key_routes
 from outboxd_api.admin.routes import oauth_clients as oauth_client_routes
 from outboxd_api.admin.routes import oncall as oncall_routes
+from outboxd_api.admin.routes import streams as stream_routes
 from outboxd_api.admin.routes import webhooks as webhook_routes
 from outboxd_api.admin.sampler import sample_forever
 from outboxd_api.http import health
@@ -37,6 +39,7 @@ ROUTERS = (
     oncall_routes.router,
     stats_routes.api,
     account_routes.router,
+    stream_routes.router,
     oauth_client_routes.router,
     key_routes.router,
     webhook_routes.router,
@@ -49,6 +52,7 @@ ROUTERS = (
     accounts.router,
     keys.router,
     webhooks.router,
+    stream_forms.router,
     oauth_client_forms.router,
 )
 

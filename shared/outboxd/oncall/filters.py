@@ -35,7 +35,7 @@ def normalize(connection: Connection, context: AdminContext, filters: MessageFil
         recipient_state=_choices("recipient_state", filters.recipient_state, list(RecipientState)),
         stage=filters.stage and _choice("stage", filters.stage, list(STAGES)),
         account=account.name if account else None,
-        stream=filters.stream and _stream(connection, filters.stream, account),
+        stream=filters.stream and _stream(connection, context, filters.stream, account),
         recipient=filters.recipient and checked_field("recipient", _address, filters.recipient),
         provider=filters.provider and providers.known_name(connection, filters.provider, context.providers),
         waits_for=filters.waits_for and providers.known_name(connection, filters.waits_for, context.providers),
@@ -99,9 +99,9 @@ def _choice(field: str, given: str, choices: Sequence[str]) -> str:
     raise invalid(field, f"must be one of {', '.join(choices)}")
 
 
-def _stream(connection: Connection, given: str, account: Account | None) -> str:
+def _stream(connection: Connection, context: AdminContext, given: str, account: Account | None) -> str:
     name = checked_field("stream", parse_stream_name, given)
-    if not streams.ever_existed(connection, name, account.id if account else None):
+    if not streams.ever_existed(connection, name, [account.name] if account else context.only_accounts):
         where = f"of {account.name} " if account else ""
         raise NotFound(f"No stream {where}is named {name}. See `outboxd streams list`.")
     return name

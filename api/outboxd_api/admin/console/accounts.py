@@ -11,7 +11,7 @@ from outboxd.oncall.context import AdminContext
 from outboxd.services import accounts
 from outboxd.services.accounts import LIST_PARSERS, AccountDefinition, AccountSettings
 from outboxd.store.db import db_now
-from outboxd.store.identity import credentials, oauth_clients
+from outboxd.store.identity import credentials, oauth_clients, streams
 from outboxd.store.identity.accounts import Account
 from outboxd.store.webhooks import webhook_endpoints
 from outboxd_api.admin import parameters
@@ -23,6 +23,7 @@ router = APIRouter(route_class=PageRoute)
 # The sections of an account's page, in order. Each is templates/account/NAME.html, which gets the result as `rows`.
 SECTIONS: dict[str, Callable[[AdminContext, Account], Any]] = {
     "settings": lambda context, account: None,
+    "streams": lambda context, account: context.database.run(streams.list_all, account.id),
     "keys": lambda context, account: context.database.run(credentials.list_keys, account.name),
     "webhooks": lambda context, account: context.database.run(webhook_endpoints.list_all, account.name),
     "oauth_clients": lambda context, account: context.database.run(oauth_clients.list_all, account.name),

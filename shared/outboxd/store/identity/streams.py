@@ -1,6 +1,6 @@
 """Streams: the kinds of mail in an account."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -26,7 +26,10 @@ _SELECT = """
 """
 _FIND = text(f"{_SELECT} AND s.account_id = :account_id AND s.name = :name")
 _LIST = text(f"{_SELECT} AND s.account_id = coalesce(:account_id, s.account_id) ORDER BY a.name, s.name")
-_EVER_EXISTED = text("SELECT true FROM streams WHERE name = :name AND account_id = coalesce(:account_id, account_id)")
+_EVER_EXISTED = text("""
+    SELECT true FROM streams s JOIN accounts a ON a.id = s.account_id
+    WHERE s.name = :name AND coalesce(a.name = ANY(CAST(:accounts AS text[])), true) LIMIT 1
+""")
 
 # An account's row has an empty stream.
 _ROUTES = text("""
@@ -37,16 +40,19 @@ _ROUTES = text("""
     ORDER BY 1, 2
 """)
 
-_SAVE = text("""
+# A change rewrites the account's row too, which outdates every cached principal of the account.
+_TOUCH_ACCOUNT = "WITH account AS (UPDATE accounts SET route = route WHERE name = :account RETURNING id)"
+_SAVE = text(f"""
+    {_TOUCH_ACCOUNT}
     INSERT INTO streams AS s (account_id, name, priority, route, daily_quota, unsubscribe)
-    VALUES (:account_id, :name, :priority, :route, :daily_quota, :unsubscribe)
+    VALUES ((SELECT id FROM account), :name, :priority, :route, :daily_quota, :unsubscribe)
     ON CONFLICT (account_id, name) DO UPDATE SET
         priority = :priority, route = :route, daily_quota = :daily_quota, unsubscribe = :unsubscribe,
         created_at = CASE WHEN s.deleted_at IS NULL THEN s.created_at ELSE now() END, deleted_at = NULL
 """)
-_DELETE = text("UPDATE streams SET deleted_at = now() WHERE account_id = :account_id AND name = :name")
-
-_TOUCH_ACCOUNT = text("UPDATE accounts SET route = route WHERE id = :account_id")
+_DELETE = text(f"""
+    {_TOUCH_ACCOUNT} UPDATE streams SET deleted_at = now() WHERE account_id = (SELECT id FROM account) AND name = :name
+""")
 
 
 def route_sql(account_id: str, stream: str) -> str:
@@ -57,11 +63,6 @@ def route_sql(account_id: str, stream: str) -> str:
     )"""
 
 
-def lock_for_change(connection: Connection, account_id: int) -> None:
-    """Rewrite the account's row. That orders changes to its streams, and outdates every cached principal."""
-    connection.execute(_TOUCH_ACCOUNT, {"account_id": account_id})
-
-
 def find(connection: Connection, account_id: int, name: str) -> Stream | None:
     return row_as(Stream, connection.execute(_FIND, {"account_id": account_id, "name": name}))
 
@@ -70,8 +71,11 @@ def list_all(connection: Connection, account_id: int | None = None) -> list[Stre
     return rows_as(Stream, connection.execute(_LIST, {"account_id": account_id}))
 
 
-def ever_existed(connection: Connection, name: str, account_id: int | None) -> bool:
-    return bool(connection.scalar(_EVER_EXISTED, {"account_id": account_id, "name": name}))
+def ever_existed(connection: Connection, name: str, accounts: Sequence[str] | None) -> bool:
+    """Return whether one of these accounts, or with None any account, has or had such a stream."""
+    return bool(
+        connection.scalar(_EVER_EXISTED, {"accounts": None if accounts is None else list(accounts), "name": name})
+    )
 
 
 def routes(connection: Connection) -> list[tuple[str, str, list[str]]]:
@@ -79,10 +83,10 @@ def routes(connection: Connection) -> list[tuple[str, str, list[str]]]:
     return [(account, stream, route) for account, stream, route in connection.execute(_ROUTES)]
 
 
-def save(connection: Connection, account_id: int, name: str, settings: Mapping[str, object]) -> None:
+def save(connection: Connection, account: str, name: str, settings: Mapping[str, object]) -> None:
     """Add a stream, or replace all of its settings."""
-    connection.execute(_SAVE, {**settings, "account_id": account_id, "name": name})
+    connection.execute(_SAVE, {**settings, "account": account, "name": name})
 
 
-def delete(connection: Connection, account_id: int, name: str) -> None:
-    connection.execute(_DELETE, {"account_id": account_id, "name": name})
+def delete(connection: Connection, account: str, name: str) -> None:
+    connection.execute(_DELETE, {"account": account, "name": name})
