@@ -6,7 +6,7 @@ import typer
 
 from outboxd.config.settings import Settings, load_settings
 from outboxd.errors import BadSettings
-from outboxd.oncall import doctor, source_doctor
+from outboxd.oncall import doctor, source_doctor, unsubscribe_doctor
 from outboxd.oncall.doctor import Finding
 from outboxd.store.db import Database
 from outboxd_cli.provider_checks import check_provider
@@ -37,6 +37,7 @@ def _check_all(settings: Settings) -> list[Finding]:
         findings = [*doctor.check_database(database, settings.providers), _check_redis(settings.redis_url)]
         findings += doctor.check_allowlist(database, settings.allow_recipients)
         findings += source_doctor.check_sources(database, settings.sources)
+        findings += unsubscribe_doctor.check_links(database, settings.public_url)
     if not settings.providers:
         fix = "Run this where a worker runs, or add [providers.main] to outboxd.toml."
         return [*findings, Finding("providers", "warning", "These settings name none, so none was checked.", fix)]

@@ -1,10 +1,13 @@
 """`outboxd streams`."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from outboxd.auth.principal import PriorityName
+from outboxd.config.settings import load_settings
+from outboxd.intake.unsubscribe_links import SET_PUBLIC_URL
 from outboxd.mail.stream_names import parse_stream_name
 from outboxd.services import streams
 from outboxd.services.accounts import parse_provider_name
@@ -53,6 +56,11 @@ def create_or_update(
         settings["unsubscribe"] = unsubscribe
     change = streams.create if command.info_name == "create" else streams.update
     _show(run(change, actor(), account, name, settings), as_json)
+    if unsubscribe and not load_settings().public_url:
+        print(
+            f"These settings have no public_url. If the API's have none either, it refuses this stream's mail. {SET_PUBLIC_URL}",
+            file=sys.stderr,
+        )
 
 
 @app.command("list")

@@ -56,7 +56,7 @@ def list_suppressions(
     limit: Annotated[
         int | None, typer.Option(min=1, max=10**9, help=f"Default: {PAGE}, or all of them with --json.")
     ] = None,
-    after: Annotated[str, typer.Option(metavar="ADDRESS", help="The last address of the page before.")] = "",
+    after: Annotated[str, typer.Option(metavar="CURSOR", help="Where the page before ended. An address will do.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """List an account's suppressed addresses in order, or look one up."""

@@ -85,17 +85,19 @@ class AsyncClient:
     def list_messages(self, **filters: Unpack[calls.MessageFilter]) -> AsyncIterator[dict[str, Any]]:
         return self._each(partial(calls.list_messages, self.budget, filters))
 
-    def list_suppressions(self) -> AsyncIterator[Suppression]:
-        return self._each(partial(calls.list_suppressions, self.budget))
+    def list_suppressions(self, *, stream: str | None = None) -> AsyncIterator[Suppression]:
+        return self._each(partial(calls.list_suppressions, self.budget, stream))
 
-    async def find_suppression(self, address: str) -> Suppression | None:
-        return await self._run(calls.find_suppression(self.budget, address))
+    async def find_suppression(self, address: str, *, stream: str | None = None) -> Suppression | None:
+        return await self._run(calls.find_suppression(self.budget, address, stream))
 
-    async def add_suppression(self, address: str, *, cause: str | None = None) -> Suppression:
-        return await self._run(calls.add_suppression(self.budget, address, cause))
+    async def add_suppression(
+        self, address: str, *, cause: str | None = None, stream: str | None = None
+    ) -> Suppression:
+        return await self._run(calls.add_suppression(self.budget, address, cause, stream))
 
-    async def remove_suppression(self, address: str) -> None:
-        await self._run(calls.remove_suppression(self.budget, address))
+    async def remove_suppression(self, address: str, *, stream: str | None = None) -> None:
+        await self._run(calls.remove_suppression(self.budget, address, stream))
 
     async def find_receipt(self, key: str) -> Receipt | None:
         """Return the key's receipt, or None. None does not mean unsent: an attempt may still commit."""

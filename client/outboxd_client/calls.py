@@ -48,22 +48,23 @@ def list_messages(budget: Budget, filters: MessageFilter, cursor: str | None) ->
     return _page(budget, "messages", replies.message, {**filters, "metadata": labels, "cursor": cursor})
 
 
-def list_suppressions(budget: Budget, cursor: str | None) -> Steps[Page[Suppression]]:
-    return _page(budget, "suppressions", replies.suppression, {"cursor": cursor})
+def list_suppressions(budget: Budget, stream: str | None, cursor: str | None) -> Steps[Page[Suppression]]:
+    return _page(budget, "suppressions", replies.suppression, {"stream": stream, "cursor": cursor})
 
 
-def find_suppression(budget: Budget, address: str) -> Steps[Suppression | None]:
+def find_suppression(budget: Budget, address: str, stream: str | None) -> Steps[Suppression | None]:
     found, _ = yield from _page(budget, "suppressions", replies.suppression, {"address": address})
-    return found[0] if found else None
+    return next((one for one in found if one.stream in (None, stream and stream.strip().lower())), None)
 
 
-def add_suppression(budget: Budget, address: str, cause: str | None) -> Steps[Suppression]:
-    body = encode(_given({"address": address, "cause": cause}))
+def add_suppression(budget: Budget, address: str, cause: str | None, stream: str | None) -> Steps[Suppression]:
+    body = encode(_given({"address": address, "cause": cause, "stream": stream}))
     return _call(budget, "POST", "/v1/suppressions", 200, replies.suppression, body)
 
 
-def remove_suppression(budget: Budget, address: str) -> Steps[None]:
-    return _call(budget, "DELETE", f"/v1/suppressions/{_path_segment(address)}", 204, replies.nothing)
+def remove_suppression(budget: Budget, address: str, stream: str | None) -> Steps[None]:
+    query = "" if stream is None else f"?{urlencode({'stream': stream})}"
+    return _call(budget, "DELETE", f"/v1/suppressions/{_path_segment(address)}{query}", 204, replies.nothing)
 
 
 def find_receipt(budget: Budget, key: str) -> Steps[Receipt | None]:

@@ -52,7 +52,10 @@ def message(document: Any) -> dict[str, Any]:
 
 def suppression(document: Any) -> Suppression:
     created_at = datetime.fromisoformat(document["created_at"])
-    return Suppression(_text(document, "address"), document["cause"], document["message_id"], created_at)
+    stream, erased = document.get("stream"), document.get("erased", False)  # An earlier server sends neither.
+    return Suppression(
+        _text(document, "address"), document["cause"], document["message_id"], created_at, stream, erased
+    )
 
 
 def page(name: str, build: Callable[[Any], T], document: Any) -> tuple[list[T], str | None]:

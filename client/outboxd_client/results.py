@@ -90,12 +90,14 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class Suppression:
-    """An address that the account no longer mails."""
+    """An address that the account no longer mails, in one stream or at all."""
 
     address: str
     cause: str
-    message_id: str | None  # Of the mail that was refused, bounced or complained of.
+    message_id: str | None  # Of the mail that was refused, bounced, complained of or unsubscribed from.
     created_at: datetime
+    stream: str | None = None  # None if it stops all of the account's mail.
+    erased: bool = False  # The person was erased, so `address` is a hash.
 
 
 class ApiError(Exception):

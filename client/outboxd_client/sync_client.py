@@ -80,19 +80,21 @@ class Client:
         """Yield this client's messages, newest first. Pages are fetched as they are needed."""
         return self._each(partial(calls.list_messages, self.budget, filters))
 
-    def list_suppressions(self) -> Iterator[Suppression]:
+    def list_suppressions(self, *, stream: str | None = None) -> Iterator[Suppression]:
         """Yield the account's suppressed addresses, in order. Pages are fetched as they are needed."""
-        return self._each(partial(calls.list_suppressions, self.budget))
+        return self._each(partial(calls.list_suppressions, self.budget, stream))
 
-    def find_suppression(self, address: str) -> Suppression | None:
-        return self._run(calls.find_suppression(self.budget, address))
+    def find_suppression(self, address: str, *, stream: str | None = None) -> Suppression | None:
+        """Return the entry that would stop a mail to this address, in this stream or in none."""
+        return self._run(calls.find_suppression(self.budget, address, stream))
 
-    def add_suppression(self, address: str, *, cause: str | None = None) -> Suppression:
+    def add_suppression(self, address: str, *, cause: str | None = None, stream: str | None = None) -> Suppression:
         """Stop mail to an address, including mail that is queued."""
-        return self._run(calls.add_suppression(self.budget, address, cause))
+        return self._run(calls.add_suppression(self.budget, address, cause, stream))
 
-    def remove_suppression(self, address: str) -> None:
-        self._run(calls.remove_suppression(self.budget, address))
+    def remove_suppression(self, address: str, *, stream: str | None = None) -> None:
+        """Lift the address's entry for one stream, or else all of its entries."""
+        self._run(calls.remove_suppression(self.budget, address, stream))
 
     def find_receipt(self, key: str) -> Receipt | None:
         """Return the key's receipt, or None. None does not mean unsent: an attempt may still commit."""

@@ -60,22 +60,25 @@ export interface Token {
 
 /** What became of a mail, for one recipient. */
 export interface WebhookEvent {
-  /** Such as `email.sent` or `email.bounced`. */
+  /** Such as `email.sent`, `email.bounced` or `email.unsubscribed`. */
   type: string;
   timestamp: string;
   data: {
     message_id: string;
-    notification_id: string;
-    idempotency_key: string;
-    stream: string | null;
-    state: string;
+    /** This, the key and the two states are null in an `email.unsubscribed` that comes after the mail is pruned. */
+    notification_id: string | null;
+    idempotency_key: string | null;
+    state: string | null;
+    /** A hash, in an `email.unsubscribed` from a person who was erased. */
     recipient: string;
-    recipient_state: string;
+    recipient_state: string | null;
     cause: string | null;
     /** Whether a bounce is permanent. It is null in other events. */
     permanent: boolean | null;
     /** Whether this outcome suppressed the address. */
     suppressed: boolean;
+    /** The mail's stream. A complaint or an unsubscribe suppresses the address only there. */
+    stream: string | null;
     metadata: Record<string, string>;
     trace_id: string | null;
   };

@@ -5,6 +5,7 @@ from datetime import timedelta, timezone
 
 import pytest
 
+from outboxd.services import streams
 from outboxd_client import ApiError, AsyncClient, Budget, Client, MemoryDrafts, calls
 from outboxd_client.testing import AsyncFakeClient, FakeClient
 from tests.client.callers import NO_AUTHORITIES
@@ -39,6 +40,7 @@ async def client(request, monkeypatch):
         client.lose_next_reply = client.server.lose_next_reply
     else:
         shop = request.getfixturevalue("shop")
+        shop.site.database.run(streams.create, "test", shop.name, "newsletter", {})
         options = {"drafts": MemoryDrafts(), "budget": Budget(attempts=1), "ssl_context": NO_AUTHORITIES}
         client = request.param(shop.url, shop.key, **options)
         client.lose_next_reply = lambda: shop.proxy.drop_reply(b"POST")
@@ -106,6 +108,18 @@ async def test_suppressions_are_added_found_listed_and_removed(client):
         assert await client.find_suppression(address) == await client.add_suppression(address) == entry
         await client.remove_suppression(address)
         assert await client.find_suppression(address) is None
+
+
+async def test_a_suppression_can_be_for_one_stream(client):
+    entry = await client.add_suppression("ada@example.org", stream="newsletter")
+    assert await client.find_suppression("ada@example.org") is None
+    assert await client.find_suppression("ada@example.org", stream="newsletter") == entry
+    everything = await client.add_suppression("ada@example.org")
+    assert (entry.stream, await client.list_suppressions(stream="-")) == ("newsletter", [everything])
+    await client.remove_suppression("ada@example.org", stream="-")
+    assert await client.list_suppressions() == [entry]
+    await client.remove_suppression("ada@example.org")
+    assert await client.list_suppressions() == []
 
 
 def test_the_fake_shows_what_it_accepted_and_rejects_on_request():

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 from typer.testing import CliRunner
 
+from outboxd.auth.unsubscribe_tokens import Subscription, seal
 from outboxd.store.db import Database, commit_probe
 from outboxd_cli.local.ports import HOST
 from outboxd_cli.main import build
@@ -171,6 +172,9 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
         failure = {"severity": "permanent", "delivery-status": {"message": DEAD}}
         bounce = mailgun_event("failed", {"notification_id": held["notification_id"]}, "unsure@example.org", **failure)
         site.http.post(f"{api.url}/v1/events/main", content=bounce).raise_for_status()
+        [row] = site.sql("SELECT id, namespace::text FROM accounts WHERE name = 'shop'")
+        link = seal(Subscription(row["id"], "digest", "ada@example.org", sent["id"]), row["namespace"])
+        site.http.post(f"{api.url}/unsubscribe/{link}").raise_for_status()
         for path in ("status", "stats", "messages", f"messages/{sent['id']}", "audit", "runs"):
             site.get(f"/v1/{path}", url=admin.url, bearer=operator).raise_for_status()
         command(roles.admin, "keys", "revoke", key["id"])

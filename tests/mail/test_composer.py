@@ -68,8 +68,8 @@ def test_version_2_never_changes_its_bytes(name, digest):
 
 
 def test_content_from_a_later_version_is_not_composed_differently():
-    with pytest.raises(ValueError, match="composer version 3"):
-        compose(msgspec.structs.replace(content({"text": "Hi"}), composer=3), NOTIFICATION_ID)
+    with pytest.raises(ValueError, match="composer version 99"):
+        compose(msgspec.structs.replace(content({"text": "Hi"}), composer=99), NOTIFICATION_ID)
 
 
 LOGO, PDF = file("logo.png", b"png", content_id="logo"), file("a.pdf", b"pdf")

@@ -26,6 +26,7 @@ from outboxd_api.admin.routes import keys as key_routes
 from outboxd_api.admin.routes import oauth_clients as oauth_client_routes
 from outboxd_api.admin.routes import oncall as oncall_routes
 from outboxd_api.admin.routes import streams as stream_routes
+from outboxd_api.admin.routes import suppressions as suppression_routes
 from outboxd_api.admin.routes import webhooks as webhook_routes
 from outboxd_api.admin.sampler import sample_forever
 from outboxd_api.http import health
@@ -43,6 +44,7 @@ ROUTERS = (
     oauth_client_routes.router,
     key_routes.router,
     webhook_routes.router,
+    suppression_routes.router,
     # The console
     sessions.router,
     pages.router,

@@ -30,7 +30,7 @@ from outboxd_api.public.credential_lookups import CredentialLookups
 from outboxd_api.public.dependencies import Services
 from outboxd_api.public.pacing import Pacer
 from outboxd_api.public.pools import Pools
-from outboxd_api.public.routes import events, history, messages, root, suppressions, tokens
+from outboxd_api.public.routes import events, history, messages, root, suppressions, tokens, unsubscribe
 
 DESCRIPTION = """\
 Post an email under an idempotency key. For one client and key, retries with the same body commit at most one
@@ -80,6 +80,7 @@ def create_app() -> ASGIApp:
     for router in (messages.router, history.router, tokens.router, suppressions.router, health.router(commit_watch)):
         app.include_router(router)
     app.include_router(events.router(pools.events, settings.provider_events))
+    app.include_router(unsubscribe.router(pools.unsubscribes, settings.public_url))
     app.include_router(root.router)
     app.mount("/static/client", StaticFiles(packages=[("outboxd_browser", ".")]))
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))

@@ -12,6 +12,7 @@ class Pools(NamedTuple):
     large_writer: AsyncDatabase
     credentials: AsyncDatabase
     events: AsyncDatabase
+    unsubscribes: AsyncDatabase
     sources: AsyncDatabase
     access_tokens: AsyncDatabase
     callers: AsyncDatabase  # Every other route. One account can hold five of these six.
@@ -26,6 +27,7 @@ class Pools(NamedTuple):
             large_writer=pool(1),
             credentials=pool(2),
             events=pool(2),
+            unsubscribes=pool(1),
             sources=pool(2),
             access_tokens=pool(2),
             callers=pool(6),

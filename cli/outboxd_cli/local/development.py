@@ -15,7 +15,7 @@ from outboxd_cli.local.deployment import Deployment, call_api
 from outboxd_cli.local.errors import LocalStackError
 from outboxd_cli.local.isolation import Service, isolate
 from outboxd_cli.local.mailpit import Mailpit
-from outboxd_cli.local.ports import HOST
+from outboxd_cli.local.ports import HOST, free_port
 from outboxd_cli.local.postgres import Postgres
 from outboxd_cli.local.state import locked_state_folder, remembered_ports, save_secret
 from outboxd_cli.local.valkey import Valkey
@@ -86,7 +86,9 @@ def _start_inbox(deployment: Deployment, port: int, smtp_port: int) -> None:
 
 def _start_outboxd(deployment: Deployment, ports: Mapping[str, int], key: str, console_key: str) -> None:
     deployment.start("worker")
-    api_port = deployment.serve("api", ports["api"])
+    api_port = free_port(ports["api"])
+    deployment.environment.setdefault("OUTBOXD_PUBLIC_URL", f"http://{HOST}:{api_port}")
+    api_port = deployment.serve("api", api_port)
     _show("API", f"http://{HOST}:{api_port}")
     smtp_port = deployment.serve("smtp", ports["submission"])
     _show("SMTP", f"{HOST}:{smtp_port}  The password is the API key: {key}")

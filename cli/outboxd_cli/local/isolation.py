@@ -15,7 +15,7 @@ NO_DATABASE = "postgresql://"
 class Service(Enum):
     """The settings that belong to each service. The first says where it is."""
 
-    DATABASE = ("database_url", "prepared_statements")
+    DATABASE = ("database_url", "prepared_statements", "public_url")  # A link works only with its own database.
     REDIS = ("redis_url",)
     PROVIDERS = ("providers", "provider_events")
     SOURCES = ("sources",)

@@ -23,7 +23,7 @@ class FakeServer:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._records: dict[str, Record] = {}  # By key.
-        self._suppressions: dict[str, dict[str, Any]] = {}
+        self._suppressions: dict[tuple[str, str], dict[str, Any]] = {}  # By address and stream.
         self._rejections = deque[Answer]()
         self._replies_to_lose = 0
 
@@ -72,17 +72,26 @@ class FakeServer:
                 expires_at = datetime.now(UTC) + timedelta(seconds=body.get("expires_in", 900))
                 return 201, {"token": secrets.token_urlsafe(), "expires_at": expires_at}
             case "GET", "suppressions":
-                wanted = map(_folded, query["address"]) if "address" in query else sorted(self._suppressions)
-                found = [self._suppressions[address] for address in wanted if address in self._suppressions]
+                found = [self._suppressions[key] for key in self._matching_suppressions(query)]
                 return 200, {"suppressions": found, "next_cursor": None}
             case "POST", "suppressions":
                 address, cause = _folded(body["address"]), body.get("cause", "added through the API")
                 entry = {"address": address, "cause": cause, "message_id": None, "created_at": datetime.now(UTC)}
-                return 200, self._suppressions.setdefault(address, entry)
+                stream = _folded_stream(body.get("stream") or "")
+                return 200, self._suppressions.setdefault((address, stream), entry | {"stream": stream or None})
             case "DELETE", "suppressions", address:
-                self._suppressions.pop(_folded(address), None)
+                for entry_key in self._matching_suppressions(query | {"address": [address]}):
+                    del self._suppressions[entry_key]
                 return 204, {}
         return _problem(404, "NOT_FOUND", "No such route.")
+
+    def _matching_suppressions(self, query: dict[str, list[str]]) -> list[tuple[str, str]]:
+        return [
+            (address, stream)
+            for address, stream in sorted(self._suppressions)
+            if address in map(_folded, query.get("address", [address]))
+            and stream in map(_folded_stream, query.get("stream", [stream]))
+        ]
 
     def _accept(self, key: str, message: dict[str, Any]) -> Answer:
         if record := self._records.get(key):
@@ -115,6 +124,10 @@ class FakeServer:
 
 def _folded(mailbox: str) -> str:
     return bare_address(mailbox).lower()
+
+
+def _folded_stream(name: str) -> str:
+    return "" if name == "-" else name.strip().lower()
 
 
 def _problem(status: int, code: str, detail: str, outcome: str = "rejected") -> Answer:

@@ -1,4 +1,4 @@
-"""Suppressions for one stream, and the hashes of erased addresses.
+"""Suppressions for one stream, the hashes of erased addresses, and the webhook for an unsubscribe.
 
 Earlier releases insert with a bare ON CONFLICT DO NOTHING, so they work with the wider key.
 """
@@ -24,6 +24,13 @@ CREATE TABLE erased_addresses (
 CREATE UNIQUE INDEX erased_addresses_by_hash ON erased_addresses (hash, coalesce(account_id, 0));
 """
 
+WEBHOOKS = """
+-- An endpoint that asked for every type gets the new one too.
+UPDATE webhook_endpoints SET types = types || CAST('unsubscribed' AS text)
+WHERE types @> '{sent,failed,held,expired,delivered,bounced,complained}';
+"""
+
 
 def upgrade() -> None:
     op.execute(SUPPRESSIONS)
+    op.execute(WEBHOOKS)

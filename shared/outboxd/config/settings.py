@@ -34,7 +34,7 @@ from outboxd.config.networks import Networks
 from outboxd.config.providers import PROVIDER_NAME, ProviderSettings
 from outboxd.config.redis_url import check_redis_url
 from outboxd.config.sources import SourceSettings, check_distinct
-from outboxd.config.urls import parse_database_url
+from outboxd.config.urls import parse_database_url, parse_public_url
 from outboxd.delivery.breaker import DEFAULT_FAILOVER_SECONDS
 from outboxd.errors import BadSettings
 from outboxd.mail.allowlist import IS_EMPTY, Allowlist, parse_allowlist
@@ -66,6 +66,7 @@ class Settings(BaseSettings):
     prepared_statements: bool | None = None  # None: yes, except through a pooler.
     redis_url: RedisUrl | None = Field(None, repr=False)
     log_level: LogLevel = "info"
+    public_url: Annotated[str, AfterValidator(parse_public_url)] | None = None
 
     receipt_seconds: PositiveFloat = 7 * DAY
     token_messages_per_minute: PositiveInt = 10

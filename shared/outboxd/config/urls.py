@@ -1,9 +1,12 @@
-"""Checks the URLs that we connect to."""
+"""Checks the URLs that we connect to, and our own."""
 
 import re
 from urllib.parse import urlsplit
 
+from pydantic import AnyHttpUrl
+
 MAX_URL = 2000
+MAX_PUBLIC_URL = 400  # With the longest token, a link still fits in one line of a mail.
 
 
 def parse_url(given: str) -> str:
@@ -28,6 +31,20 @@ def parse_secure_url(given: str) -> str:
     parts = urlsplit(url := parse_url(given))
     if parts.scheme == "http" and parts.hostname not in ("localhost", "127.0.0.1", "::1"):
         raise ValueError("must be an https:// URL (http:// is for this machine only)")
+    return url
+
+
+def parse_public_url(given: str) -> str:
+    """Return the start of our own links as a mail's header can hold it: in ASCII, and with no slash at the end."""
+    url = parse_secure_url(given)
+    if re.search(r"[?#{}]", url):
+        raise ValueError("must have no query or fragment, as in https://example.com/mail")
+    try:
+        url = str(AnyHttpUrl(url)).rstrip("/")
+    except ValueError:
+        raise ValueError("must be a URL such as https://example.com/mail") from None
+    if len(url) > MAX_PUBLIC_URL:
+        raise ValueError(f"must have at most {MAX_PUBLIC_URL} characters")
     return url
 
 

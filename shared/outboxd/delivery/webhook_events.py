@@ -20,23 +20,27 @@ class WebhookType(StrEnum):
     DELIVERED = "delivered"
     BOUNCED = "bounced"
     COMPLAINED = "complained"
+    UNSUBSCRIBED = "unsubscribed"
 
 
 class WebhookData(Struct, gc=False):
     message_id: str
-    notification_id: str
-    state: State
+    # An unsubscribe can come after the mail is pruned. Then this and the two states are None.
+    notification_id: str | None
+    state: State | None
     recipient: str
-    recipient_state: RecipientState
+    recipient_state: RecipientState | None
     cause: str | None
     permanent: bool | None  # Only a bounce has it.
     suppressed: bool  # Whether this outcome suppressed the address.
+    stream: str | None
 
 
 class Webhook(Struct, gc=False):
     id: str
     type: WebhookType
     data: WebhookData
+    account_id: int
 
 
 _ON_REACHING = {
@@ -69,9 +73,28 @@ def webhooks_for(delivery: Delivery, stored: StoredOutcome | None) -> Iterator[W
             yield _webhook(WebhookType.HELD, delivery, recipient, cause_for_client(delivery.cause, delivery.cause_code))
 
 
+def unsubscribed_webhook(
+    account_id: int, message_id: str, stream: str, address: str, delivery: Delivery | None, recipient: Recipient | None
+) -> Webhook:
+    data = WebhookData(
+        message_id=message_id,
+        notification_id=delivery.notification_id if delivery else None,
+        state=delivery.state if delivery else None,
+        recipient=address,
+        recipient_state=recipient.state if recipient else None,
+        cause="unsubscribed",
+        permanent=None,
+        suppressed=True,
+        stream=stream,
+    )
+    return Webhook(new_id(), WebhookType.UNSUBSCRIBED, data, account_id)
+
+
 def _webhook(kind: WebhookType, delivery: Delivery, recipient: Recipient, cause: str | None) -> Webhook:
     ids = delivery.message_id, delivery.notification_id
     permanent = recipient.cause_code is not CauseCode.SOFT_BOUNCE if kind is WebhookType.BOUNCED else None
     suppressed = kind is not WebhookType.SENT and recipient.cause_code in SUPPRESSING
-    data = WebhookData(*ids, delivery.state, recipient.address, recipient.state, cause, permanent, suppressed)
-    return Webhook(new_id(), kind, data)
+    data = WebhookData(
+        *ids, delivery.state, recipient.address, recipient.state, cause, permanent, suppressed, delivery.stream
+    )
+    return Webhook(new_id(), kind, data, delivery.account_id)

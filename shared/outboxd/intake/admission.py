@@ -10,7 +10,7 @@ from msgspec import structs
 from outboxd.auth.principal import Principal, StreamRules
 from outboxd.delivery.model import Priority
 from outboxd.errors import Forbidden, IdempotencyConflict, IdempotencyExpired, Unavailable, invalid
-from outboxd.intake import idempotency, raw_mail
+from outboxd.intake import idempotency, raw_mail, unsubscribe_links
 from outboxd.intake.model import NewMessage, Receipt, StoredReceipt, Submission
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.content import Content, Mailbox, envelope, features_needed
@@ -42,7 +42,7 @@ def parse_submission(
     return Submission(principal, key, idempotency.fingerprint(document), request, request_id, size)
 
 
-def admit(submission: Submission) -> tuple[NewMessage, bytes]:
+def admit(submission: Submission, public_url: str | None) -> tuple[NewMessage, bytes]:
     """Fill in the account's defaults, and return the message's row and its content.
 
     The errors here apply only to a key with no receipt: an earlier time, setting or release may have accepted it.
@@ -59,6 +59,9 @@ def admit(submission: Submission) -> tuple[NewMessage, bytes]:
         content = _from_user(content, submission)
     if not (addresses := envelope(content)):
         raise invalid("to", "name a recipient: this account has no notify addresses")
+    if request.stream and stream and stream["unsubscribe"]:
+        link = unsubscribe_links.link_for(submission, request.stream, addresses, public_url)
+        content = structs.replace(content, unsubscribe_url=link)
     document = _encode(content)
     message = NewMessage(
         credential_version=principal.credential_version,

@@ -5,7 +5,8 @@ from enum import IntFlag
 from msgspec import Struct
 
 # 2 names a file in its Content-Type too, and shows an invitation as a version of the body.
-COMPOSER_VERSION = 2
+# 3 adds the headers for `unsubscribe_url`.
+COMPOSER_VERSION = 3
 MAX_STORED_AS_TEXT = 4 * 1024 * 1024  # JSON takes six bytes for a control character, so a larger body might not fit.
 
 
@@ -64,6 +65,7 @@ class Content(Struct, frozen=True, omit_defaults=True, gc=False):
     attachments: list[Attachment] = []
     return_path: str | None = None  # The envelope sender, if it is not the sender's address.
     written_by_person: bool = False  # It is not marked Auto-Submitted.
+    unsubscribe_url: str | None = None
     raw: RawMime | None = None  # If set, this is the mail, and `to` is its whole envelope.
 
     @property

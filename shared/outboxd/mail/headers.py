@@ -137,13 +137,20 @@ def identity_headers(content: Content, notification_id: str) -> dict[str, str]:
     return {MESSAGE_ID: message_id, "X-Notification-Id": notification_id}
 
 
+def unsubscribe_headers(content: Content) -> dict[str, str]:
+    """Return the headers of RFC 8058, if the mail has a link. They replace any others of their names."""
+    if not content.unsubscribe_url:
+        return {}
+    return {"List-Unsubscribe": f"<{content.unsubscribe_url}>", "List-Unsubscribe-Post": "List-Unsubscribe=One-Click"}
+
+
 def merge_headers(content: Content, provider_headers: Mapping[str, str]) -> dict[str, str]:
-    """Return Auto-Submitted, the caller's headers and the provider's. Each replaces an earlier one of its name.
+    """Return Auto-Submitted, the caller's, the provider's and the unsubscribe headers. The last of a name wins.
 
     This decides a mail's bytes, so a change needs a new COMPOSER_VERSION.
     """
     merged = {} if content.written_by_person else {"auto-submitted": ("Auto-Submitted", "auto-generated")}
-    for headers in (content.headers, provider_headers):
+    for headers in (content.headers, provider_headers, unsubscribe_headers(content)):
         # Sorted, because a map's order may not survive storage.
         merged |= {name.lower(): (name, headers[name]) for name in sorted(headers) if not is_ours(name)}
     return dict(merged.values())

@@ -41,7 +41,9 @@ def accept_quickly(connection: Connection, submissions: Sequence[Submission], se
     for index, one in enumerate(submissions):
         if one.size <= MAX_OPTIMISTIC_BYTES:
             try:
-                admitted[index] = _Admitted(one, *admit(one), _quotas(one.principal, one, settings))
+                admitted[index] = _Admitted(
+                    one, *admit(one, settings.public_url), _quotas(one.principal, one, settings)
+                )
             except OutboxdError:
                 continue
     results = unsettled(submissions)
@@ -72,7 +74,7 @@ def accept(connection: Connection, submissions: Sequence[Submission], settings: 
             if receipt := stored.get(submission.scoped_key):
                 results[index] = replay(receipt, submission)
             elif submission.scoped_key in new_keys:
-                message, content = admit(submission)
+                message, content = admit(submission, settings.public_url)
                 ledger.take(quotas[index])
                 admitted[index] = _Admitted(submission, message, content, quotas[index])
                 new_keys.remove(submission.scoped_key)  # A repeat in this batch is retried, and finds the receipt.

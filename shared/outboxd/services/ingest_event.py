@@ -1,9 +1,10 @@
-"""Takes in providers' events: deliveries, bounces and complaints."""
+"""Takes in providers' events: deliveries, bounces, complaints and unsubscribes."""
 
 import hashlib
 
 from sqlalchemy import Connection
 
+from outboxd.auth.unsubscribe_tokens import Subscription
 from outboxd.delivery import provider_events
 from outboxd.delivery.bounces import SUPPRESSING
 from outboxd.delivery.model import Delivery, Recipient
@@ -11,6 +12,7 @@ from outboxd.delivery.provider_events import ProviderEvent
 from outboxd.delivery.results import CauseCode
 from outboxd.errors import Unauthorized
 from outboxd.services.save import save_deliveries
+from outboxd.services.unsubscribe import unsubscribe
 from outboxd.store import audit, event_replies, event_signatures, suppressions
 from outboxd.store.db import db_now, to_json
 from outboxd.store.queue import deliveries
@@ -40,6 +42,7 @@ def receive(connection: Connection, provider: str, *events: ProviderEvent) -> li
         if not event.updates:
             continue
         matched.append(message_id)
+        _unsubscribe(connection, provider, delivery, event)
         if message_id in unsaved:  # Save the earlier event first, so that each gets its own webhooks.
             save_deliveries(connection, list(unsaved.values()))
             unsaved.clear()
@@ -62,6 +65,14 @@ def _suppress(connection: Connection, entries: list[NewSuppression]) -> None:
     places = {(entry.account_id, entry.address.lower(), entry.stream) for entry in complaints}
     others = [entry for entry in entries if (entry.account_id, entry.address.lower(), entry.stream) not in places]
     suppressions.add(connection, complaints + others)
+
+
+def _unsubscribe(connection: Connection, provider: str, delivery: Delivery, event: ProviderEvent) -> None:
+    """Follow an unsubscribe at the provider. Without a stream it would stop password resets too, so it is ignored."""
+    for update in event.updates:
+        if update.cause_code is CauseCode.UNSUBSCRIBED and delivery.stream:
+            subscription = Subscription(delivery.account_id, delivery.stream, update.address, delivery.message_id)
+            unsubscribe(connection, f"provider:{provider}", subscription, delivery)
 
 
 def _suppression(delivery: Delivery, recipient: Recipient) -> NewSuppression:

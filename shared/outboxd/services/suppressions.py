@@ -42,6 +42,16 @@ def add(
     return len(added)
 
 
+def ensure(
+    connection: Connection, actor: str, account_id: int, address: str, stream: str | None, cause: str
+) -> Suppression:
+    """Like `add`, for one address. Return its entry."""
+    # A loop, because the entry that stopped the insert may be removed before it is read.
+    while not (found := suppressions.search(connection, SuppressionFilter(account_id, address, stream or NO_STREAM))):
+        add(connection, actor, account_id, [address], cause, stream)
+    return found[0]
+
+
 def add_imported(connection: Connection, actor: str, account_id: int, entries: Sequence[NewSuppression]) -> int:
     """Add entries that each have their own cause and stream. Return how many are new."""
     if added := len(suppressions.add(connection, entries)):
@@ -91,13 +101,8 @@ def list_own(
 
 
 def add_own(connection: Connection, secret_hash: bytes, address: str, stream: str | None, cause: str) -> Suppression:
-    """Suppress an address for the credential's account, and return its entry."""
     principal = authorize(connection, secret_hash)
-    wanted = SuppressionFilter(principal.account_id, address, stream or NO_STREAM)
-    # A loop, because the entry that stopped the insert may be removed before it is read.
-    while not (found := suppressions.search(connection, wanted)):
-        add(connection, principal.actor, principal.account_id, [address], cause, stream)
-    return found[0]
+    return ensure(connection, principal.actor, principal.account_id, address, stream, cause)
 
 
 def remove_own(connection: Connection, secret_hash: bytes, address: str, stream: str | None) -> None:

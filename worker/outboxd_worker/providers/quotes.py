@@ -31,7 +31,7 @@ _MAY_QUOTE = re.compile(r"""[/"']""")
 def without_quotes(outcomes: Sequence[RecipientOutcome], content: Content) -> Sequence[RecipientOutcome]:
     if not (suspect := {outcome for outcome in outcomes if _may_quote(outcome, content)}):
         return outcomes
-    mail = _SearchableMail(readable(content))
+    mail = _SearchableMail(readable(content), content.unsubscribe_url)
     cleaned = {outcome: _with_reply(outcome, mail.remove_from(outcome.reply)) for outcome in suspect}
     return [cleaned.get(outcome, outcome) for outcome in outcomes]
 
@@ -56,11 +56,11 @@ def _tokens(text: str) -> list[str]:
 
 
 class _SearchableMail:
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: Content, unsubscribe_url: str | None) -> None:
         people = [content.sender, *content.to, *content.cc, *content.bcc, *content.reply_to]
         titles = [content.subject, *(file.filename for file in content.attachments), *(one.name for one in people)]
         bodies = [content.text or "", content.html or ""]
-        parts = [*titles, *content.headers.values(), *(body[:MAX_SEARCHED] for body in bodies)]
+        parts = [*titles, *content.headers.values(), unsubscribe_url or "", *(body[:MAX_SEARCHED] for body in bodies)]
         self._text = f" {' '.join(_tokens(' '.join(parts)))} "
         self._subject = _tokens(content.subject)
         self._is_whole = not content.attachments and max(map(len, bodies)) <= MAX_SEARCHED

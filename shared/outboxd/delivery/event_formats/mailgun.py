@@ -52,7 +52,7 @@ def read_signature(body: bytes) -> Signature:
 
 def read(body: bytes) -> list[ProviderEvent]:
     data = decode(body, _Envelope).event_data
-    if decode(data, _Kind).event not in ("accepted", "delivered", "failed", "complained"):
+    if decode(data, _Kind).event not in ("accepted", "delivered", "failed", "complained", "unsubscribed"):
         return []
     event = decode(data, _Event)
     ours = notification_id(
@@ -69,6 +69,8 @@ def _update(event: _Event) -> RecipientUpdate:
         return updates.delivered(address)
     if event.event == "complained":
         return updates.complained(address)
+    if event.event == "unsubscribed":
+        return updates.unsubscribed(address)
     if event.event == "failed" and event.severity == "permanent":  # Mailgun retries a temporary failure.
         return _failure(address, event.reason or "", event.delivery_status)
     return updates.sent(address)

@@ -9,6 +9,8 @@ from outboxd.delivery.provider_events import ProviderEvent, RecipientUpdate
 from outboxd.errors import InvalidJson
 from outboxd.runtime.logs import log
 
+_KINDS = ("processed", "delivered", "bounce", "dropped", "spamreport", "unsubscribe", "group_unsubscribe")
+
 
 class _Envelope(Struct):
     event: str = ""
@@ -31,7 +33,7 @@ def read(body: bytes) -> list[ProviderEvent]:
     events = []
     for item in decode(body, list[msgspec.Raw]):
         try:
-            if decode(item, _Envelope).event in ("processed", "delivered", "bounce", "dropped", "spamreport"):
+            if decode(item, _Envelope).event in _KINDS:
                 events.append(_event(decode(item, _Event)))
         except InvalidJson as error:
             log.warning("event.unreadable", cause=str(error))
@@ -51,6 +53,8 @@ def _update(event: _Event) -> RecipientUpdate:
             return updates.delivered(address)
         case "spamreport":
             return updates.complained(address)
+        case "unsubscribe" | "group_unsubscribe":
+            return updates.unsubscribed(address)
         case "dropped":
             return updates.dropped(address, reason, permanent=True)
         case "bounce":

@@ -22,6 +22,11 @@ def complained(address: str) -> RecipientUpdate:
     return RecipientUpdate(address, RecipientState.COMPLAINED, CauseCode.COMPLAINT, "complained of spam")
 
 
+def unsubscribed(address: str) -> RecipientUpdate:
+    """The person used the provider's own link. The mail was sent, and its state shows no more than that."""
+    return RecipientUpdate(address, RecipientState.SENT, CauseCode.UNSUBSCRIBED)
+
+
 def bounced(address: str, kind: str, diagnostic: str, *, permanent: bool, no_mailbox: bool = False) -> RecipientUpdate:
     """`kind` is the provider's name for the bounce, and `diagnostic` is what the receiving server said."""
     reply = clean_reply(re.sub(r"(?i)^\s*smtp; *", "", diagnostic))

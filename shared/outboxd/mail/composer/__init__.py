@@ -14,7 +14,7 @@ from outboxd.mail import mime
 from outboxd.mail.composer.header_lines import address_header, custom_header, subject_header
 from outboxd.mail.composer.parts import body
 from outboxd.mail.content import COMPOSER_VERSION, Content, RawMime
-from outboxd.mail.headers import identity_headers, is_ours, merge_headers
+from outboxd.mail.headers import identity_headers, is_ours, merge_headers, unsubscribe_headers
 
 __all__ = ["compose"]
 
@@ -43,7 +43,7 @@ def _head(content: Content, notification_id: str, extra_headers: Mapping[str, st
     recipients = recipients or "To: undisclosed-recipients:;\r\n"
     identity = identity_headers(content, notification_id)
     custom = _ONLY_DEFAULTS
-    if content.headers or extra_headers or content.written_by_person:
+    if content.headers or extra_headers or content.written_by_person or content.unsubscribe_url:
         custom = "".join(starmap(custom_header, merge_headers(content, extra_headers).items()))
     return (
         f"Date: {_date(content.date)}\r\n"
@@ -65,7 +65,8 @@ def _raw_head(content: Content, raw: RawMime, notification_id: str, extra_header
     if "message-id" in raw.missing:
         added += f"Message-ID: {identity_headers(content, notification_id)['Message-ID']}\r\n"
     added += f"X-Notification-Id: {notification_id}\r\n"
-    if extra := {name.lower(): (name, extra_headers[name]) for name in sorted(extra_headers) if not is_ours(name)}:
+    given = [*sorted(extra_headers.items()), *unsubscribe_headers(content).items()]
+    if extra := {name.lower(): (name, value) for name, value in given if not is_ours(name)}:
         head = b"".join([field.line for field in mime.split(head)[0] if field.name not in extra])
         added += "".join(starmap(custom_header, extra.values()))
     return head + added.encode()

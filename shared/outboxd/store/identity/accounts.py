@@ -59,6 +59,12 @@ def not_found(name: str) -> NotFound:
     return NotFound(f"No account is named {name}. See `outboxd accounts list`.")
 
 
+def namespace_of(connection: Connection, account_id: int) -> str | None:
+    """Return the account's random value. It is the key to its unsubscribe links, so it must never be shown."""
+    found: str | None = connection.scalar(text("SELECT namespace FROM accounts WHERE id = :id"), {"id": account_id})
+    return found
+
+
 def list_all(connection: Connection, only: Sequence[str] | None = None) -> list[Account]:
     statement = text(f"{_SELECT} WHERE coalesce(name = ANY(CAST(:only AS text[])), true) ORDER BY name")
     return rows_as(Account, connection.execute(statement, {"only": only}))

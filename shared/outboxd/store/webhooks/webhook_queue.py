@@ -8,7 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.webhook_events import Webhook
-from outboxd.store.db import SEARCH, rows_as, to_json, transaction
+from outboxd.store.db import SEARCH, lateral_join, rows_as, to_json, transaction
 from outboxd.store.queue.deliveries import TRACE_ID
 
 WebhookState = Literal["pending", "delivered", "failed"]
@@ -53,19 +53,19 @@ class WebhookFilter(NamedTuple):
 # The payload is stored as text, so that every attempt sends the same bytes.
 _ADD = text(f"""
     INSERT INTO webhook_events (id, endpoint_id, message_id, type, payload)
-    SELECT event.id, endpoint.id, m.id, event.type, CAST(jsonb_build_object(
+    SELECT event.id, endpoint.id, CAST(data->>'message_id' AS uuid), event.type, CAST(jsonb_build_object(
         'type', 'email.' || event.type,
         'timestamp', now(),
         'data', event.data || jsonb_build_object(
-            'idempotency_key', m.key, 'stream', m.stream,
+            'idempotency_key', m.key,
             'metadata', coalesce(m.metadata, '{{}}'), 'trace_id', {TRACE_ID}
         )
     ) AS text)
-    FROM json_to_recordset(CAST(:events AS json)) AS event(id uuid, type text, data jsonb),
-    LATERAL (SELECT * FROM messages WHERE id = CAST(data->>'message_id' AS uuid) LIMIT 1) m,
+    FROM json_to_recordset(CAST(:events AS json)) AS event(id uuid, type text, data jsonb, account_id int)
+    {lateral_join("m", "messages", "id = CAST(data->>'message_id' AS uuid)")},
     LATERAL (
         SELECT id FROM webhook_endpoints
-        WHERE account_id = m.account_id AND state = 'active' AND event.type = ANY(types)
+        WHERE account_id = event.account_id AND state = 'active' AND event.type = ANY(types)
     ) endpoint
 """)
 
