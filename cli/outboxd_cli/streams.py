@@ -57,10 +57,8 @@ def create_or_update(
     change = streams.create if command.info_name == "create" else streams.update
     _show(run(change, actor(), account, name, settings), as_json)
     if unsubscribe and not load_settings().public_url:
-        print(
-            f"These settings have no public_url. If the API's have none either, it refuses this stream's mail. {SET_PUBLIC_URL}",
-            file=sys.stderr,
-        )
+        warning = "These settings have no public_url. If the API's have none either, it refuses this stream's mail."
+        print(warning, SET_PUBLIC_URL, file=sys.stderr)
 
 
 @app.command("list")
