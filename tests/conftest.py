@@ -3,7 +3,7 @@ import os
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.support.services", "tests.support.programs", "tests.support.site", "tests.support.outbox"]
-pytest_plugins += ["tests.support.resolver"]
+pytest_plugins += ["tests.support.resolver", "tests.support.issuer"]
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

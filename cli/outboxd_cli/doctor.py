@@ -1,6 +1,7 @@
-"""`outboxd doctor`. The check of Redis is here. The rest are in `provider_checks.py` and `oncall/doctor.py`."""
+"""`outboxd doctor`. The check of Redis is here. The rest are in `*_checks.py` and `oncall/doctor.py`."""
 
 import asyncio
+from collections.abc import Iterator
 
 import typer
 
@@ -16,7 +17,7 @@ REDIS_SECONDS = 3
 
 
 def run_doctor(as_json: AsJson = False) -> None:
-    """Check the database, Redis, each source and each provider, sending no mail. Exits 1 if it finds an error."""
+    """Check the database, Redis, each source, issuer and provider, sending no mail. Exits 1 if it finds an error."""
     try:
         findings = _check_all(load_settings())
     except BadSettings as error:
@@ -38,6 +39,7 @@ def _check_all(settings: Settings) -> list[Finding]:
         findings += doctor.check_allowlist(database, settings.allow_recipients)
         findings += source_doctor.check_sources(database, settings.sources)
         findings += unsubscribe_doctor.check_links(database, settings.public_url)
+    findings += _check_issuers(settings)
     if not settings.providers:
         fix = "Run this where a worker runs, or add [providers.main] to outboxd.toml."
         return [*findings, Finding("providers", "warning", "These settings name none, so none was checked.", fix)]
@@ -48,6 +50,14 @@ def _check_all(settings: Settings) -> list[Finding]:
     for (name, provider), reached in zip(settings.providers.items(), asyncio.run(reach_all()), strict=True):
         findings += [*reached, *doctor.check_dedupe(name, provider, settings)]
     return findings
+
+
+def _check_issuers(settings: Settings) -> Iterator[Finding]:
+    for table, issuer in {"oauth": settings.oauth, "sso": settings.sso}.items():
+        if issuer:
+            from outboxd_cli.issuer_checks import check_issuer  # Imported here, to keep `outboxd --help` quick.
+
+            yield asyncio.run(check_issuer(table, issuer))
 
 
 def _check_redis(url: str | None) -> Finding:

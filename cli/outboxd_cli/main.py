@@ -32,6 +32,7 @@ COMMANDS = {
     "audit": ("history", "audit"),
     "doctor": ("doctor", "run_doctor"),
     "operators": ("operators", "app"),
+    "sessions": ("sessions", "app"),
     "accounts": ("accounts", "app"),
     "streams": ("streams", "app"),
     "keys": ("keys", "app"),

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
@@ -12,7 +12,7 @@ import httpx
 from outboxd_client import batch, calls
 from outboxd_client.budget import Budget
 from outboxd_client.drafts import Draft, DraftStore, MemoryDrafts
-from outboxd_client.endpoint import LIMITS, Endpoint, problem_from
+from outboxd_client.endpoint import LIMITS, Endpoint, checked_secret, no_token, problem_from
 from outboxd_client.message import Message
 from outboxd_client.replies import NOT_CONNECTED, Reply
 from outboxd_client.results import Problem, Receipt, Result, Suppression, Token
@@ -23,12 +23,15 @@ T = TypeVar("T")
 
 
 class AsyncClient:
-    """The asyncio version of `Client`. To end a call early, cancel its task. Its draft stays saved for a retry."""
+    """The asyncio version of `Client`. To end a call early, cancel its task. Its draft stays saved for a retry.
+
+    `api_key` may be a function, plain or async, that gives a current OAuth access token before each request.
+    """
 
     def __init__(
         self,
         url: str,
-        api_key: str,
+        api_key: str | Callable[[], str | Awaitable[str]],
         *,
         drafts: DraftStore,
         budget: Budget | None = None,
@@ -39,7 +42,8 @@ class AsyncClient:
             raise ValueError("connections must be at least 1.")
         self.drafts = drafts
         self.budget = budget or Budget()
-        self._endpoint = Endpoint(url, api_key, ssl_context)
+        self._endpoint = Endpoint(url, ssl_context)
+        self._secret = api_key if callable(api_key) else checked_secret(api_key)
         self._connections = connections
         self._slots = asyncio.Semaphore(connections)
         # An httpx client for each connection: a shared pool scans all its connections and waiters at every request.
@@ -165,12 +169,23 @@ class AsyncClient:
         http = self._idle.pop() if self._idle else self._open()
         try:
             async with asyncio.timeout(min(exchange.timeout, exchange.deadline - time.monotonic())):
-                response = await http.send(self._endpoint.request(exchange))
+                if isinstance(secret := await self._current_secret(), Problem):
+                    return secret
+                response = await http.send(self._endpoint.request(exchange, secret))
         except (httpx.RequestError, OSError) as error:
             return problem_from(error)
         finally:
             self._idle.append(http)
         return Reply(response.status_code, response.headers, response.content)
+
+    async def _current_secret(self) -> str | Problem:
+        if not callable(self._secret):
+            return self._secret
+        try:
+            token = self._secret()
+            return checked_secret(token if isinstance(token, str) else await token)
+        except Exception as error:
+            return no_token(error)
 
     def _open(self) -> httpx.AsyncClient:
         self._opened.append(httpx.AsyncClient(verify=self._endpoint.ssl_context, limits=LIMITS))

@@ -16,18 +16,15 @@ TIMED_OUT = Problem(NO_REPLY, "No whole reply came in time.")
 
 
 class Endpoint:
-    def __init__(self, url: str, api_key: str, ssl_context: ssl.SSLContext | None) -> None:
+    def __init__(self, url: str, ssl_context: ssl.SSLContext | None) -> None:
         self._base = url.strip().rstrip("/")
         if not re.fullmatch(r"(?i)https?://[^\s/?#@]+(/[^\s?#]*)?", self._base):
             raise ValueError("The URL must look like https://outboxd.example.com, with no password or query.")
-        if not re.fullmatch(r"[!-~]+", api_key := api_key.strip()):
-            raise ValueError("The API key is empty, or holds a character that no key has.")
         self._messages_url = httpx.URL(f"{self._base}/v1/messages")  # Parsed once: it is slow.
-        self._headers = {"Authorization": f"Bearer {api_key}", "User-Agent": "outboxd-client-python"}
         self.ssl_context = ssl_context or httpx.create_ssl_context()
 
-    def request(self, exchange: Exchange) -> httpx.Request:
-        headers = self._headers.copy()
+    def request(self, exchange: Exchange, secret: str) -> httpx.Request:
+        headers = {"Authorization": f"Bearer {secret}", "User-Agent": "outboxd-client-python"}
         if exchange.body is not None:
             headers["Content-Type"] = "application/json"
         if exchange.key is not None:
@@ -38,6 +35,17 @@ class Endpoint:
         return httpx.Request(
             exchange.method, url, headers=headers, content=exchange.body, extensions={"timeout": timeout}
         )
+
+
+def checked_secret(given: str) -> str:
+    if not re.fullmatch(r"[!-~]+", secret := given.strip()):
+        raise ValueError("The API key is empty, or holds a character that no key has.")
+    return secret
+
+
+def no_token(error: Exception) -> Problem:
+    """Nothing was sent, and the issuer may soon be back, so the call goes on as it does after a failed connection."""
+    return Problem(NOT_CONNECTED, f"The function that supplies the access token failed ({type(error).__name__}).")
 
 
 def problem_from(error: Exception) -> Problem:

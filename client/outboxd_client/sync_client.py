@@ -14,7 +14,7 @@ import httpx
 from outboxd_client import batch, calls
 from outboxd_client.budget import Budget
 from outboxd_client.drafts import Draft, DraftStore
-from outboxd_client.endpoint import LIMITS, TIMED_OUT, Endpoint, problem_from
+from outboxd_client.endpoint import LIMITS, TIMED_OUT, Endpoint, checked_secret, no_token, problem_from
 from outboxd_client.message import Message
 from outboxd_client.replies import NO_REPLY, Reply
 from outboxd_client.results import Problem, Receipt, Result, Suppression, Token
@@ -27,12 +27,15 @@ CANCEL_CHECK_SECONDS = 0.05
 
 
 class Client:
-    """A thread-safe, blocking client. To end a call early, set its `cancel` event from another thread."""
+    """A thread-safe, blocking client. To end a call early, set its `cancel` event from another thread.
+
+    `api_key` may be a function that returns a current OAuth access token. It is called before each request.
+    """
 
     def __init__(
         self,
         url: str,
-        api_key: str,
+        api_key: str | Callable[[], str],
         *,
         drafts: DraftStore,
         budget: Budget | None = None,
@@ -40,7 +43,8 @@ class Client:
     ) -> None:
         self.drafts = drafts
         self.budget = budget or Budget()
-        self._endpoint = Endpoint(url, api_key, ssl_context)
+        self._endpoint = Endpoint(url, ssl_context)
+        self._secret = api_key if callable(api_key) else checked_secret(api_key)
         self._http = httpx.Client(verify=self._endpoint.ssl_context, limits=LIMITS)
 
     def send(self, message: Message, *, key: str | None = None, cancel: threading.Event | None = None) -> Result:
@@ -167,8 +171,14 @@ class Client:
         return TIMED_OUT
 
     def _fetch(self, exchange: Exchange, stop_at: float) -> Reply | Problem:
+        try:
+            secret = checked_secret(self._secret()) if callable(self._secret) else self._secret
+        except Exception as error:
+            return no_token(error)
+        if time.monotonic() > stop_at:  # The caller has stopped waiting.
+            return TIMED_OUT
         body = bytearray()
-        with closing(self._http.send(self._endpoint.request(exchange), stream=True)) as response:
+        with closing(self._http.send(self._endpoint.request(exchange, secret), stream=True)) as response:
             for chunk in response.iter_bytes():
                 if time.monotonic() > stop_at:
                     return TIMED_OUT

@@ -29,11 +29,12 @@ export class Client {
     if (!/^https?:\/\/[^\s/?#@]+(\/[^\s?#]*)?$/i.test(String(url).trim())) {
       throw new TypeError("The url must look like https://outboxd.example.com, with no password or query.");
     }
-    if (typeof apiKey !== "string" || !/^[!-~]+$/.test(apiKey.trim())) {
+    const isFunction = typeof apiKey === "function";
+    if (!isFunction && (typeof apiKey !== "string" || !/^[!-~]+$/.test(apiKey.trim()))) {
       throw new TypeError("The apiKey is missing, or holds a character that no key has.");
     }
     if (!drafts) throw new TypeError("Client needs drafts: a FileDrafts, or a MemoryDrafts if you keep your own keys.");
-    this.#endpoint = new Endpoint(url, () => apiKey, budget);
+    this.#endpoint = new Endpoint(url, isFunction ? apiKey : () => apiKey, budget);
     this.#drafts = drafts;
   }
 

@@ -6,7 +6,13 @@ export type { Attachment, Message, MessageView, Token, WebhookEvent };
 
 /** The server-side client, which sends with an API key. */
 export class Client {
-  constructor(options: { url: string | URL; apiKey: string; drafts: DraftStore; budget?: Budget });
+  /** `apiKey` may be a function that gives a current OAuth access token. It is called before each request. */
+  constructor(options: {
+    url: string | URL;
+    apiKey: string | (() => string | Promise<string>);
+    drafts: DraftStore;
+    budget?: Budget;
+  });
   /** Save and send a new message. Its idempotency key is random unless you give one. */
   send(message: Message, options?: CallOptions & { key?: string }): Promise<Result>;
   /** Send a saved draft again, with a fresh budget. Throws RangeError if no draft has this key. */

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
+import pytest
 from joserfc import jwt
 from joserfc.jwk import RSAKey
 
@@ -65,6 +66,12 @@ class Issuer(contextlib.ExitStack):
     def settings(self, **more):
         return {"issuer": self.url, "audience": AUDIENCE} | more
 
+    def sso_settings(self, console_url, **more):
+        """Also lets the console's client return to that URL."""
+        self.configure(redirect_uri=f"{console_url}/sso-callback")
+        client = {"issuer": self.url, "client_id": "console", "client_secret": SECRET, "console_url": console_url}
+        return client | {"operator_groups": ["on-call"]} | more
+
     def client_token(self, client="shop", audience=AUDIENCE):
         return self._tokens(client, grant_type="client_credentials", resource=audience)["access_token"]
 
@@ -95,3 +102,15 @@ class Issuer(contextlib.ExitStack):
     def _tokens(self, client, **form):
         form |= {"client_id": client, "client_secret": SECRET}
         return self.http.post(f"{self.url}/token", data=form).raise_for_status().json()
+
+
+@pytest.fixture(scope="session")
+def running_issuer(tmp_path_factory):
+    with Issuer(tmp_path_factory.mktemp("issuer")) as running:
+        yield running
+
+
+@pytest.fixture
+def issuer(running_issuer):
+    running_issuer.reset()
+    return running_issuer

@@ -10,9 +10,10 @@ from fastapi import Depends, Request
 from starlette.datastructures import QueryParams
 
 from outboxd.auth.secrets import hash_secret
+from outboxd.config.issuers import SsoSettings
 from outboxd.errors import Forbidden, NotFound, Unauthorized
 from outboxd.oncall.context import AdminContext
-from outboxd.services import operators
+from outboxd.services import operators, sso
 from outboxd.store.identity.operators import Operator, find_by_session
 from outboxd_api.http.bearer import bearer_secret
 from outboxd_api.http.bodies import MEGABYTE, Body
@@ -36,6 +37,11 @@ class Access(NamedTuple):
 def shared_context(request: Request) -> AdminContext:
     context: AdminContext = request.scope["state"]["context"]
     return context
+
+
+def sso_settings(request: Request) -> SsoSettings | None:
+    settings: SsoSettings | None = request.scope["state"]["sso"]
+    return settings
 
 
 def serves_limited_viewers(endpoint: Endpoint) -> Endpoint:
@@ -62,7 +68,11 @@ def _by_key(request: Request) -> Access:
 
 def by_session(request: Request) -> Access:
     session = request.cookies.get(COOKIE, "")
-    operator = shared_context(request).database.run(find_by_session, hash_secret(session)) if session else None
+    database = shared_context(request).database
+    if session.startswith(sso.SESSION_PREFIX):
+        operator = database.run(sso.operator_of, sso_settings(request), session)
+    else:
+        operator = database.run(find_by_session, hash_secret(session)) if session else None
     if operator is None:
         raise SignedOut("Sign in first.")
     return _admit(request, operator, hashlib.sha256(f"csrf {session}".encode()).hexdigest())

@@ -14,17 +14,19 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from outboxd.config.settings import load_settings
+from outboxd.net.code_flow import CodeFlow
 from outboxd.oncall.context import AdminContext
 from outboxd.services.commit_watch import CommitWatch
 from outboxd.store.db import AsyncDatabase, Database
 from outboxd_api.admin import openapi, stats_routes
-from outboxd_api.admin.console import accounts, forms, keys, pages, rendering, sessions, suppressions, webhooks
+from outboxd_api.admin.console import accounts, forms, keys, pages, rendering, sessions, sso, suppressions, webhooks
 from outboxd_api.admin.console import oauth_clients as oauth_client_forms
 from outboxd_api.admin.console import streams as stream_forms
 from outboxd_api.admin.routes import accounts as account_routes
 from outboxd_api.admin.routes import keys as key_routes
 from outboxd_api.admin.routes import oauth_clients as oauth_client_routes
 from outboxd_api.admin.routes import oncall as oncall_routes
+from outboxd_api.admin.routes import sessions as session_routes
 from outboxd_api.admin.routes import streams as stream_routes
 from outboxd_api.admin.routes import suppressions as suppression_routes
 from outboxd_api.admin.routes import webhooks as webhook_routes
@@ -45,6 +47,7 @@ ROUTERS = (
     key_routes.router,
     webhook_routes.router,
     suppression_routes.router,
+    session_routes.router,
     # The console
     sessions.router,
     pages.router,
@@ -63,11 +66,13 @@ def create_app() -> FastAPI:
     settings = load_settings()
     background = AsyncDatabase(settings.database_url, prepared_statements=False)
     commit_watch = CommitWatch(background)
+    flow = CodeFlow(settings.sso) if settings.sso else None
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         with Database(settings.database_url, prepared_statements=False) as database:
-            async with in_background(sample_forever(background), commit_watch.probe_forever()):
+            issuer_loops = [flow.issuer.refresh_forever()] if flow else []
+            async with in_background(sample_forever(background), commit_watch.probe_forever(), *issuer_loops):
                 yield {
                     "context": AdminContext(
                         database,
@@ -75,7 +80,8 @@ def create_app() -> FastAPI:
                         "admin",
                         allowlist=settings.allow_recipients,
                         webhook_networks=settings.webhook_allowed_networks,
-                    )
+                    ),
+                    "sso": settings.sso,
                 }
         await background.close()
 
@@ -90,6 +96,8 @@ def create_app() -> FastAPI:
     )
     for router in (*ROUTERS, health.router(commit_watch)):
         app.include_router(router)
+    if flow:
+        app.include_router(sso.router(flow))
     _serve_openapi(app)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "console" / "static"))
     answer_with_problems(app)

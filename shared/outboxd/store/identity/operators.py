@@ -23,10 +23,12 @@ class Operator(Struct):
     created_at: datetime
     revoked_at: datetime | None
     accounts: list[str] | None = None  # The only accounts that a viewer may see. None for all.
+    by_sso: bool = False  # Signed in through the issuer, and has no key.
 
     @property
     def actor(self) -> str:
-        return f"{self.role}:{self.name}"
+        """The name in the audit trail. The name of a key's holder has no colon, so the two kinds cannot be confused."""
+        return f"{self.role}:sso:{self.name}" if self.by_sso else f"{self.role}:{self.name}"
 
     @property
     def may_act(self) -> bool:
