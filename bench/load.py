@@ -36,12 +36,15 @@ class Api:
         return int(self.url.rpartition(":")[2])
 
 
-def flood(api: Api, seconds: int, connections: int = CONNECTIONS, replayed_keys: int = 0) -> tuple[int, float]:
+def flood(
+    api: Api, seconds: int, connections: int = CONNECTIONS, replayed_keys: int = 0, to_notify: bool = False
+) -> tuple[int, float]:
     """Posts as fast as wrk can. Returns the number of successes and the seconds taken."""
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(HERE / "post.lua"), api.url]
     fields = msgspec.json.encode(api.fields or {"text": TEXT}).decode()[1:-1]
-    given = {"KEY": api.keys[0], "FIELDS": fields, "REPLAYED_KEYS": str(replayed_keys)}
-    output = subprocess.check_output(command, env=os.environ | given)
+    given = {"FIELDS": fields, "REPLAYED_KEYS": str(replayed_keys), "TO_NOTIFY": str(int(to_notify))}
+    inherited = {name: value for name, value in os.environ.items() if name != "KEY"}
+    output = subprocess.check_output(command, env=inherited | given, input="\n".join(api.keys).encode())
     summary = json.loads(output.splitlines()[-1])
     return summary["successes"], summary["seconds"]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bench import client, excess, jobs, limits, oncall, postfix, sources, streams, trouble, usual, wide
+from bench import client, excess, jobs, limits, oncall, postfix, sources, streams, tokens, trouble, usual, wide
 from bench import measurements as measure
 from bench.lab import Lab
 from bench.report import Row
@@ -93,7 +93,7 @@ _GROUPS: dict[str, list[Scenario]] = {
     "wide": [wide.shapes, wide.beside_large, wide.providers, wide.reads, client.client, limits.start_up],
     "limits": [limits.memory, limits.turns, limits.rate_limit, limits.revoke, limits.outage],
     "trouble": [trouble.crash, trouble.locked_table, trouble.failover, trouble.retries, trouble.unused_providers],
-    "callers": [excess.excess],
+    "callers": [excess.excess, tokens.accept_tokens],
     "jobs": [jobs.webhooks, jobs.retention, jobs.steady],
     "sources": [sources.source_latency, sources.source_backlog, sources.source_idle],
     "oncall": [oncall.oncall],
@@ -101,5 +101,5 @@ _GROUPS: dict[str, list[Scenario]] = {
 }
 SCENARIOS = {scenario.__name__.replace("_", "-"): scenario for group in _GROUPS.values() for scenario in group}
 GROUPS = {group: [name for name in SCENARIOS if SCENARIOS[name] in members] for group, members in _GROUPS.items()}
-NEED_WRK = {*GROUPS["usual"], "accept", "accept-batch", "revoke"}
+NEED_WRK = {"accept-tokens", *GROUPS["usual"], "accept", "accept-batch", "revoke"}
 NEED_LINUX = {"excess", "million", "idle", "memory", "unused-providers", "source-idle"}
