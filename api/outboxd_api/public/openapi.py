@@ -85,13 +85,8 @@ def document(app: FastAPI) -> dict[str, Any]:
     responses["Receipt"]["examples"] = [_EXAMPLE_RECEIPT]
     components = described.setdefault("components", {})
     components["schemas"] = components.get("schemas", {}) | requests["$defs"] | responses
-    components["securitySchemes"] = {
-        "bearer": {
-            "type": "http",
-            "scheme": "bearer",
-            "description": "An API key, a browser token or an OAuth access token.",
-        }
-    }
+    taken = "An API key, a browser token or an OAuth access token."
+    components["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer", "description": taken}}
     return described | {"security": [{"bearer": []}], "servers": [{"url": "."}]}  # Right under any path prefix.
 
 
