@@ -6,9 +6,8 @@ from outboxd.errors import InvalidFields, NotFound
 from outboxd.oncall import stats
 from outboxd.oncall.stats import StatsQuery
 from outboxd.store.counts import OUTCOMES
-from outboxd.store.identity import accounts
 from outboxd_api.admin import parameters
-from outboxd_api.admin.access import AsViewer, SignedIn
+from outboxd_api.admin.access import AsViewer, SignedIn, serves_limited_viewers
 from outboxd_api.admin.api_router import ApiRouter
 from outboxd_api.admin.console.rendering import PageRoute, render
 
@@ -19,11 +18,13 @@ MAX_ROWS_SHOWN = 1000
 
 
 @api.get("/stats")
+@serves_limited_viewers
 def get_stats(context: AsViewer, query: StatsQuery) -> stats.Stats:
     return stats.read(context, query)
 
 
 @pages.get("/stats")
+@serves_limited_viewers
 def stats_page(request: Request, access: SignedIn) -> Response:
     query, found, error = parameters.read(request.query_params, StatsQuery), None, None
     try:
@@ -40,5 +41,5 @@ def stats_page(request: Request, access: SignedIn) -> Response:
         stats=stats,
         outcomes=OUTCOMES,
         max_rows=MAX_ROWS_SHOWN,
-        accounts=access.context.database.run(accounts.list_all),
+        accounts=access.context.database.run(access.context.accounts),
     )

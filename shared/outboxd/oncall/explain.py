@@ -58,7 +58,7 @@ def explain(context: AdminContext, reference: str) -> Explanation:
 
 
 def _explain(connection: Connection, context: AdminContext, reference: str) -> Explanation:
-    message_id = one_message(connection, reference)
+    message_id = one_message(connection, reference, context.only_accounts)
     loaded = deliveries.load(connection, [message_id])
     if not loaded:
         raise NotFound(f"That key made message {message_id}, which has since been pruned.")
@@ -72,18 +72,26 @@ def _explain(connection: Connection, context: AdminContext, reference: str) -> E
     why, steps = diagnose(message, delivery, destination, snapshot, outcome)
     why += "".join(f" It says of {to}: {words}" for to, words in outcome.reported.items())
     steps += source_rows.rejected_repeats(connection, message.account, message.idempotency_key)
+    entries = audit.search(connection, MAX_ENTRIES, message_ids=[message_id])
+    if context.only_accounts is not None:
+        entries = [_without_notes(entry) for entry in entries]
     return Explanation(
         **structs.asdict(message),
         outcome=outcome,
         replies={one.address: one.reply or tried.reply for tried in message.attempts for one in tried.recipients},
         at=now,
-        timeline=_timeline(message, audit.search(connection, MAX_ENTRIES, message_ids=[message_id])),
+        timeline=_timeline(message, entries),
         why=why,
         next_steps=steps,
         replay_risk=risk,
         covered_until=until,
         can_cancel=not actions.why_not_cancel(delivery),
     )
+
+
+def _without_notes(entry: audit.Entry) -> audit.Entry:
+    """Drop what an operator wrote. One action may cover several accounts, and its reason may name them."""
+    return entry if entry.action in audit.OF_EVERY_MESSAGE else structs.replace(entry, reason=None, detail=None)
 
 
 def _timeline(message: MessageView, entries: list[audit.Entry]) -> list[TimelineEntry]:

@@ -8,13 +8,13 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import RecipientState, State
-from outboxd.errors import NotFound, checked_field, invalid, require_text
+from outboxd.errors import Forbidden, NotFound, checked_field, invalid, require_text
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.stream_names import parse_stream_name
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.formatting import parse_span
 from outboxd.store.bulk import runs
-from outboxd.store.identity import accounts, streams
+from outboxd.store.identity import streams
 from outboxd.store.identity.accounts import Account
 from outboxd.store.queue import providers
 from outboxd.store.reports.message_filter import STAGES, MessageFilter
@@ -27,8 +27,10 @@ def normalize(connection: Connection, context: AdminContext, filters: MessageFil
     for name, value in filters.given():
         require_text(name, value)
     if filters.run is not None:
+        if context.only_accounts is not None:
+            raise Forbidden("A run may cover any account, and you are limited to some.")
         runs.get(connection, filters.run)
-    account = accounts.get_by_name(connection, filters.account.strip()) if filters.account else None
+    account = context.account(connection, filters.account.strip()) if filters.account else None
     return structs.replace(
         filters,
         state=_choices("state", filters.state, list(State)),
@@ -37,8 +39,8 @@ def normalize(connection: Connection, context: AdminContext, filters: MessageFil
         account=account.name if account else None,
         stream=filters.stream and _stream(connection, context, filters.stream, account),
         recipient=filters.recipient and checked_field("recipient", _address, filters.recipient),
-        provider=filters.provider and providers.known_name(connection, filters.provider, context.providers),
-        waits_for=filters.waits_for and providers.known_name(connection, filters.waits_for, context.providers),
+        provider=filters.provider and _provider(connection, context, filters.provider),
+        waits_for=filters.waits_for and _provider(connection, context, filters.waits_for),
         cause=filters.cause and filters.cause.strip(),
         metadata=_metadata(filters.metadata) if isinstance(filters.metadata, list) else filters.metadata,
         since=filters.since and parse_time("since", filters.since, now).isoformat(),
@@ -85,6 +87,12 @@ def parse_expiry(given: str, now: datetime) -> datetime:
 def _moment(given: str) -> datetime:
     moment = datetime.fromisoformat(given.strip().upper())
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _provider(connection: Connection, context: AdminContext, given: str) -> str:
+    if context.only_accounts is not None:  # An error would tell which providers other accounts have.
+        return given.strip().lower()
+    return providers.known_name(connection, given, context.providers)
 
 
 def _choices(field: str, given: list[str], choices: Sequence[str]) -> list[str]:

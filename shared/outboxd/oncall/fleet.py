@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from outboxd.delivery.breaker import DEFAULT_FAILOVER_SECONDS, CircuitBreaker, Trouble
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.formatting import timestamp
 from outboxd.store.db import db_now
-from outboxd.store.identity import accounts
+from outboxd.store.identity import streams
 from outboxd.store.queue import breakers, providers, workers
 from outboxd.store.queue.workers import WorkerStatus
 
@@ -102,13 +102,16 @@ def read(connection: Connection, context: AdminContext) -> Fleet:
     live = [worker for worker in everyone if worker.live]
     shared = {name: providers.ProviderRow(name) for name in context.providers}
     shared |= {provider.name: provider for provider in providers.list_all(connection)}
-    every_account = accounts.list_all(connection)
+    every_account = context.accounts(connection)
     names = {account.id: account.name for account in every_account}
     opened = {row.key: row for row in breakers.list_active(connection) if row.state.is_open}
     of_provider = {key.provider: row.state for key, row in opened.items() if not key.account_id}
+    statuses = [_provider(shared[name], of_provider.get(name), live) for name in sorted(shared)]
+    if context.only_accounts is not None:
+        statuses = _for_limited_viewer(connection, statuses, context.only_accounts)
     return Fleet(
         now,
-        [_provider(shared[name], of_provider.get(name), live) for name in sorted(shared)],
+        statuses,
         live,
         [worker for worker in everyone if not worker.live],
         [PausedAccount(a.id, a.name, a.pause_reason, a.paused_at) for a in every_account if a.paused_at],
@@ -126,6 +129,18 @@ def read(connection: Connection, context: AdminContext) -> Fleet:
             if row.account_id in names
         ],
     )
+
+
+def _for_limited_viewer(
+    connection: Connection, statuses: list[ProviderStatus], only_accounts: Sequence[str]
+) -> list[ProviderStatus]:
+    """Keep the providers that these accounts use, and hide why each is down: a cause may quote anyone's mail."""
+    routed = {name for account, _, route in streams.routes(connection) if account in only_accounts for name in route}
+    return [
+        structs.replace(one, why=one.why and "ask an operator for the cause")
+        for one in statuses
+        if one.name in routed or (one.workers and not one.dedicated)
+    ]
 
 
 def _provider(

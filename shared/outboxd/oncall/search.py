@@ -1,6 +1,7 @@
 """Finds messages for a person, and opens a mail's content."""
 
 import re
+from collections.abc import Sequence
 from uuid import UUID
 
 from msgspec import Struct, structs
@@ -38,26 +39,28 @@ def search(
 ) -> Results:
     """Return a page of matching messages, newest first. `ids` may hold any reference that `explain` takes."""
 
+    only = context.only_accounts
+
     @transaction(SEARCH)
     def read(connection: Connection) -> Results:
         exact = normalize(connection, context, filters, db_now(connection))
         if filters.ids is not None:
-            found = references.find(connection, filters.ids).values()
+            found = references.find(connection, filters.ids, only).values()
             exact = structs.replace(exact, ids=[message_id for matches in found for message_id in matches])
-        page, total = messages.search(connection, exact, limit, _cursor(cursor)), None
+        page, total = messages.search(connection, exact, limit, _cursor(cursor), only_accounts=only), None
         if with_total:
-            total = messages.count(connection, exact) if cursor or page.next_cursor else len(page.messages)
+            total = messages.count(connection, exact, only) if cursor or page.next_cursor else len(page.messages)
         return Results(outcomes.with_outcomes(connection, page.messages), page.next_cursor, total, exact)
 
     return context.database.run(read)
 
 
-def interpret(connection: Connection, typed: str) -> MessageFilter:
+def interpret(connection: Connection, typed: str, only_accounts: Sequence[str] | None = None) -> MessageFilter:
     """Return the filter that a search box's text means."""
     typed = require_text("search", typed)
-    if references.find(connection, [typed])[typed]:
+    if references.find(connection, [typed], only_accounts)[typed]:
         return MessageFilter(ids=[typed])
-    source_rows.raise_if_in_table(connection, typed)
+    source_rows.raise_if_in_table(connection, typed, only_accounts)
     if not references.is_message_id_header(typed):
         if _PAIR.match(typed):
             return MessageFilter(metadata=[typed])
@@ -71,11 +74,11 @@ def interpret(connection: Connection, typed: str) -> MessageFilter:
     )
 
 
-def one_message(connection: Connection, reference: str) -> str:
+def one_message(connection: Connection, reference: str, only_accounts: Sequence[str] | None = None) -> str:
     """Return the ID of the only message that the reference can mean."""
-    found = references.find(connection, [require_text("ID", reference)]).popitem()[1]
+    found = references.find(connection, [require_text("ID", reference)], only_accounts).popitem()[1]
     if not found:
-        source_rows.raise_if_in_table(connection, reference)
+        source_rows.raise_if_in_table(connection, reference, only_accounts)
         raise NotFound(f"No message has that {KINDS_OF_ID}.")
     if len(found) > 1:
         named = ", ".join(found[:MAX_MATCHES_NAMED])

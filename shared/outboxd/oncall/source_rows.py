@@ -44,8 +44,8 @@ def find(connection: Connection, reference: str) -> list[RowExplanation]:
     ]
 
 
-def raise_if_in_table(connection: Connection, reference: str) -> None:
-    if rows := find(connection, reference):
+def raise_if_in_table(connection: Connection, reference: str, only_accounts: Sequence[str] | None = None) -> None:
+    if rows := [row for row in find(connection, reference) if only_accounts is None or row.account in only_accounts]:
         raise StillInTable(rows)
 
 

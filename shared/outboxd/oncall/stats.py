@@ -72,7 +72,7 @@ def _read(connection: Connection, context: AdminContext, query: StatsQuery) -> S
     # Counts are kept by the hour, so the period grows to whole hours.
     end = _whole_hour(until - timedelta.resolution, 1) if until else None
     filters = CountFilter(_whole_hour(since), end, exact.account, exact.provider, exact.stream)
-    rows = counts.read(connection, filters, by)
+    rows = counts.read(connection, filters, by, only_accounts=context.only_accounts)
     total = {name: sum(getattr(row, name) for row in rows) for name in OUTCOMES}
     return Stats(*filters, by, rows, Counts(**total))  # type: ignore[arg-type]
 

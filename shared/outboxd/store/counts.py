@@ -3,6 +3,7 @@
 Each write of an outcome adds its difference to `count_changes`, and a job merges those rows into `hourly_counts`.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -112,11 +113,19 @@ def merge(connection: Connection, limit: int) -> int:
 
 
 @transaction(SEARCH)
-def read(connection: Connection, filters: CountFilter, by: list[Dimension], merged_only: bool = False) -> list[Counts]:
+def read(
+    connection: Connection,
+    filters: CountFilter,
+    by: list[Dimension],
+    merged_only: bool = False,
+    only_accounts: Sequence[str] | None = None,
+) -> list[Counts]:
     """Return a row for each group that has mail. `merged_only` lags by up to a minute, but never reads a backlog."""
     columns = [_COLUMNS.get(name) or f"date_trunc('{name}', hour) AS period" for name in by]
     places = ", ".join(str(place + 1) for place in range(len(by)))
     conditions = [_FILTERS[name] for name, value in filters._asdict().items() if value is not None]
+    if only_accounts is not None:
+        conditions.append("name = ANY(CAST(:only_accounts AS text[]))")
     statement = f"""
         SELECT {", ".join([*columns, _SUMS])}
         FROM ({_MERGED if merged_only else _ALL}) counts JOIN accounts ON id = account_id
@@ -124,4 +133,4 @@ def read(connection: Connection, filters: CountFilter, by: list[Dimension], merg
         GROUP BY {places or "()"} HAVING {" OR ".join(f"sum({name}) <> 0" for name in OUTCOMES)}
         ORDER BY {places or "1"}
     """
-    return rows_as(Counts, connection.execute(text(statement), filters._asdict()))
+    return rows_as(Counts, connection.execute(text(statement), filters._asdict() | {"only_accounts": only_accounts}))

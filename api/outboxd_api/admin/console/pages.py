@@ -13,11 +13,10 @@ from outboxd.oncall.context import AdminContext
 from outboxd.oncall.trail import AuditFilter
 from outboxd.store import pauses
 from outboxd.store.db import db_now
-from outboxd.store.identity import accounts
 from outboxd.store.reports import samples
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_api.admin import parameters
-from outboxd_api.admin.access import SignedIn
+from outboxd_api.admin.access import SignedIn, serves_limited_viewers
 from outboxd_api.admin.console import charts
 from outboxd_api.admin.console.rendering import STRICT_POLICY, PageRoute, redirect, render
 
@@ -27,9 +26,12 @@ PAGE = 50
 
 
 @router.get("/")
+@serves_limited_viewers
 def overview(
     request: Request, access: SignedIn, period: Literal["1h", "6h", "24h", "7d"] = "1h", live: bool = False
 ) -> Response:
+    if access.operator.accounts is not None:
+        return redirect("/messages")
     series = access.context.database.run(samples.series, *charts.PERIODS[period])
     drawn = charts.charts(series, charts.PERIODS[period])
     found = status.read(access.context)
@@ -47,6 +49,7 @@ def overview(
 
 
 @router.get("/messages")
+@serves_limited_viewers
 def find_messages(request: Request, access: SignedIn, find: str = "", cursor: str | None = None) -> Response:
     """List messages. `find` is the search box, which takes any ID, an address, a domain or metadata."""
     context, filters = access.context, MessageFilter()
@@ -54,7 +57,7 @@ def find_messages(request: Request, access: SignedIn, find: str = "", cursor: st
     try:
         filters = parameters.read(request.query_params, MessageFilter)
         if find.strip():
-            filters = context.database.run(search.interpret, find)
+            filters = context.database.run(search.interpret, find, context.only_accounts)
         results = search.search(context, filters, PAGE, cursor, with_total=True)
         if find.strip() and filters.ids and results.total == 1:
             return redirect(f"/messages/{results.messages[0].id}")
@@ -69,12 +72,13 @@ def find_messages(request: Request, access: SignedIn, find: str = "", cursor: st
         filters=filters,
         states=list(State),
         recipient_states=list(RecipientState),
-        accounts=context.database.run(accounts.list_all),
+        accounts=context.database.run(context.accounts),
         fleet=context.database.run(fleet.read, context),
     )
 
 
 @router.get("/messages/{reference}")
+@serves_limited_viewers
 def message(request: Request, access: SignedIn, reference: str) -> Response:
     return render(request, "message", message=explain.explain(access.context, reference))
 

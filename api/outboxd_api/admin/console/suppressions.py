@@ -8,13 +8,22 @@ from fastapi import APIRouter, Depends, Request, Response
 from msgspec import structs
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from outboxd.errors import Forbidden, InvalidFields, NotFound, OutboxdError, WrongState, checked_field, invalid
+from outboxd.errors import (
+    Forbidden,
+    InvalidFields,
+    NotFound,
+    OutboxdError,
+    WrongState,
+    checked_field,
+    invalid,
+    require_text,
+)
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.oncall import suppression_csv, suppression_list
 from outboxd.oncall.suppression_list import ImportResult, Seen, Selection
-from outboxd.store.identity import accounts, streams
+from outboxd.store.identity import streams
 from outboxd_api.admin import parameters
-from outboxd_api.admin.access import Access, Form, SignedIn, require_operator
+from outboxd_api.admin.access import Access, Form, SignedIn, require_operator, serves_limited_viewers
 from outboxd_api.admin.console.rendering import PageRoute, redirect, render
 from outboxd_api.http.bodies import MEGABYTE, Body
 
@@ -44,13 +53,16 @@ async def _upload(access: SignedIn, request: Request) -> dict[str, bytes]:
 
 
 @router.get("/suppressions")
+@serves_limited_viewers
 def suppressions(request: Request, access: SignedIn, after: str = "", lifted: int = 0) -> Response:
     return _page(request, access, _selection(request.query_params), after=after, lifted=lifted)
 
 
 @router.get("/suppressions.csv")
+@serves_limited_viewers
 def export(request: Request, access: SignedIn) -> Response:
-    page = access.context.database.run(suppression_list.page, _selection(request.query_params), "", None)
+    _require_visible(access, selection := _selection(request.query_params))
+    page = access.context.database.run(suppression_list.page, selection, "", None)
     headers = {"Content-Disposition": 'attachment; filename="suppressions.csv"', "Cache-Control": "no-store"}
     return Response(suppression_csv.write(page.entries), headers=headers, media_type="text/csv")
 
@@ -88,6 +100,10 @@ def _selection(given: Mapping[str, str]) -> Selection:
     return Selection(given.get("account", "").strip(), **filters)
 
 
+def _require_visible(access: Access, selection: Selection) -> None:
+    access.context.database.run(access.context.account, require_text("account", selection.account))
+
+
 def _page(
     request: Request,
     access: Access,
@@ -100,8 +116,10 @@ def _page(
     typed: Mapping[str, str] = {},
 ) -> Response:
     read, page = access.context.database.run, None
-    names = [account.name for account in read(accounts.list_all)]
+    names = [account.name for account in read(access.context.accounts)]
     selection.account = selection.account or next(iter(names), "")
+    if selection.account:
+        _require_visible(access, selection)
     try:
         page = read(suppression_list.page, selection, after, PAGE) if names else None
     except (InvalidFields, NotFound) as refusal:

@@ -16,7 +16,7 @@ from outboxd.services.pauses import PauseChange
 from outboxd.store import audit, pauses
 from outboxd.store.pauses import PauseState, PauseTarget
 from outboxd.store.reports.message_filter import MessageFilter
-from outboxd_api.admin.access import AsOperator, AsViewer, OperatorAuth, require_operator
+from outboxd_api.admin.access import AsOperator, AsViewer, OperatorAuth, require_operator, serves_limited_viewers
 from outboxd_api.admin.api_router import ApiRouter
 from outboxd_api.admin.parameters import Limit
 
@@ -58,12 +58,14 @@ def get_status(context: AsViewer) -> status.Status:
 
 
 @router.get("/messages")
+@serves_limited_viewers
 def list_messages(context: AsViewer, query: MessageFilter, limit: Limit = 50, cursor: str | None = None) -> MessagePage:
     found = search.search(context, query, limit, cursor, with_total=not cursor)
     return MessagePage(found.messages, found.next_cursor, found.total)
 
 
 @router.get("/messages/{reference:path}")
+@serves_limited_viewers
 def explain_message(context: AsViewer, reference: str) -> explain.Explanation:
     return explain.explain(context, reference)
 

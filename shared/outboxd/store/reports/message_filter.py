@@ -1,6 +1,6 @@
 """The one way to say which messages are meant, for the API, the command line and the console."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -47,6 +47,7 @@ TIMES = ("since", "until", "sent_since")
 TABLES = "messages m LEFT JOIN outbox o ON o.message_id = m.id LEFT JOIN outcomes oc ON oc.message_id = m.id"
 STORED_STATE = "coalesce(oc.state, 'queued')"  # A message has no outcome row until something happens to it.
 PUBLIC_STATE = f"CASE WHEN o.status = 'leased' THEN 'sending' ELSE {STORED_STATE} END"
+IN_ACCOUNTS = "m.account_id = ANY(ARRAY(SELECT id FROM accounts WHERE name = ANY(CAST(:only_accounts AS text[]))))"
 
 # The parts of the backlog, as `status` counts them. An expired lease is due, or with no worker nothing would show it.
 STAGES = {
@@ -77,7 +78,9 @@ _TO_DOMAIN = "array_to_string(m.addresses, chr(10)) || chr(10) LIKE '%' || :reci
 _HAS_CAUSE = "position(lower(:cause) IN lower({cause})) > 0"
 
 
-def where(filters: MessageFilter, being_sent_too: bool = False) -> tuple[str, dict[str, object]]:
+def where(
+    filters: MessageFilter, being_sent_too: bool = False, only_accounts: Sequence[str] | None = None
+) -> tuple[str, dict[str, object]]:
     """Return the filter as a condition on TABLES, and the condition's parameters.
 
     With `being_sent_too`, mail keeps its state during an attempt, so a routine retry does not hide it.
@@ -97,7 +100,9 @@ def where(filters: MessageFilter, being_sent_too: bool = False) -> tuple[str, di
         conditions.append(_has_recipient_in(filters))
     elif filters.cause:
         conditions.append(f"oc.state <> 'sent' AND {_HAS_CAUSE.format(cause='oc.cause')}")
-    return " AND ".join(conditions) or "true", values
+    if only_accounts is not None:
+        conditions.append(IN_ACCOUNTS)
+    return " AND ".join(conditions) or "true", values | {"only_accounts": only_accounts}
 
 
 def _in_states(states: set[State], being_sent_too: bool) -> str:

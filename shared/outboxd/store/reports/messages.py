@@ -1,5 +1,6 @@
 """Finds messages and reports their present state."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -130,10 +131,15 @@ def content(connection: Connection, message_id: str) -> Content | None:
 
 @transaction(SEARCH)
 def search(
-    connection: Connection, filters: MessageFilter, limit: int, cursor: str | None = None, scope_id: int | None = None
+    connection: Connection,
+    filters: MessageFilter,
+    limit: int,
+    cursor: str | None = None,
+    scope_id: int | None = None,
+    only_accounts: Sequence[str] | None = None,
 ) -> MessagePage:
     """Return a page of matching messages, newest first. `cursor` is the `next_cursor` of the page before."""
-    condition, parameters = where(filters)
+    condition, parameters = where(filters, only_accounts=only_accounts)
     condition += " AND m.id < CAST(:cursor AS uuid)" * bool(cursor) + " AND m.scope_id = :scope_id" * bool(scope_id)
     statement = f"""
         SELECT CAST(coalesce(json_agg(message ORDER BY id DESC), '[]') AS text) FROM (
@@ -147,8 +153,8 @@ def search(
 
 
 @transaction(SEARCH)
-def count(connection: Connection, filters: MessageFilter) -> int:
-    condition, parameters = where(filters)
+def count(connection: Connection, filters: MessageFilter, only_accounts: Sequence[str] | None = None) -> int:
+    condition, parameters = where(filters, only_accounts=only_accounts)
     total: int = connection.execute(text(f"SELECT count(*) FROM {TABLES} WHERE {condition}"), parameters).scalar_one()
     return total
 

@@ -1,7 +1,7 @@
 """Finds messages by whatever names them: our two IDs, a Message-ID, a provider's ID, a key, a request ID or a trace."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from uuid import UUID
 
 from sqlalchemy import Connection, text
@@ -10,6 +10,7 @@ from outboxd.intake.idempotency import key_from_name
 from outboxd.mail.traces import parse_traceparent, trace_id_of
 from outboxd.store.db import to_array, to_json
 from outboxd.store.queue.deliveries import TRACE_ID
+from outboxd.store.reports.message_filter import IN_ACCOUNTS
 
 # A UUID alone, or at the start of a Message-ID or of a dedupe key.
 _OURS = re.compile(r"([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})(?:\.\w{16}|@.+)?", re.I)
@@ -46,10 +47,25 @@ _MADE_BY_REQUEST = text("""
 _LONGEST_REQUEST_MILLISECONDS = 310_000
 
 _EXISTING = text("SELECT id FROM messages WHERE id = ANY(CAST(:ids AS uuid[]))")
+_OF_ACCOUNTS = text(f"SELECT id FROM messages m WHERE id = ANY(CAST(:ids AS uuid[])) AND {IN_ACCOUNTS}")
 
 
-def find(connection: Connection, references: Iterable[str]) -> dict[str, list[str]]:
-    """Return the message IDs that each reference may mean. A receipt outlives its message, so one may be pruned."""
+def find(
+    connection: Connection, references: Iterable[str], only_accounts: Sequence[str] | None = None
+) -> dict[str, list[str]]:
+    """Return the message IDs that each reference may mean. A receipt outlives its message, so one may be pruned.
+
+    With `only_accounts`, return only those accounts' stored messages.
+    """
+    found = _find(connection, references)
+    if only_accounts is None:
+        return found
+    wanted = {"ids": to_array(one for ids in found.values() for one in ids), "only_accounts": only_accounts}
+    visible = set(connection.scalars(_OF_ACCOUNTS, wanted))
+    return {given: [one for one in ids if one in visible] for given, ids in found.items()}
+
+
+def _find(connection: Connection, references: Iterable[str]) -> dict[str, list[str]]:
     words = {given: _bare(given) for given in references}
     uuids = {given: "-".join(ours.groups()).lower() for given, word in words.items() if (ours := _OURS.fullmatch(word))}
     # Long lists are of message IDs, which need one lookup each and not four.
