@@ -60,9 +60,9 @@ class ClaimedMail:
         """Decode the content, and return True. If the mail cannot be sent after all, end it and return False."""
         if now >= self.safe_until or now >= self._send_by:
             self.give_back()
-        elif self._stored_content != "":
+        elif self._stored_content != b"":
             try:
-                self.content, self._stored_content = _decode_content(self._stored_content or ""), ""
+                self.content, self._stored_content = _decode_content(self._stored_content or b""), b""
             except msgspec.DecodeError:
                 self.on_end(self, [_UNREADABLE] * len(self.envelope))
             else:

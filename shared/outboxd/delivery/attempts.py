@@ -16,7 +16,7 @@ class Claimed(Struct, gc=False):
     """A leased delivery, with everything that a worker needs to send it."""
 
     delivery: Delivery
-    content: str | None
+    content: bytes | None
     suppressed: dict[str, str]  # The cause, by address.
     route: tuple[str, ...] = ()  # That of the partition from which it was claimed.
 

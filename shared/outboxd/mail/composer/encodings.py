@@ -1,5 +1,6 @@
 """Transfer encodings, with the work on each byte left to C."""
 
+import re
 import struct
 from binascii import b2a_qp
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from outboxd.mail.headers import MAX_LINE
 
 _BASE64_LINE = 76
 _BASE64_BLOCK = 256 * _BASE64_LINE
+_SPACE_ENDS_LINE = re.compile(rb"\n(?<=[ \t]\n)")
 _PRINTABLE = bytes([*b"\t\n", *range(32, 127)]).replace(b"=", b"")
 
 
@@ -41,8 +43,10 @@ def is_mostly_printable(data: bytes) -> bool:
 
 def quoted_printable(data: bytes) -> bytes:
     """Encode lines that end in LF."""
-    # b2a_qp escapes white space at a line's end without counting the two columns that this adds.
-    return to_crlf(b2a_qp(data).replace(b"=20\n", b"=\n=20\n").replace(b"=09\n", b"=\n=09\n"))
+    encoded = b2a_qp(data)
+    if _SPACE_ENDS_LINE.search(data):  # b2a_qp escapes it without counting the two columns that this adds.
+        encoded = encoded.replace(b"=20\n", b"=\n=20\n").replace(b"=09\n", b"=\n=09\n")
+    return to_crlf(encoded)
 
 
 def base64_lines(digits: str) -> Iterator[bytes]:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar, TypeVarTuple
 
 import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import TextLoader
 from sqlalchemy import Connection, create_engine, event, exc
@@ -14,6 +16,7 @@ from outboxd.errors import BadSettings, DatabaseUnavailable
 from outboxd.store.db import deadlines, failures
 from outboxd.store.db.deadlines import Deadline
 from outboxd.store.db.modes import INDEX_ONLY, SESSION_SETTINGS, Mode
+from outboxd.store.db.sql import UTF8_BYTES
 
 Returned = TypeVar("Returned")
 Arguments = TypeVarTuple("Arguments")
@@ -32,7 +35,7 @@ CONNECTION_DEFAULTS = {
 class Database:
     def __init__(self, url: str, *, prepared_statements: bool | None = None) -> None:
         self._engine = create_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements, POOL_SIZE))
-        event.listen(self._engine, "connect", _load_uuids_as_text)
+        event.listen(self._engine, "connect", _register_loaders)
 
     def run(self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
         """Call `work` in one transaction, and commit. After DatabaseUnavailable, the commit may have happened."""
@@ -52,7 +55,7 @@ class Database:
 class AsyncDatabase:
     def __init__(self, url: str, *, prepared_statements: bool | None = None, size: int = POOL_SIZE) -> None:
         self._engine = create_async_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements, size))
-        event.listen(self._engine.sync_engine, "connect", _load_uuids_as_text)
+        event.listen(self._engine.sync_engine, "connect", _register_loaders)
 
     async def run(self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
         """Like `Database.run`, with a deadline on the whole transaction that holds even if the server goes silent."""
@@ -86,8 +89,14 @@ def _engine_options(url: str, prepared_statements: bool | None, size: int) -> di
     }
 
 
-def _load_uuids_as_text(_: object, record: Any) -> None:
+class _BytesLoader(Loader):
+    def load(self, data: Buffer) -> bytes:
+        return bytes(data)
+
+
+def _register_loaders(_: object, record: Any) -> None:
     record.driver_connection.adapters.register_loader("uuid", TextLoader)
+    record.driver_connection.adapters.register_loader(UTF8_BYTES, _BytesLoader)
 
 
 def _transact(

@@ -9,6 +9,9 @@ from sqlalchemy import Connection, Result, text
 
 Record = TypeVar("Record")
 
+# Text that is cast to this type is read as bytes. No column has the type, and the cast costs Postgres nothing.
+UTF8_BYTES = "bpchar"
+
 _encode = msgspec.json.Encoder().encode
 _NOW = text("SELECT now()")
 

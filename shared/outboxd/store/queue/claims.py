@@ -11,7 +11,7 @@ from sqlalchemy import Connection, text
 from outboxd.delivery.attempts import Claimed
 from outboxd.delivery.model import Lease, ProviderInfo
 from outboxd.store import suppressions
-from outboxd.store.db import ONE_STATEMENT, lateral_join, to_array, transaction
+from outboxd.store.db import ONE_STATEMENT, UTF8_BYTES, lateral_join, to_array, transaction
 from outboxd.store.identity.streams import route_sql
 from outboxd.store.queue import deliveries
 
@@ -155,7 +155,7 @@ _CLAIM = text(f"""
         WHERE message_id = ANY(ARRAY(SELECT message_id FROM affordable))
         RETURNING *
     )
-    SELECT o.message_id, o.started, o.claimed_at, c.document AS content,
+    SELECT o.message_id, o.started, o.claimed_at, CAST(c.document AS {UTF8_BYTES}) AS content,
         (SELECT CAST(row_to_json(delivery) AS text) FROM (SELECT {deliveries.COLUMNS}) delivery) AS delivery,
         CASE WHEN o.account_id = ANY(ARRAY(SELECT account_id FROM turns WHERE suppresses)) THEN (
             SELECT json_object_agg(given, cause) FROM unnest(m.addresses) given, LATERAL (
