@@ -91,7 +91,10 @@ BEGIN
         ('samples', NULL, NULL, 'SELECT, INSERT, UPDATE, DELETE'),
 
         -- Webhooks. The API cannot read an endpoint's URL or secret.
-        ('webhook_endpoints', 'SELECT (id, account_id, state, types)', 'SELECT, UPDATE', 'SELECT, INSERT, UPDATE'),
+        ('webhook_endpoints',
+            'SELECT (id, account_id, state, types)',
+            'SELECT, UPDATE (state, last_reply)',
+            'SELECT, INSERT, UPDATE (state, types, url, public_only, secret, old_secret, old_secret_until, last_reply)'),
         ('webhook_events', 'INSERT', 'SELECT, INSERT, UPDATE, DELETE', 'SELECT, INSERT, UPDATE'),
         ('jobs', NULL, 'SELECT, UPDATE', 'SELECT, INSERT, UPDATE, DELETE')
     ) decisions (relation, api, worker, admin) LOOP

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 from typer.testing import CliRunner
 
+from outboxd.auth.signatures import new_secret
 from outboxd.auth.unsubscribe_tokens import Subscription, seal
 from outboxd.store.db import Database, commit_probe
 from outboxd_cli.local.ports import HOST
@@ -36,6 +37,10 @@ NOBODY_MAY = [
     "UPDATE messages SET addresses = '{}'",
     "UPDATE attempts SET result = 'sent'",
     "UPDATE credentials SET scope_id = 1",
+    "UPDATE credentials SET secret_hash = ''",
+    "UPDATE webhook_endpoints SET account_id = 1",
+    "UPDATE operators SET role = 'admin'",
+    "UPDATE operators SET accounts = NULL",
     "DROP TABLE outbox",
     "CREATE TABLE mine ()",
 ]
@@ -45,6 +50,7 @@ FORBIDDEN = {
         "DELETE FROM audit",
         "UPDATE credentials SET revoked_at = NULL",
         "UPDATE accounts SET allowed_senders = '{}'",
+        "UPDATE credentials SET expires_at = NULL",
         "SELECT document FROM contents",
         "SELECT secret FROM webhook_endpoints",
         "SELECT * FROM operators",
@@ -53,6 +59,7 @@ FORBIDDEN = {
         "INSERT INTO credentials DEFAULT VALUES",
         "INSERT INTO messages DEFAULT VALUES",
         "UPDATE providers SET paused_at = NULL",
+        "UPDATE webhook_endpoints SET public_only = false",
         "SELECT * FROM operators",
     ],
     "admin": ["UPDATE receipts SET fingerprint = NULL", "DELETE FROM audit", "DELETE FROM attempts"],
@@ -126,6 +133,20 @@ def test_a_source_in_the_same_database_works_under_the_roles(roles, tmp_path):
     command(roles.admin, "sources", "forget", "shop")
 
 
+def provision(site, url, key):
+    def call(method, path, **body):
+        site.request(method, f"/v1/accounts/spare{path}", url=url, bearer=key, json=body).raise_for_status()
+
+    for number in (1, 2):  # The first round creates, and the second changes.
+        call("PUT", "", sender="desk@example.com", daily_quota=number)
+        call("PUT", "/keys/web", expires_at=f"210{number}-01-01T00:00:00Z")
+        call("PUT", "/webhooks/crm", url=f"http://{HOST}:9/{number}", enabled=number == 2, secret=new_secret())
+    call("POST", "/webhooks/crm/replay")
+    for path in ("/keys/web", "/webhooks/crm"):
+        call("GET", path)
+        call("DELETE", path)
+
+
 def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_path):
     providers = {"main": relay.settings(rate_per_second=1000)}
     with Site(roles.owner, tmp_path, redis_url=redis_url, providers=providers) as site:
@@ -133,7 +154,7 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
         api = site.start_api(
             database_url=roles.api, provider_events={"main": {"kind": "mailgun", "secret": MAILGUN_SECRET}}
         )
-        admin = site.start_server("admin", database_url=roles.admin)
+        admin = site.start_server("admin", database_url=roles.admin, webhook_allowed_networks=HOST)
 
         for url in (roles.api, roles.worker, roles.admin):
             with Database(url) as database:
@@ -144,7 +165,8 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
         key = command(roles.admin, "keys", "create", "shop", "--json")
         site.key = key["key"]
         command(roles.admin, "webhooks", "add", "shop", f"{api.url}/no-such-page")
-        operator = command(roles.admin, "operators", "create", "ada", "--role", "operator", "--json")["key"]
+        operator = command(roles.admin, "operators", "create", "ada", "--role", "admin", "--json")["key"]
+        provision(site, admin.url, operator)
 
         relay.answer("rcpt", "550 5.1.1 No such user", to="gone@example.org")
         relay.answer("dot", STORE_THEN_DROP, to="unsure@example.org", times=1)
