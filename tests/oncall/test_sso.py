@@ -155,3 +155,11 @@ def test_an_id_token_must_be_for_the_console(issuer):
     for wrong in ({"aud": "shop"}, {"azp": "shop"}, {"nonce": None}, {"exp": time.time()}, {"typ": "at+jwt"}):
         with pytest.raises(InvalidToken):
             check(**wrong)
+
+
+def test_a_client_with_no_secret_signs_people_in(issuer, monkeypatch, request):
+    monkeypatch.setenv("OUTBOXD_SSO", json.dumps(issuer.sso_settings(CONSOLE, client_secret=None)))
+    issuer.configure(redirect_uri=f"{CONSOLE}/sso-callback", token_endpoint_auth_method="none")
+    visitor = Visitor(issuer, request.getfixturevalue("admin"))
+    visitor.get(visitor.begin())
+    assert visitor.is_signed_in()

@@ -52,14 +52,14 @@ class Issuer(contextlib.ExitStack):
         """`fault` is "down", "silent" or None."""
         return self.http.post(f"{self.url}/control", json=changes).raise_for_status().json()
 
-    def configure(self, keys=("first",), redirect_uri=APP_CALLBACK, claims_in_id_token=False, **client):
+    def configure(self, keys=("first",), redirect_uri=APP_CALLBACK, claims_in_id_token=False, **console):
         """Publishes these keys, and signs with the first."""
-        client = {"client_secret": SECRET, "redirect_uris": [redirect_uri]} | client
+        client = {"client_secret": SECRET, "redirect_uris": [redirect_uri]}
         grants = {"grant_types": ["authorization_code", "client_credentials"]}
         clients = [client | grants | {"client_id": name} for name in ("shop", "billing")]
         self.control(
             keys=[signing_key(name).as_dict(private=True) for name in keys],
-            clients=[*clients, client | {"client_id": "console"}],
+            clients=[*clients, client | {"client_id": "console"} | console],
             claimsInIdToken=claims_in_id_token,
         )
 
