@@ -101,3 +101,13 @@ def test_it_fails_if_its_processes_cannot_start(site):
     )
     done = subprocess.run([sys.executable, "-c", script], env=site.environment(), capture_output=True, timeout=60)
     assert (done.returncode, b"could not start" in done.stderr) == (1, True)
+
+
+def test_a_single_process_that_is_killed_leaves_no_temporary_folder(site, tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    site.fork = False  # A fork would remember the usual folder.
+
+    site.start_api().kill()
+
+    assert list(temporary.iterdir()) == []

@@ -45,8 +45,9 @@ def serve(
     """Serve an application until a signal stops it. `factory` is an import path, so each process builds its own."""
     if (prefix := parse_prefix(root_path)) is None:
         raise OutboxdError("--root-path must be a path of letters, digits and . _ ~ -, such as /mail.")
-    with listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="outboxd-metrics-") as counters:
+    with listen(host, port) as listener, contextlib.ExitStack() as stack:
         if processes > 1:
+            counters = stack.enter_context(tempfile.TemporaryDirectory(prefix="outboxd-metrics-"))
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
         address = listener.getsockname()[:2]
         if metrics_port is not None:
