@@ -7,28 +7,22 @@ import signal
 import sys
 import tempfile
 import time
-from collections import Counter
+import traceback
 from pathlib import Path
 
-from tests.drill import checker
+from tests.drill.checker import Verdict
 from tests.drill.mutants import MUTANTS
-from tests.drill.run import Pass, run
-from tests.support import postfix
+from tests.drill.passes import PASSES
+from tests.drill.run import run
+from tests.drill.source import copy_source
 
-FULL = [
-    Pass("plain", 60_000, 120),
-    Pass("deduping", 40_000, 80),
-    Pass("postfix", 10_000, 30),
-    Pass("failover", 15_000, 20, 100),
-    Pass("resend", 10_000, 12, 100),
-]
 MAX_CASES_SHOWN = 5
 
 
 def main():
     parser = argparse.ArgumentParser(prog="./run drill", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--relay", choices=[drill.relay for drill in FULL], action="append", help="only these passes")
+    parser.add_argument("--pass", "--relay", dest="passes", choices=PASSES, action="append", help="only these passes")
     parser.add_argument("--messages", type=positive, help="at least this many in each pass")
     parser.add_argument("--faults", type=positive, help="this many in each pass")
     parser.add_argument("--prove", action="store_true", help="check that the drill fails when a safeguard is removed")
@@ -44,15 +38,17 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
 
     if options.prove:
-        results = [prove(mutant, options) for mutant in MUTANTS]
+        noticed = [prove(mutant, options) for mutant in MUTANTS]
+        passed = all(noticed)
     else:
         sizes = {name: value for name in ("messages", "faults") if (value := getattr(options, name))}
-        drills = [drill._replace(**sizes) for drill in FULL if drill.relay in (options.relay or [drill.relay])]
-        if any(drill.relay == "postfix" for drill in drills) and (obstacle := postfix.obstacle()):
-            parser.error(f"{obstacle} To leave that pass out, name the others with --relay.")
-        results = [not report(drill.relay, drill, options) for drill in drills]
-    print("Passed." if all(results) else "FAILED.")
-    return 0 if all(results) else 1
+        drills = [PASSES[name]._replace(**sizes) for name in options.passes or PASSES]
+        for drill in drills:
+            if obstacle := drill.obstacle():
+                parser.error(f"{obstacle} To leave out the {drill.name} pass, name the others with --pass.")
+        passed = run_all(drills, options)
+    print("Passed." if passed else "FAILED.")
+    return 0 if passed else 1
 
 
 def positive(text):
@@ -61,40 +57,48 @@ def positive(text):
     return int(text)
 
 
+def run_all(drills, options):
+    began = time.monotonic()
+    verdicts = [report(drill.name, drill, options) for drill in drills]
+    messages, faults = (sum(one.figures[name].total() for one in verdicts) for name in ("messages", "faults"))
+    print(f"In all: {messages:,} messages and {faults:,} faults in {time.monotonic() - began:.0f} s")
+    return not any(verdict.violations for verdict in verdicts)
+
+
 def prove(mutant, options):
     with tempfile.TemporaryDirectory() as source:
-        mutant.write(Path(source))
-        noticed = mutant.breaks in report(mutant.name, mutant.drill, options, source)
+        copy_source(Path(source), mutant.edits)
+        noticed = mutant.breaks in report(mutant.name, mutant.drill, options, source).violations
     print(f"  {mutant.breaks} {'noticed, as it must' if noticed else 'DID NOT NOTICE'}\n")
     return noticed
 
 
 def report(name, drill, options, source=None):
-    """Runs a pass, prints its figures, and returns its violations."""
+    """Runs a pass, prints its figures, and returns its verdict."""
     folder = options.out / f"{name}-seed-{options.seed}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    print(f"{name}: seed {options.seed}, at least {drill.messages:,} messages, {drill.faults} faults")
-    print(f"  events and logs: {folder}")
+    print(f"{name}: seed {options.seed}, at least {drill.messages:,} messages. The evidence is in {folder}")
     began = time.monotonic()
-    history = run(drill, options.seed, folder, source)
-    figures, violations = checker.figures(history), checker.violations(history)
 
-    sent, confirmed = figures["messages"], figures["confirmed_by_first_call"]
-    print(f"  {sent:,} messages and {figures['faults']} faults in {time.monotonic() - began:.0f} s")
-    print(f"  faults: {_listed(Counter(sorted(history.fired)))}")
-    print(f"  availability: {confirmed:,} confirmed by their first call ({confirmed / sent:.3%}),", end=" ")
-    print(f"{figures['unresolved']:,} unresolved after one more")
-    print(f"  states: {_listed(figures['states'])}")
-    print(f"  copies: {figures['recipients_reached']:,} recipients reached, {figures['extra_copies']:,} extra")
-    print(f"  correctness: {'VIOLATED' if violations else 'every invariant holds'}")
-    for invariant, cases in violations.items():
-        print(f"    {invariant}: {len(cases):,}", *cases[:MAX_CASES_SHOWN], sep="\n      ")
-    return violations
+    def say(line):
+        print(f"  {time.monotonic() - began:4.0f} s  {line}")
 
-
-def _listed(counts):
-    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+    try:
+        verdict = run(drill, options.seed, folder, source, say)
+    except Exception:  # The other passes still run.
+        verdict = Verdict()
+        verdict.note("the_pass_ends", traceback.format_exc())
+    say("VIOLATED" if verdict.violations else "every invariant holds")
+    for subject, counts in verdict.figures.items():
+        total = f" ({counts.total():,})" * (subject != "status samples")
+        print(f"  {subject}{total}:", ", ".join(f"{what} {count:,}" for what, count in counts.most_common()))
+    for invariant, cases in verdict.violations.items():
+        print(
+            f"  {invariant} is broken: {verdict.violation_counts[invariant]:,}", *cases[:MAX_CASES_SHOWN], sep="\n    "
+        )
+        (folder / f"{invariant}.txt").write_text("".join(f"{case}\n" for case in cases))
+    return verdict
 
 
 sys.exit(main())

@@ -1,19 +1,9 @@
 """Copies of the source, each with one safeguard taken out. A drill that passed them would prove nothing."""
 
-import shutil
-from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
-from tests.drill.run import Pass
-
-PACKAGES = ("outboxd", "outboxd_api", "outboxd_worker", "outboxd_migrations", "outboxd_cli")
-
-
-class Edit(NamedTuple):
-    file: str
-    old: str
-    new: str
+from tests.drill.passes import PASSES, Pass
+from tests.drill.source import Edit
 
 
 class Mutant(NamedTuple):
@@ -22,19 +12,9 @@ class Mutant(NamedTuple):
     drill: Pass
     breaks: str  # The invariant that must notice.
 
-    def write(self, folder):
-        for package in PACKAGES:
-            origin = Path(find_spec(package).origin).parent
-            shutil.copytree(origin, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
-        for file, old, new in self.edits:
-            source = (folder / file).read_text()
-            if source.count(old) != 1:
-                raise LookupError(f"{file} has {source.count(old)} of {old!r}, not one. Update {self.name}.")
-            (folder / file).write_text(source.replace(old, new))
 
-
-def _briefly(relay, kind):
-    return Pass(relay, messages=100, faults=2, per_second=50, kinds=(kind,))
+def _briefly(name, kind, faults=2):
+    return PASSES[name].briefly(kind)._replace(faults=faults)
 
 
 MUTANTS = [
@@ -43,14 +23,10 @@ MUTANTS = [
         [
             Edit(
                 "outboxd/store/queue/claims.py",
-                "SELECT message_id, claim_token, paced_by FROM ({_HELD}) held WHERE NOT overtaken",
-                "SELECT message_id, 0, paced_by FROM outbox WHERE message_id = ANY(CAST(:ids AS uuid[])) FOR UPDATE",
-            ),
-            Edit(
-                "outboxd/store/queue/claims.py",
-                "(message_id, token): paced_by for message_id, token, paced_by in rows",
-                "one: paced_by for message_id, _, paced_by in rows for one in claims if one[0] == message_id",
-            ),
+                "FROM ({_HELD}) held WHERE NOT overtaken",
+                "FROM (SELECT message_id, paced_by, unnest(CAST(:tokens AS uuid[])) AS claim_token FROM outbox"
+                " WHERE message_id = ANY(CAST(:ids AS uuid[]))) held",
+            )
         ],
         _briefly("plain", "freeze_worker_then_defer"),
         breaks="sent_is_final",
@@ -91,5 +67,29 @@ MUTANTS = [
         ],
         _briefly("failover", "reject_everything"),
         breaks="a_healthy_provider_is_used",
+    ),
+    Mutant(
+        "no-wait-for-the-standby",
+        [Edit("outboxd/store/db/failures.py", 'if "SyncRepWaitForLSN" in sources:', "if False:")],
+        _briefly("main", "fail_over_to_the_standby"),
+        breaks="receipts_name_their_message",
+    ),
+    Mutant(
+        "no-cancel",
+        [Edit("outboxd/oncall/bulk/execution.py", 'actions.cancel(delivery, "operator")', "pass")],
+        _briefly("plain", "stall_relay"),
+        breaks="a_cancel_sends_nothing",
+    ),
+    Mutant(
+        "no-webhook-retry",
+        [Edit("outboxd_worker/jobs/webhook_request.py", "200 <= self.status < 300", "True")],
+        _briefly("plain", "refuse_webhooks"),
+        breaks="every_outcome_is_told",
+    ),
+    Mutant(
+        "no-delay-rule",
+        [Edit("outboxd/oncall/sending_health.py", "if backlog.delay_seconds <= max_age_seconds:", "if True:")],
+        _briefly("main", "freeze_every_worker", faults=1),
+        breaks="status_is_not_ok_in_trouble",
     ),
 ]

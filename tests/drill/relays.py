@@ -1,16 +1,16 @@
 """Where a drill's mail goes. Each relay keeps its own record of copies, which owes nothing to outboxd's."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
-from tests.drill.history import Copy
+from tests.drill.history import Copy, Refusal
 from tests.support.postfix import Postfix
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay, header
 from tests.support.resend import Resend
 
-CONNECTIONS = 4
+CONNECTIONS = 16
 WORKER_HEADER = "X-Drill-Worker"
 GONE, GREYLISTED = "gone.", "grey."  # How such addresses begin.
 
@@ -20,49 +20,73 @@ class Rule:
     stage: str
     action: object
     times: int | None
-    applies: Callable
+    to: str | None
+    providers: tuple[str, ...]
     steps: list = field(default_factory=list)  # Those that it has acted on.
 
+    def applies(self, provider, step):
+        if self.stage != step.stage or len(self.steps) == self.times:
+            return False
+        if self.to:
+            return self.to in ([step.recipient] if step.recipient else step.recipients)
+        return provider in self.providers
 
-class ScriptedRelay:
-    """Refuses `gone.` addresses, defers `grey.` ones once, and otherwise does as the rules in force say."""
 
-    def __init__(self, stack, server):
-        self.server = stack.enter_context(server)
-        self.server.script = self._answer
-        self.refused = set()
-        self._greylisted = set()
-        self._rules = ()
+class JournalledCopies:
+    """Takes the place of a stand-in's list of copies, and writes each to the journal."""
+
+    def __init__(self, journal, provider):
+        self._journal, self._provider, self._count = journal, provider, 0
+        self.last_at = 0
+
+    def __len__(self):
+        return self._count
+
+    def append(self, copy):
+        self._count, self.last_at = self._count + 1, copy.arrived_at
+        for address in copy.recipients:
+            self._journal.record(Copy(address, copy.notification_id, copy.arrived_at, self._provider))
+
+
+class ScriptedRelays:
+    """Each refuses `gone.` addresses, defers `grey.` ones once, and otherwise does as the rules in force say."""
+
+    def __init__(self, stack, journal, **servers):
+        self.servers = {name: stack.enter_context(server) for name, server in servers.items()}
+        for name, server in servers.items():
+            server.script, server.copies = partial(self._answer, name), JournalledCopies(journal, name)
+        self._journal, self._greylisted, self._rules = journal, set(), ()
 
     def providers(self, worker):
-        return {"main": self.server.settings(connections=CONNECTIONS, headers={WORKER_HEADER: str(worker)})}
+        return {
+            name: server.settings(connections=CONNECTIONS, headers={WORKER_HEADER: str(worker)}, order=order)
+            for order, (name, server) in enumerate(self.servers.items(), 1)
+        }
 
     @contextlib.contextmanager
-    def rule(self, stage, action, *, times=None, to=None):
-        """A rule for one address goes before the general ones."""
-        rule = Rule(stage, action, times, lambda step: to is None or to in _addresses(step))
+    def rule(self, stage, action, *, times=None, to=None, providers=("main",)):
+        """A rule for one address holds at every provider, and goes before the general ones."""
+        rule = Rule(stage, action, times, to, providers)
         self._rules = (rule, *self._rules) if to else (*self._rules, rule)
         try:
             yield rule
         finally:
             self._rules = tuple(other for other in self._rules if other is not rule)
 
-    def copies(self):
-        """Each with its time of arrival."""
-        return [
-            (copy.arrived_at, Copy(address, copy.notification_id))
-            for copy in self.server.copies
-            for address in copy.recipients
-        ]
+    def took_mail(self, provider, since):
+        return self.servers[provider].copies.last_at > since
 
-    def _answer(self, step):
+    def finish(self):
+        """Its copies are in the journal already."""
+
+    def _answer(self, provider, step):
         for rule in self._rules:
-            if rule.stage == step.stage and len(rule.steps) != rule.times and rule.applies(step):
+            if rule.applies(provider, step):
                 rule.steps.append(step)
                 return rule.action
         address = step.recipient or ""
         if address.startswith(GONE):
-            self.refused.add(address)
+            self._journal.record(Refusal(address))
             return "550 5.1.1 No such user"
         if address.startswith(GREYLISTED) and address not in self._greylisted:
             self._greylisted.add(address)
@@ -70,53 +94,39 @@ class ScriptedRelay:
         return None
 
 
-class WithBackup(ScriptedRelay):
-    """The rules apply to the first provider. The second stays healthy."""
-
-    def __init__(self, stack, server):
-        super().__init__(stack, server)
-        self.backup = ScriptedRelay(stack, Relay())
-        self.backup.refused = self.refused
-
-    def providers(self, worker):
-        return super().providers(worker) | {"backup": self.backup.providers(worker)["main"] | {"order": 2}}
-
-    def copies(self):
-        return super().copies() + self.backup.copies()
-
-
 class PostfixRelay:
     """Debian's Postfix over STARTTLS, behind a proxy. Its copies are counted from its log."""
 
-    def __init__(self, stack):
+    def __init__(self, stack, journal):
+        self._journal = journal
         self.server = stack.enter_context(Postfix(unknown_users=GONE))
         self.link = stack.enter_context(Proxy(self.server.port))
 
     def providers(self, worker):
         return {"main": self.server.settings(port=self.link.port, connections=CONNECTIONS)}
 
-    @property
-    def refused(self):
-        return self.server.refused()
-
-    def copies(self):
-        return [
-            (at, Copy(address, message_id.partition("@")[0])) for at, address, message_id in self.server.deliveries()
-        ]
+    def finish(self):
+        for at, address, message_id in self.server.deliveries():
+            self._journal.record(Copy(address, message_id.partition("@")[0], at))
+        for address in self.server.refused():
+            self._journal.record(Refusal(address))
 
 
-RELAYS = {
-    "plain": lambda stack: ScriptedRelay(stack, Relay()),
-    "deduping": lambda stack: ScriptedRelay(stack, Relay(dedupe_seconds=86_400)),
-    "failover": lambda stack: WithBackup(stack, Relay()),
-    "resend": lambda stack: WithBackup(stack, Resend()),
-    "postfix": PostfixRelay,
-}
+def plain(stack, journal):
+    return ScriptedRelays(stack, journal, main=Relay())
+
+
+def deduping(stack, journal):
+    return ScriptedRelays(stack, journal, main=Relay(dedupe_seconds=86_400))
+
+
+def with_backup(stack, journal):
+    return ScriptedRelays(stack, journal, main=Relay(), backup=Relay())
+
+
+def resend_with_backup(stack, journal):
+    return ScriptedRelays(stack, journal, main=Resend(), backup=Relay())
 
 
 def worker_of(step):
     return int(header(step.raw, WORKER_HEADER))
-
-
-def _addresses(step):
-    return [step.recipient] if step.recipient else step.recipients

@@ -1,38 +1,46 @@
 """The application's table as a way in. It is in a second database, on the server that the faults crash."""
 
+import asyncio
 import json
-from urllib.parse import urlsplit
 
 import psycopg
 
 from outboxd.store.sources import ddl
+from tests.drill.databases import database_url
 
-INSERT = "INSERT INTO outboxd_outbox (key, message) VALUES (%s, %s)"
+INSERT = "INSERT INTO outboxd_outbox (key, message) SELECT * FROM unnest(%s::text[], %s::text[])"
 
 
 class ApplicationTable:
-    def __init__(self, server_url):
-        self._url = urlsplit(server_url)._replace(path="/shop").geturl()
-        with psycopg.connect(server_url, autocommit=True) as server:
+    def __init__(self, database):
+        url = database_url(database.ports, "shop")
+        self.url = f"{url}?target_session_attrs=read-write&connect_timeout=5"
+        self.sources = {"shop": {"database_url": url, "account": "acme", "client": "default"}}
+        self._connection, self._in_use = None, asyncio.Lock()
+        with database.connect() as server:
             server.execute("CREATE DATABASE shop")
-        with psycopg.connect(self._url) as shop:
+        with psycopg.connect(self.url) as shop:
             shop.execute(ddl.create_table("outboxd_outbox"))
-        self.sources = {"shop": {"database_url": self._url, "account": "acme", "client": "default"}}
 
-    async def insert(self, operation, message, journal):
-        """Commits the row after rolling back another, for which the checker would find a message that nobody sent."""
-        try:
-            async with await psycopg.AsyncConnection.connect(self._url, connect_timeout=5) as shop:
-                await shop.execute(INSERT, [f"{operation.key}rolled-back", json.dumps(message)])
+    async def insert(self, keys, messages):
+        """Returns whether the rows are known to be committed.
+
+        First it rolls back another row, for which the checker would find a message that nobody sent.
+        """
+        texts = [json.dumps(message) for message in messages]
+        async with self._in_use:
+            try:
+                shop = self._connection = self._connection or await psycopg.AsyncConnection.connect(self.url)
+                await shop.execute(INSERT, [[f"{keys[0]}rolled-back"], texts[:1]])
                 await shop.rollback()
-                await shop.execute(INSERT, [operation.key, json.dumps(message)])
-        except psycopg.OperationalError:
-            operation.first_result = operation.first_result or "unconfirmed"
-            journal.note("insert.failed", key=operation.key)
-        else:
-            operation.first_result, operation.committed = operation.first_result or "confirmed", True
-            journal.note("inserted", key=operation.key)
+                await shop.execute(INSERT, [keys, texts])
+                await shop.commit()
+            except psycopg.OperationalError:
+                await self.aclose()
+                return False
+        return True
 
-    async def is_empty(self):
-        async with await psycopg.AsyncConnection.connect(self._url) as shop:
-            return not await (await shop.execute("SELECT 1 FROM outboxd_outbox LIMIT 1")).fetchone()
+    async def aclose(self):
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()

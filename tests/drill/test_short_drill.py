@@ -1,12 +1,13 @@
 """The drill in small."""
 
-import json
-
 import pytest
 
-from tests.drill import checker
-from tests.drill.mutants import MUTANTS, Edit
-from tests.drill.run import Pass, plan, run
+from tests.drill.faults import FAULTS
+from tests.drill.mutants import MUTANTS
+from tests.drill.passes import PASSES
+from tests.drill.run import run
+from tests.drill.schedule import plan
+from tests.drill.source import Edit, copy_source
 
 ONE_OF_EACH_TARGET = (
     "cut_request_before_commit",
@@ -20,6 +21,7 @@ ONE_OF_EACH_TARGET = (
     "wipe_redis",
     "throttle",
     "keep_mail_and_lose_replies",
+    "refuse_webhooks",
 )
 
 
@@ -27,48 +29,53 @@ ONE_OF_EACH_TARGET = (
 @pytest.mark.parametrize(
     "drill",
     [
-        Pass("plain", 200, per_second=25, kinds=ONE_OF_EACH_TARGET),
-        Pass("deduping", 100, per_second=25, kinds=("kill_worker_after_the_dot", "keep_mail_and_lose_replies")),
-        Pass("failover", 20, per_second=25, kinds=("reject_everything",)),
+        PASSES["plain"].briefly(*ONE_OF_EACH_TARGET),
+        PASSES["deduping"].briefly("kill_worker_after_the_dot", "keep_mail_and_lose_replies"),
+        PASSES["main"].briefly("reject_everything", "fail_over_to_the_standby", "migrate_under_load"),
     ],
-    ids=lambda drill: drill.relay,
+    ids=lambda drill: drill.name,
 )
 def test_every_invariant_holds_through_the_faults(drill, tmp_path):
-    history = run(drill, 1, tmp_path)
+    verdict = run(drill, 1, tmp_path)
 
-    assert checker.violations(history) == {}, f"The events and logs are in {tmp_path}"
-    figures = checker.figures(history)
-    assert figures["unresolved"] == 0
-    assert figures["states"]["sent"] > drill.messages / 2
-    events = [json.loads(line) for line in (tmp_path / "events.jsonl").read_text().splitlines()]
-    assert sorted(event["fault"] for event in events if event["event"] == "fault.fired") == sorted(drill.kinds)
-    assert {"confirmed", "inserted", "copy", "change"} <= {event["event"] for event in events}
+    assert verdict.violations == {}, f"The evidence is in {tmp_path}"
+    figures = verdict.figures
+    assert figures["faults"] == dict.fromkeys(drill.kinds, 1)
+    assert figures["in the end"]["unresolved"] == 0
+    assert figures["messages"]["sent"] > drill.messages / 2
+    assert set(figures["ways in"]) == {"post", "batch", "smtp", "table"}
+    assert figures["webhooks"]["sent"]
+    assert figures["status samples"]["in all"]
 
 
 @pytest.mark.timeout(300)
 def test_the_drill_notices_a_missing_safeguard(tmp_path):
     """Runs the quickest mutant, which waits for no lease to expire. `./run drill --prove` runs them all."""
     [mutant] = [mutant for mutant in MUTANTS if mutant.name == "no-stable-id"]
-    mutant.write(tmp_path / "source")
+    copy_source(tmp_path / "source", mutant.edits)
 
-    history = run(mutant.drill, 1, tmp_path, tmp_path / "source")
+    verdict = run(mutant.drill, 1, tmp_path, tmp_path / "source")
 
-    assert mutant.breaks in checker.violations(history), f"The events and logs are in {tmp_path}"
+    assert mutant.breaks in verdict.violations, f"The evidence is in {tmp_path}"
 
 
 def test_the_seed_decides_the_plan():
-    drill = Pass("plain", 1000, 50)
+    drill = PASSES["main"]._replace(faults=50)
     assert plan(drill, 1) == plan(drill, 1) != plan(drill, 2)
+
+
+def test_a_full_drill_plans_every_kind_of_fault():
+    planned = [one.fault for drill in PASSES.values() for one in plan(drill, 1)]
+    assert set(planned) == set(FAULTS)
 
 
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.name)
 def test_each_mutant_still_matches_the_source(mutant, tmp_path):
-    mutant.write(tmp_path)
+    copy_source(tmp_path, mutant.edits)
     for edit in mutant.edits:
         compile((tmp_path / edit.file).read_text(), edit.file, "exec")
 
 
 def test_a_mutant_that_no_longer_matches_fails_loudly(tmp_path):
-    stale = MUTANTS[0]._replace(edits=[Edit("outboxd/store/queue/claims.py", "code that has gone", "")])
     with pytest.raises(LookupError, match="code that has gone"):
-        stale.write(tmp_path)
+        copy_source(tmp_path, [Edit("outboxd/store/queue/claims.py", "code that has gone", "")])

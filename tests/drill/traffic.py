@@ -1,104 +1,118 @@
-"""The senders: the Python client with its own retries, at each of the two API processes."""
+"""What is sent, and when: a steady flow of single messages, and beside it batches for volume."""
 
 import asyncio
-import contextlib
 import itertools
 import random
 import time
 
-from outboxd_client import ApiError, AsyncClient, Budget, Confirmed, MemoryDrafts
-from tests.drill.history import Operation
-from tests.drill.relays import GONE, GREYLISTED, WithBackup
-from tests.drill.smtp_sender import send_by_smtp
+from outboxd_client.batch import MAX_ITEMS
+from tests.drill.history import BAIT, CAPPED, COUNTED, ROUTED, WITH_UNSUBSCRIBE, Operation
+from tests.drill.relays import GONE, GREYLISTED
 from tests.drill.stage import FAILOVER_SECONDS
 
-BUDGET = Budget(attempt_timeout=2)  # Short, so that a frozen API is retried while it still holds the first attempt.
-SENDERS_AN_API = 16
-ONE_BY_SMTP_IN = 5
-EXPIRES_IN = FAILOVER_SECONDS + 9  # The margin is for slow machines.
-TEXT = "drill-mail-text"  # The body of every mail. No other field holds it.
+SINGLE_WAYS = {"post": 3, "smtp": 1, "table": 1}  # With their weights.
+BULK_WAYS = {"batch": 24, "table": 1}
+SINGLE_SENDERS, BULK_SENDERS = 16, 4
+BATCHES_A_SECOND = 5
+MAX_BACKLOG = 3000  # Bulk senders wait while more than this many messages are unsent.
 SHARE_SENT_TWICE_AT_ONCE = SHARE_REPEATING_AN_OLD_KEY = 0.02
-ONE_BY_TABLE_IN = 5
+SHARE_EXPIRING, SHARE_SCHEDULED, SHARE_CAPPED, SHARE_TRACED = 0.02, 0.05, 0.02, 0.3
+EXPIRES_IN = FAILOVER_SECONDS + 9  # The margin is for slow machines.
+
+
+class Pace:
+    """Spaces out messages. After an outage, it makes up for at most `catch_up_seconds` of lost time."""
+
+    def __init__(self, per_second, catch_up_seconds):
+        self._per_second, self._catch_up_seconds = per_second, catch_up_seconds
+        self._next_at = time.monotonic()
+
+    async def wait(self, messages):
+        at = max(self._next_at, time.monotonic() - self._catch_up_seconds)
+        self._next_at = at + messages / self._per_second
+        await asyncio.sleep(at - time.monotonic())
 
 
 class Traffic:
-    def __init__(self, stage, seed, operations, journal):
-        self._stage, self._seed, self._operations, self._journal = stage, seed, operations, journal
-        self._clients = [
-            AsyncClient(front.route(api.process.url), stage.site.key, drafts=MemoryDrafts(), budget=BUDGET)
-            for front, api in zip(stage.fronts, stage.apis, strict=True)
-        ]
-        self._has_backup = isinstance(stage.relay, WithBackup)
-        self._baits = itertools.count()
-        self._next_at = 0
-        self.begun = 0
+    """Each sender keeps to one API process, so it has to sit out that one's faults."""
 
-    async def flow(self, per_second, until):
-        async with asyncio.TaskGroup() as senders:
-            for api in [0, 1] * SENDERS_AN_API:
-                senders.create_task(self._keep_sending(api, per_second, until))
+    def __init__(self, drill, seed, senders, witness):
+        self.drill, self._seed, self.senders, self._witness = drill, seed, senders, witness
+        self._numbers = itertools.count()
+
+    async def flow(self, until):
+        singles, bulk = Pace(self.drill.singles_a_second, 0), Pace(self.drill.bulk_a_second, 120)
+        async with asyncio.TaskGroup() as tasks:
+            for number in range(SINGLE_SENDERS):
+                tasks.create_task(self._send_singles(self._chance(f"single {number}"), number % 2, singles, until))
+            for number in range(BULK_SENDERS):
+                tasks.create_task(self._send_bulk(self._chance(f"bulk {number}"), number % 2, bulk, until))
 
     def bait(self, recipients=1, if_unsure=None):
         """An operation for a fault to aim at."""
-        name = f"bait{next(self._baits)}"
-        return self._new(name, [f"{name}.{place}@example.org" for place in range(recipients)], if_unsure)
+        return self._new([""] * recipients, BAIT, if_unsure=if_unsure)
 
-    async def send(self, operation, api):
-        message = {"to": operation.recipients[0], "bcc": operation.recipients[1:] or None, "text": TEXT}
-        message |= {"if_unsure": operation.if_unsure, "priority": "high" if "bait" in operation.key else None}
-        # A tenth never expires, because only such mail may probe a sick provider.
-        message["expires_in"] = EXPIRES_IN if self._has_backup and not operation.key.endswith("0.") else None
-        if operation.by_smtp:
-            return await send_by_smtp(self._stage, operation, message, self._journal)
-        if operation.by_table:
-            return await self._stage.table.insert(operation, message, self._journal)
-        began = time.time()
-        result = await self._clients[api].send(message, key=operation.key)
-        operation.first_result = operation.first_result or result.state
-        if isinstance(result, Confirmed):
-            operation.receipts.add((result.receipt.id, result.receipt.notification_id))
-            detail = {"message_id": result.receipt.id, "replayed": result.replayed}
-        else:
-            detail = {"problem": result.problem and result.problem.code}
-        self._journal.note(result.state, key=operation.key, api=api, began=began, attempts=result.attempts, **detail)
-        return result
-
-    async def look_up(self, message_id):
-        """None while the API cannot say."""
-        with contextlib.suppress(ApiError):
-            return await self._clients[1].get_message(message_id)
+    async def post(self, bait, api):
+        """Returns the client's result."""
+        return (await self.senders.send([bait], api))[0]
 
     async def retry_unconfirmed(self):
-        for operation in self._operations:
-            if not (operation.receipts or operation.committed):
-                await self.send(operation, 0)
+        for operation in list(self.senders.unconfirmed.values()):
+            await self.senders.send([operation], 1)
 
-    async def aclose(self):
-        for client in self._clients:
-            await client.aclose()
-
-    async def _keep_sending(self, api, per_second, until):
+    async def _send_singles(self, chance, api, pace, until):
         while not until():
-            number, self.begun = self.begun, self.begun + 1
-            self._next_at = max(self._next_at + 1 / per_second, time.monotonic())
-            await asyncio.sleep(self._next_at - time.monotonic())
-            chance = random.Random(f"{self._seed} {number}")
-            operation = self._drawn(f"m{number}", chance)
-            operation.by_smtp = number % ONE_BY_SMTP_IN == 3
-            operation.by_table = number % ONE_BY_TABLE_IN == 1
-            if chance.random() < SHARE_SENT_TWICE_AT_ONCE:
-                await asyncio.gather(self.send(operation, 0), self.send(operation, 1))
-            else:
-                await self.send(operation, api)
-            if chance.random() < SHARE_REPEATING_AN_OLD_KEY and (old := chance.choice(self._operations)).receipts:
-                await self.send(old, api)
+            await pace.wait(1)
+            await self._send(chance, [self._drawn(chance, _choose(chance, SINGLE_WAYS))], api)
+            if chance.random() < SHARE_REPEATING_AN_OLD_KEY and self.senders.recent:
+                await self.senders.send([self.senders.recent[0]], api)
 
-    def _drawn(self, name, chance):
-        count = chance.choices([1, 2, 3], [80, 10, 10])[0]
-        kinds = chance.choices(["", GONE, GREYLISTED], [96, 1, 3], k=count)
-        recipients = [f"{kind}{name}.{place}@example.org" for place, kind in enumerate(kinds)]
-        return self._new(name, recipients, chance.choice([None, "resend", "hold"]))
+    async def _send_bulk(self, chance, api, pace, until):
+        while not until():
+            if self._witness.backlog > MAX_BACKLOG:
+                await asyncio.sleep(0.05)
+                continue
+            size = chance.randint(2, min(MAX_ITEMS, 2 * self.drill.bulk_a_second // BATCHES_A_SECOND))
+            way = _choose(chance, BULK_WAYS)
+            await pace.wait(size)
+            operations = [self._drawn(chance, way) for _ in range(size)]
+            await self._send(chance, operations, api)
+            while (left := [one for one in operations if not one.confirmed_at]) and not until():
+                await asyncio.sleep(0.5)
+                await self.senders.send(left, api)
 
-    def _new(self, name, recipients, if_unsure):
-        self._operations.append(Operation(f"drill-operation-{name}.", recipients, if_unsure))
-        return self._operations[-1]
+    async def _send(self, chance, operations, api):
+        apis = (0, 1) if chance.random() < SHARE_SENT_TWICE_AT_ONCE else (api,)
+        await asyncio.gather(*(self.senders.send(operations, api) for api in apis))
+
+    def _drawn(self, chance, way):
+        stream = chance.choices([None, COUNTED, WITH_UNSUBSCRIBE, ROUTED], [60, 28, 10, 2])[0]
+        count = 1 if stream == WITH_UNSUBSCRIBE else chance.choices([1, 2, 3], [90, 5, 5])[0]
+        operation = self._new(
+            chance.choices(["", GONE, GREYLISTED], [997, 1, 2] if way == "batch" else [96, 1, 3], k=count),
+            way=way,
+            account="bulk" if way == "batch" else "acme",
+            if_unsure=chance.choice([None, "resend", "hold"]),
+            stream=stream,
+            trace_id=chance.randbytes(16).hex() if chance.random() < SHARE_TRACED else None,
+        )
+        # Some mail must never expire, because only such mail may probe a sick provider.
+        if operation.stream != ROUTED and chance.random() < (0.9 if self.drill.always_sending else SHARE_EXPIRING):
+            operation.expires_in = EXPIRES_IN
+        elif way == "post" and chance.random() < SHARE_SCHEDULED:
+            operation.send_at = time.time() + chance.uniform(0.5, 3)
+        elif way == "post" and chance.random() < SHARE_CAPPED:
+            operation.stream = CAPPED
+        return operation
+
+    def _new(self, kinds, purpose="mail", **fields):
+        name = f"m{next(self._numbers)}."
+        recipients = [f"{kind}{name}{place}@example.org" for place, kind in enumerate(kinds)]
+        return Operation(f"drill-{purpose}-key-{name}", recipients, **fields)
+
+    def _chance(self, name):
+        return random.Random(f"{self._seed} {name}")
+
+
+def _choose(chance, weights):
+    return chance.choices(list(weights), list(weights.values()))[0]
