@@ -57,7 +57,7 @@ BEGIN
             'SELECT, DELETE',
             'SELECT, DELETE'),
         ('message_id_headers', 'SELECT, INSERT', 'SELECT (message_id), DELETE', 'SELECT'),
-        ('erasures', 'INSERT', 'SELECT, INSERT, DELETE', 'INSERT'),
+        ('erasures', 'INSERT', 'SELECT, INSERT, DELETE', 'SELECT, INSERT'),
         ('audit', 'INSERT', 'SELECT (message_id), INSERT, DELETE', 'SELECT, INSERT'),
 
         -- Delivery
@@ -81,7 +81,7 @@ BEGIN
         ('event_signatures', 'SELECT, INSERT', 'SELECT, DELETE', NULL),
 
         -- On-call
-        ('operators', NULL, NULL, 'SELECT, INSERT, UPDATE (revoked_at)'),
+        ('operators', NULL, NULL, 'SELECT, INSERT, UPDATE (revoked_at, accounts)'),
         ('console_sessions', NULL, NULL, 'SELECT, INSERT, DELETE'),
         ('sso_sessions', NULL, NULL, 'SELECT, INSERT, DELETE'),
         ('runs', NULL, 'SELECT (id, rate, next_turn_at, next_slot_at), UPDATE (next_turn_at, next_slot_at)',
@@ -105,6 +105,10 @@ BEGIN
             WHERE privileges IS NOT NULL
         );
     END LOOP;
+
+    -- These two change history with the owner's rights, and only for an erasure or a deletion in the audit trail.
+    REVOKE ALL ON FUNCTION outboxd.redact, outboxd.purge_account FROM PUBLIC;
+    EXECUTE format('GRANT EXECUTE ON FUNCTION outboxd.redact, outboxd.purge_account TO %I', roles[3]);
 
     SELECT string_agg(relname, ', ') INTO missed FROM pg_class
     WHERE relnamespace = 'outboxd'::regnamespace AND relkind IN ('r', 'p', 'v', 'm') AND relname <> ALL(decided);

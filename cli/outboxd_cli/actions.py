@@ -23,11 +23,8 @@ from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_cli import STARTED
 from outboxd_cli.connecting import admin_context
 from outboxd_cli.filters import read_ids, with_filters
+from outboxd_cli.options import DryRun, Reason, Yes
 from outboxd_cli.terminal import AsJson, badge, print_json, say, styled
-
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail. A terminal is asked.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the preview, and change nothing.")]
 
 PAST = {"replay": "Replayed", "cancel": "Cancelled", "resolve": "Resolved"}
 

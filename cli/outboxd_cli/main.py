@@ -40,6 +40,8 @@ COMMANDS = {
     "sources": ("sources", "app"),
     "webhooks": ("webhooks", "app"),
     "suppressions": ("suppressions", "app"),
+    "erase": ("people", "erase"),
+    "export": ("people", "export"),
     "prune": ("prune", "prune"),
 }
 

@@ -19,13 +19,25 @@ from outboxd.oncall.context import AdminContext
 from outboxd.services.commit_watch import CommitWatch
 from outboxd.store.db import AsyncDatabase, Database
 from outboxd_api.admin import openapi, stats_routes
-from outboxd_api.admin.console import accounts, forms, keys, pages, rendering, sessions, sso, suppressions, webhooks
+from outboxd_api.admin.console import (
+    accounts,
+    forms,
+    keys,
+    pages,
+    removal,
+    rendering,
+    sessions,
+    sso,
+    suppressions,
+    webhooks,
+)
 from outboxd_api.admin.console import oauth_clients as oauth_client_forms
 from outboxd_api.admin.console import streams as stream_forms
 from outboxd_api.admin.routes import accounts as account_routes
 from outboxd_api.admin.routes import keys as key_routes
 from outboxd_api.admin.routes import oauth_clients as oauth_client_routes
 from outboxd_api.admin.routes import oncall as oncall_routes
+from outboxd_api.admin.routes import people as people_routes
 from outboxd_api.admin.routes import sessions as session_routes
 from outboxd_api.admin.routes import streams as stream_routes
 from outboxd_api.admin.routes import suppressions as suppression_routes
@@ -48,6 +60,7 @@ ROUTERS = (
     webhook_routes.router,
     suppression_routes.router,
     session_routes.router,
+    people_routes.router,
     # The console
     sessions.router,
     pages.router,
@@ -58,6 +71,7 @@ ROUTERS = (
     keys.router,
     webhooks.router,
     stream_forms.router,
+    removal.router,
     oauth_client_forms.router,
 )
 

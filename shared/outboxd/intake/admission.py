@@ -99,7 +99,8 @@ def receipt_of(stored: StoredReceipt, principal: Principal) -> Receipt:
     """Return a stored receipt as its client sees it, or raise IdempotencyExpired."""
     if stored.expired:
         raise IdempotencyExpired(stored.message_id)
-    return Receipt.of(stored.message_id, idempotency.notification_id(principal, stored.key), stored.accepted_at)
+    notification_id = stored.notification_id or idempotency.notification_id(principal, stored.key)
+    return Receipt.of(stored.message_id, notification_id, stored.accepted_at)
 
 
 def replay(stored: StoredReceipt, submission: Submission) -> Receipt:

@@ -101,3 +101,4 @@ class StoredReceipt(Struct, frozen=True, gc=False):
     accepted_at: datetime
     expired: bool
     fingerprint: bytes | None
+    notification_id: str | None  # Its message's, unless that is pruned. It cannot be computed for an erased user.

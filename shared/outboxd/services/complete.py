@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
-from outboxd.delivery import evidence, transitions
+from outboxd.delivery import after_erasure, evidence, transitions
 from outboxd.delivery.attempts import AttemptResult
 from outboxd.delivery.breaker import BreakerKey
 from outboxd.delivery.model import Delivery, Lease
@@ -100,6 +100,7 @@ def _apply(
         if delivery.lease is None or delivery.lease.token != completion.lease.token:
             if not (attempt and attempt.anyone_sent()):
                 continue
+            attempt = after_erasure.late_attempt(delivery, attempt)
             transitions.complete_late_attempt(delivery, attempt, now)
         elif attempt:
             attempt = judge.weigh(completion, delivery, attempt)

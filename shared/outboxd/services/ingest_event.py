@@ -5,7 +5,7 @@ import hashlib
 from sqlalchemy import Connection
 
 from outboxd.auth.unsubscribe_tokens import Subscription
-from outboxd.delivery import provider_events
+from outboxd.delivery import after_erasure, provider_events
 from outboxd.delivery.bounces import SUPPRESSING
 from outboxd.delivery.model import Delivery, Recipient
 from outboxd.delivery.provider_events import ProviderEvent
@@ -38,18 +38,21 @@ def receive(connection: Connection, provider: str, *events: ProviderEvent) -> li
     for message_id, event in zip(targets, events, strict=True):
         if not (message_id and (delivery := locked.get(message_id))):
             continue
+        # History has a placeholder for an erased person. A suppression needs their address, and stores its hash.
+        given = {after_erasure.stored_address(delivery, one.address): one.address for one in event.updates}
+        event = after_erasure.late_event(delivery, event)
         event = provider_events.only_attempted(delivery, provider, event, attempted.get(message_id, []))
         if not event.updates:
             continue
         matched.append(message_id)
-        _unsubscribe(connection, provider, delivery, event)
+        _unsubscribe(connection, provider, delivery, event, given)
         if message_id in unsaved:  # Save the earlier event first, so that each gets its own webhooks.
             save_deliveries(connection, list(unsaved.values()))
             unsaved.clear()
         if changed := provider_events.apply(delivery, provider, event, now):
             unsaved[message_id] = delivery
             _record(connection, provider, message_id, event, changed)
-            blocked += [_suppression(delivery, one) for one in changed if one.cause_code in SUPPRESSING]
+            blocked += [_suppression(delivery, one, given) for one in changed if one.cause_code in SUPPRESSING]
     save_deliveries(connection, list(unsaved.values()))
     _suppress(connection, blocked)
     return matched
@@ -67,21 +70,24 @@ def _suppress(connection: Connection, entries: list[NewSuppression]) -> None:
     suppressions.add(connection, complaints + others)
 
 
-def _unsubscribe(connection: Connection, provider: str, delivery: Delivery, event: ProviderEvent) -> None:
+def _unsubscribe(
+    connection: Connection, provider: str, delivery: Delivery, event: ProviderEvent, given: dict[str, str]
+) -> None:
     """Follow an unsubscribe at the provider. Without a stream it would stop password resets too, so it is ignored."""
     for update in event.updates:
         if update.cause_code is CauseCode.UNSUBSCRIBED and delivery.stream:
-            subscription = Subscription(delivery.account_id, delivery.stream, update.address, delivery.message_id)
+            subscription = Subscription(
+                delivery.account_id, delivery.stream, given[update.address], delivery.message_id
+            )
             unsubscribe(connection, f"provider:{provider}", subscription, delivery)
 
 
-def _suppression(delivery: Delivery, recipient: Recipient) -> NewSuppression:
+def _suppression(delivery: Delivery, recipient: Recipient, given: dict[str, str]) -> NewSuppression:
     """A complaint stops the mail's stream, if it has one. A missing mailbox stops all of the account's mail."""
     code = recipient.cause_code
     stream = delivery.stream if code is CauseCode.COMPLAINT else None
-    return NewSuppression(
-        delivery.account_id, recipient.address, str(recipient.cause), code, delivery.message_id, stream
-    )
+    address = given.get(recipient.address, recipient.address)
+    return NewSuppression(delivery.account_id, address, str(recipient.cause), code, delivery.message_id, stream)
 
 
 def _record(

@@ -129,7 +129,7 @@ def erase_expired(connection: Connection, span: Span) -> Batch:
     found = connection.execute(_LOCK_EXPIRED, span._asdict()).all()
     if not found:
         return Batch(0, None)
-    batch = found[: _how_many_fit(row.size for row in found)]
+    batch = found[: how_many_fit(row.size for row in found)]
     message_ids = connection.scalars(_TAKE_ERASURES, {"ids": [row.id for row in batch]}).all()
     deliveries.erase(connection, message_ids)
     return Batch(len(message_ids), batch[-1].due_at if len(found) == BATCH_ROWS or len(batch) < len(found) else None)
@@ -154,12 +154,12 @@ def _lock_finished(connection: Connection, span: Span, content_pruned: bool) -> 
     found = connection.execute(_LOCK_FINISHED, span._asdict() | {"content_pruned": content_pruned}).all()
     if not found:
         return [], None
-    batch = found[: _how_many_fit(0 if content_pruned else row.size for row in found)]
+    batch = found[: how_many_fit(0 if content_pruned else row.size for row in found)]
     # A new statement, for a new snapshot: a replay may have committed just before we took its message's lock.
     states = connection.execute(_STATES, {"ids": [row.id for row in batch]})
     message_ids = [row.message_id for row in states if row.finished and row.changed_at <= span.before]
     return message_ids, batch[-1].changed_at if len(found) == BATCH_ROWS or len(batch) < len(found) else None
 
 
-def _how_many_fit(sizes: Iterable[int]) -> int:
+def how_many_fit(sizes: Iterable[int]) -> int:
     return max(1, sum(total <= BATCH_BYTES for total in accumulate(sizes)))

@@ -27,6 +27,8 @@ SECTIONS: dict[str, Callable[[AdminContext, Account], Any]] = {
     "keys": lambda context, account: context.database.run(credentials.list_keys, account.name),
     "webhooks": lambda context, account: context.database.run(webhook_endpoints.list_all, account.name),
     "oauth_clients": lambda context, account: context.database.run(oauth_clients.list_all, account.name),
+    "person": lambda context, account: None,
+    "delete": lambda context, account: None,
 }
 
 

@@ -4,7 +4,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.errors import SchemaBehind
 
-REVISION = "0017"
+REVISION = "0018"
 
 
 def current_revision(connection: Connection) -> str:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.auth.principal import Principal
+from outboxd.mail import erased
 from outboxd.store.db import lateral_join, row_as, rows_as
 
 
@@ -24,7 +25,8 @@ class ApiKey(Struct):
 # `root` is the credential itself or, for a token, the key that minted it. The token ends when that key does.
 _PRINCIPALS = f"""
     SELECT c.id AS credential_id, c.secret_hash, c.reply_to, c.source, c.oauth_client, now() AS read_at,
-        root.revoked_at IS NULL AND coalesce(least(c.expires_at, root.expires_at) > now(), true) AS valid,
+        coalesce(root.revoked_at, a.deleted_at) IS NULL
+            AND coalesce(least(c.expires_at, root.expires_at) > now(), true) AS valid,
         root.send_only, least(c.expires_at, root.expires_at) AS expires_at,
         s.id AS scope_id, s.client, s.user_name AS user, a.id AS account_id, a.name AS account,
         a.namespace, a.sender, a.allowed_senders, a.notify, a.cors_origins, a.daily_quota,
@@ -54,7 +56,8 @@ LOCKED_PRINCIPALS = _PRINCIPALS.format(
 )
 _LOCK = text(LOCKED_PRINCIPALS)
 
-_FIND_SCOPE = text("SELECT id FROM scopes WHERE (account_id, client, user_name) = (:account_id, :client, :user)")
+_SCOPE_OF = "SELECT id FROM scopes WHERE account_id = :account_id AND client = :client AND user_name ="
+_FIND_SCOPE = text(f"{_SCOPE_OF} :user UNION ALL {_SCOPE_OF} :erased_user LIMIT 1")
 _ADD_SCOPE = text("""
     INSERT INTO scopes (account_id, client, user_name) VALUES (:account_id, :client, :user) ON CONFLICT DO NOTHING
 """)
@@ -106,9 +109,10 @@ def lock(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes
 
 def ensure_scope(connection: Connection, account_id: int, client: str, user: str = "") -> int:
     """Return the ID of the scope within which idempotency keys are unique, adding it if it is new."""
-    scope = {"account_id": account_id, "client": client, "user": user}
-    connection.execute(_ADD_SCOPE, scope)
-    return int(connection.execute(_FIND_SCOPE, scope).scalar_one())
+    scope = {"account_id": account_id, "client": client, "user": user, "erased_user": erased.identifier(user)}
+    while (scope_id := connection.scalar(_FIND_SCOPE, scope)) is None:
+        connection.execute(_ADD_SCOPE, scope)
+    return int(scope_id)
 
 
 def insert_key(

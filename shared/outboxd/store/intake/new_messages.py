@@ -31,7 +31,7 @@ _INSERT = text(f"""
     ), reserved AS (
         INSERT INTO receipts (scope_id, key, message_id, fingerprint, accepted_at, expires_at)
         SELECT scope_id, key, id, decode(fingerprint, 'hex'), now(), now() + make_interval(secs => :receipt_seconds)
-        FROM candidates WHERE locked
+        FROM candidates c WHERE locked AND NOT {receipts.KEY_WAS_ERASED}
         ON CONFLICT DO NOTHING
         RETURNING message_id
     ), marked AS MATERIALIZED (

@@ -66,6 +66,10 @@ _LOCK_OUTBOX = text("""
     ) o
 """)
 
+_STARTED = text(
+    "SELECT message_id FROM outbox WHERE message_id = ANY(CAST(:ids AS uuid[])) AND started AND lease_until > now()"
+)
+
 _OUTCOMES = text("""
     SELECT message_id, CAST(json_build_object('state', state, 'recipients', recipients) AS text) AS outcome
     FROM outcomes WHERE message_id = ANY(CAST(:ids AS uuid[]))
@@ -174,6 +178,12 @@ def lock_readable(connection: Connection, message_ids: Sequence[str]) -> list[De
     if unreadable:
         connection.execute(_HOLD_UNREADABLE, {"ids": unreadable})
     return found
+
+
+def lock_and_find_started(connection: Connection, message_ids: Sequence[str]) -> set[str]:
+    """Lock deliveries without decoding them, and return those that a live worker may be sending now."""
+    _lock(connection, message_ids)
+    return set(connection.scalars(_STARTED, {"ids": message_ids}))
 
 
 def _lock(connection: Connection, message_ids: Sequence[str]) -> None:

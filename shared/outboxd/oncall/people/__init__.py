@@ -1,0 +1,1 @@
+"""Erases or exports what is stored about one person."""

@@ -1,0 +1,1 @@
+"""Finds and rewrites what is stored about one person."""
