@@ -12,8 +12,14 @@ import psycopg
 import pytest
 from typer.testing import CliRunner
 
+from outboxd.auth.jwts import AccessClaims
 from outboxd.auth.signatures import new_secret
 from outboxd.auth.unsubscribe_tokens import Subscription, seal
+from outboxd.config.issuers import SsoSettings
+from outboxd.services import oauth_clients, sso
+from outboxd.services.access_tokens import credential_of
+from outboxd.services.authenticate import authorize
+from outboxd.services.oauth_clients import OAuthClientDefinition
 from outboxd.store.db import Database, commit_probe
 from outboxd_cli.local.ports import HOST
 from outboxd_cli.main import build
@@ -53,6 +59,8 @@ FORBIDDEN = {
         "UPDATE credentials SET expires_at = NULL",
         "SELECT document FROM contents",
         "SELECT secret FROM webhook_endpoints",
+        "INSERT INTO oauth_clients DEFAULT VALUES",
+        "INSERT INTO sso_sessions DEFAULT VALUES",
         "SELECT * FROM operators",
     ],
     "worker": [
@@ -131,6 +139,21 @@ def test_a_source_in_the_same_database_works_under_the_roles(roles, tmp_path):
         api.kill()
     assert command(roles.admin, "sources", "list", "--json")[0]["rejected"] == 1
     command(roles.admin, "sources", "forget", "shop")
+
+
+def test_oauth_and_single_sign_on_work_under_the_roles(roles, tmp_path):
+    issuer = {"issuer": f"http://{HOST}", "client_id": "console", "console_url": f"http://{HOST}"}  # Never fetched.
+    settings = SsoSettings(**issuer, admin_groups=["ops"])
+    with Site(roles.owner, tmp_path), Database(roles.admin) as admin, Database(roles.api) as api:
+        for wanted in ({}, {"send_only": True, "enabled": False}, {"client": "web", "enabled": True}):
+            admin.run(oauth_clients.put, "test", "acme", "shop", OAuthClientDefinition(**wanted))
+        for subject in ("shop", "ada"):
+            claims = AccessClaims(iss="", aud="", sub=subject, client_id="shop", exp=4e9)
+            api.run(authorize, api.run(credential_of, claims)[0])
+        admin.run(oauth_clients.remove, "test", "acme", "shop")
+        session = admin.run(sso.sign_in, settings, {"sub": "ada", "groups": ["ops"]})
+        assert admin.run(sso.operator_of, settings, session).may_provision
+        admin.run(sso.revoke_sessions, "test", "ada")
 
 
 def provision(site, url, key):

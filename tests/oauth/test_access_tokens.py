@@ -54,9 +54,10 @@ def test_a_clients_token_acts_as_a_key_and_keeps_its_scope_when_renewed(site, is
     assert len({site.post(key=key, bearer=bearer).json()["id"] for bearer in [token, *others]}) == 3
 
     # A client can be told to share the scope of keys, so that a retry may use either.
-    put(site, "billing", client="shop")
-    wait_until(lambda: status(site, billing) == 201)
-    assert len({site.post(key=key, bearer=bearer).json()["id"] for bearer in others}) == 1
+    put(site, "partner", client="shop", send_only=True)
+    partner = issuer.sign(client_id="partner", sub="partner")
+    assert len({site.post(key=key, bearer=bearer).json()["id"] for bearer in (partner, others[1])}) == 1
+    assert site.request("DELETE", "/v1/suppressions/ada@example.org", bearer=partner).status_code == 403
 
 
 def test_a_users_token_has_its_own_scope_and_a_browser_tokens_limits(site, issuer):

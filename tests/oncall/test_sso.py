@@ -65,7 +65,8 @@ def test_a_person_signs_in_under_a_prefix_and_acts_under_their_own_name(night, i
         page.get_by_label("Client ID").fill(" https://shop.example.com/<client> ")
         page.get_by_role("button", name="Add OAuth client").click()
         for action in ("Disable", "Enable", "Disable", "Remove"):
-            page.get_by_role("button", name=f"{action} https://shop.example.com/<client>").click()
+            page.get_by_label(f"{action} https://shop.example.com/<client>").click()
+            page.get_by_role("button", name=f"Yes, {action.lower()} it").click()
         page.get_by_text("No client's access tokens act for this account.").wait_for()
         page.get_by_role("button", name="Sign out").click()
         page.wait_for_url(f"{url}/sign-in")

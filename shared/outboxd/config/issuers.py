@@ -31,7 +31,12 @@ Groups = Annotated[list[Text], BeforeValidator(lambda given: [given] if isinstan
 
 class IssuerSettings(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, hide_input_in_errors=True, str_strip_whitespace=True, allow_inf_nan=False
+        defer_build=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        str_strip_whitespace=True,
+        allow_inf_nan=False,
     )
 
     issuer: Annotated[str, AfterValidator(_issuer_url)]

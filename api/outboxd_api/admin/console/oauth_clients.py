@@ -1,5 +1,7 @@
 """The forms for OAuth clients on an account's page."""
 
+from typing import Literal
+
 from fastapi import APIRouter, Request, Response
 
 from outboxd.errors import InvalidFields, WrongState
@@ -25,17 +27,15 @@ def add_client(request: Request, access: SignedIn, form: Form, name: str) -> Res
     return _back(name)
 
 
-@router.post("/enabled")
-def set_enabled(access: SignedIn, form: Form, name: str) -> Response:
-    context, enabled = require_admin(access), form.get("enabled") == "true"
-    context.database.run(oauth_clients.set_enabled, context.actor, name, form.get("client_id", ""), enabled)
-    return _back(name)
-
-
-@router.post("/remove")
-def remove_client(access: SignedIn, form: Form, name: str) -> Response:
+@router.post("/{change}")
+def change_client(
+    access: SignedIn, _: Form, name: str, change: Literal["enable", "disable", "remove"], client_id: str
+) -> Response:
     context = require_admin(access)
-    context.database.run(oauth_clients.remove, context.actor, name, form.get("client_id", ""))
+    if change == "remove":
+        context.database.run(oauth_clients.remove, context.actor, name, client_id)
+    else:
+        context.database.run(oauth_clients.set_enabled, context.actor, name, client_id, change == "enable")
     return _back(name)
 
 
