@@ -225,3 +225,25 @@ def test_a_skewed_local_clock_changes_nothing(site, relay, monkeypatch, skew):
     site.wait_for_state(expiring, "sent")
     assert site.message(scheduled)["state"] == "queued"
     assert worker.events()[0]["time"][:10] != expiring["accepted_at"][:10]
+
+
+def test_two_writes_at_once_start_no_more_mail_than_the_window_holds(site, relay):
+    site.sql("""
+        CREATE TABLE public.seen (started bigint, overlapped boolean);
+        CREATE FUNCTION public.look() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF current_setting('test.looked', true) = 'yes' THEN RETURN NULL; END IF;
+            PERFORM set_config('test.looked', 'yes', true);
+            INSERT INTO public.seen SELECT count(*), NOT pg_try_advisory_xact_lock(1)
+            FROM outboxd.outbox WHERE status = 'leased' AND started;
+            PERFORM pg_sleep(0.1);
+            RETURN NULL;
+        END $$;
+        CREATE CONSTRAINT TRIGGER look AFTER INSERT ON attempts INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION public.look()
+    """)
+    site.send_many(200)
+    site.start_worker(providers={"main": relay.settings(connections=10)})
+
+    assert sent_once_each(site, relay, 200)
+    [seen] = site.sql("SELECT max(started) AS most, bool_or(overlapped) AS overlapped FROM public.seen")
+    assert seen["overlapped"] and seen["most"] <= 30

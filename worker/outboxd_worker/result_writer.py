@@ -1,12 +1,14 @@
 """Writes results to the database in batches, and starts the next mails in the same transaction.
 
 There is no timer: a batch is whatever is waiting when the last write ends. A failed write is retried, never the send.
+If connections run out of started mail while a write is under way, a second write begins beside it.
 """
 
 import asyncio
+import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.errors import DatabaseUnavailable
@@ -21,6 +23,7 @@ from outboxd_worker.routing.health import Health
 from outboxd_worker.routing.pool import ProviderPool
 
 MAX_BATCH_SIZE = 1000
+MIN_SECOND_BATCH = 8
 RETRY_SECONDS = 0.5
 
 
@@ -30,6 +33,9 @@ class Ending(NamedTuple):
     completion: Completion
 
 
+OnWritten = Callable[[Sequence[Ending]], None]
+
+
 class ResultWriter:
     def __init__(self, database: AsyncDatabase, leases: Leases, health: Health, policy: RetryPolicy) -> None:
         self._database, self._leases, self._health, self._policy = database, leases, health, policy
@@ -37,7 +43,10 @@ class ResultWriter:
         self._waiting: list[Ending] = []
         self._starting: set[ProviderPool] = set()
         self._database_down = False
-        self._wanted = asyncio.Event()
+        self._wanted, self._second_wanted = asyncio.Event(), asyncio.Event()
+        self._writing = 0
+        # A write under way frees places in a window and fills them again. Until it ends, the pool counts those twice.
+        self._counted_twice: dict[ProviderPool, Counter[int]] = defaultdict(Counter)
 
     @property
     def is_behind(self) -> bool:
@@ -50,11 +59,17 @@ class ResultWriter:
     def request_start(self, pool: ProviderPool) -> None:
         self._starting.add(pool)
         self._wanted.set()
+        if self._writing and len(self._waiting) >= MIN_SECOND_BATCH and not pool.queue.started.size:
+            self._second_wanted.set()
 
-    async def write_forever(self, on_written: Callable[[Sequence[Ending]], None]) -> NoReturn:
+    def writers(self, on_written: OnWritten) -> list[Coroutine[Any, Any, NoReturn]]:
+        return [self._write_forever(wanted, on_written) for wanted in (self._wanted, self._second_wanted)]
+
+    async def _write_forever(self, wanted: asyncio.Event, on_written: OnWritten) -> NoReturn:
         while True:
-            await self._wanted.wait()
+            await wanted.wait()
             batch, self._waiting = self._waiting[:MAX_BATCH_SIZE], self._waiting[MAX_BATCH_SIZE:]
+            self._second_wanted.clear()
             if not self._waiting:
                 self._wanted.clear()
             if await self.step(batch):
@@ -66,17 +81,32 @@ class ResultWriter:
         for pool, mail, _ in batch:
             leaving[pool][mail.delivery.account_id] += mail.counted
         pools, self._starting = {*self._starting, *leaving}, set()
-        starts = [(pool, *pool.next_to_start(leaving[pool])) for pool in sorted(pools, key=lambda pool: pool.name)]
+        starts = [
+            (pool, *pool.next_to_start(leaving[pool] + self._counted_twice[pool]))
+            for pool in sorted(pools, key=lambda pool: pool.name)
+        ]
         starts = [(pool, mails, request) for pool, mails, request in starts if mails]
         if not (batch or starts):
             return False
-        results = await self._write(batch, [request for _, _, request in starts])
+        refilled = {pool: leaving[pool] & Counter(m.delivery.account_id for m in mails) for pool, mails, _ in starts}
+        with self._under_way(refilled):
+            results = await self._write(batch, [request for _, _, request in starts])
         for index, (pool, mails, request) in enumerate(starts):
             pool.note_started(mails, results[index] if results else StartResult({}, set(request.claims)))
         self._health.announce()
         for pool in pools:
             pool.dispatch()
         return True
+
+    @contextlib.contextmanager
+    def _under_way(self, refilled: Mapping[ProviderPool, Counter[int]]) -> Iterator[None]:
+        self._writing += 1
+        for pool, places in refilled.items():
+            self._counted_twice[pool] += places
+        yield
+        self._writing -= 1
+        for pool, places in refilled.items():
+            self._counted_twice[pool] -= places
 
     def _queue(self, ending: Ending) -> None:
         self._waiting.append(ending)

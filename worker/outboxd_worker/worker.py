@@ -86,7 +86,7 @@ class Worker:
         async with self._tasks as tasks:
             claiming = tasks.create_task(self._claimer.claim_until_stopped())
             loops = [
-                tasks.create_task(self._writer.write_forever(self._written)),
+                *map(tasks.create_task, self._writer.writers(self._written)),
                 tasks.create_task(self.leases.renew_forever()),
                 tasks.create_task(self._heartbeat.beat_forever(on_trusted=self.maintenance.step_soon)),
                 tasks.create_task(self.maintenance.run_forever()),

@@ -106,7 +106,8 @@ class ProviderPool:
             return
         if self.queue.started.size:
             self.connections.dispatch()
-        if self.queue.reserved.size and self.queue.in_window.total() < self._window():
+        queue = self.queue
+        if queue.reserved.size and (not queue.started.size or queue.in_window.total() < self._window()):
             self._context.request_start(self)
 
     # Starting it. The result writer calls these around each transaction.
