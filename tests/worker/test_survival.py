@@ -246,4 +246,5 @@ def test_two_writes_at_once_start_no_more_mail_than_the_window_holds(site, relay
 
     assert sent_once_each(site, relay, 200)
     [seen] = site.sql("SELECT max(started) AS most, bool_or(overlapped) AS overlapped FROM public.seen")
-    assert seen["overlapped"] and seen["most"] <= 30
+    assert seen["overlapped"]
+    assert seen["most"] <= 30
