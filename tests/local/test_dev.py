@@ -131,6 +131,14 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     paste(f"printf {dev.line('printf')}")
     wait_until(lambda: "Over SMTP" in dev.subjects())
 
+    in_dev = os.environ | dict([dev.line("Postgres").split("=", 1)])
+    subprocess.run([*COMMAND[:-1], "streams", "create", "dev", "digest", "--unsubscribe"], env=in_dev, check=True)
+    digest = curl.replace('{"to"', '{"stream": "digest", "to"').replace("Key: ", "Key: 2").replace("Hello", "Digest")
+    paste(digest)
+    wait_until(lambda: "Digest" in dev.subjects())
+    [link] = httpx.get(f"{dev.line('Inbox')}/api/v1/message/latest/headers").json()["List-Unsubscribe"]
+    assert "You are unsubscribed" in httpx.post(link.strip("<>")).text
+
     console, *_, console_key = dev.line("Console").split()
     with httpx.Client(follow_redirects=True) as browser:
         assert "Sent last minute" in browser.post(f"{console}/sign-in", data={"key": console_key}).text
@@ -153,7 +161,7 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     assert "idempotency-replayed: true" in paste(curl)
     assert dev.output.count("Not using") == 4
     assert not production.was_reached()
-    assert dev.subjects() == ["outboxd is running", "Help", "Over SMTP", "Hello", "outboxd is running"]
+    assert dev.subjects() == ["outboxd is running", "Help", "Digest", "Over SMTP", "Hello", "outboxd is running"]
     assert dev.line("Console").endswith(console_key)
 
     assert "insert 0 1" in paste(re.search(r"(?m)^\S*psql .*", dev.output)[0])

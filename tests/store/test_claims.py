@@ -158,10 +158,11 @@ def test_the_cost_of_a_claim_and_its_settling_follows_the_batch_whatever_the_pla
         _, surveying = blocks_touched(outbox, lambda connection: polling.poll(connection, 15))
         return len(claim.claimed), max(claiming, locking, settling, surveying)
 
-    for table in ("outbox", "messages", "contents", "outcomes"):
+    for table in ("outbox", "messages", "contents", "outcomes", "suppressions"):
         outbox.sql(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
     if statistics == "gathered at one row":
         outbox.accept()
+        outbox.sql("INSERT INTO suppressions VALUES (1, 'first@example.org', 'gone')")
     if statistics.startswith("gathered"):
         outbox.sql("VACUUM ANALYZE")
     for _ in range(3):  # The statements are prepared, and their plans fixed, while the tables are tiny.
@@ -173,6 +174,7 @@ def test_the_cost_of_a_claim_and_its_settling_follows_the_batch_whatever_the_pla
     outbox.add_stream("stalled", priority="high", route=["elsewhere"])
     outbox.add_stream("digests", priority="low")
     outbox.accept(3000, stream="stalled"), outbox.accept(2000, stream="digests"), outbox.accept(3000)
+    outbox.sql("INSERT INTO suppressions SELECT 1, n || '@a.io', repeat('gone ', 200) FROM generate_series(1, 2000) n")
     if statistics == "fresh":
         outbox.sql("ANALYZE")
     cycle()

@@ -118,7 +118,8 @@ _CLAIM = text(f"""
         WHERE next.account_id IS DISTINCT FROM first_account
     ), turns AS MATERIALIZED (
         SELECT turn, account_id, lanes,
-            EXISTS (SELECT FROM suppressions WHERE account_id = ring.account_id) AS suppresses
+            -- Given EXISTS, a plan made while the table was small reads all of it for each claim.
+            (SELECT true FROM suppressions WHERE account_id = ring.account_id LIMIT 1) AS suppresses
         FROM ring, LATERAL ({_WANTED_LANES}) wanted
         WHERE turn > 0 AND account_id <> ALL(CAST(:skipped_accounts AS int[])) AND lanes IS NOT NULL
             AND (SELECT paused_at IS NULL FROM accounts WHERE id = ring.account_id)
