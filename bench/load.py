@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import subprocess
+import tempfile
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -43,8 +44,9 @@ def flood(
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(HERE / "post.lua"), api.url]
     fields = msgspec.json.encode(api.fields or {"text": TEXT}).decode()[1:-1]
     given = {"FIELDS": fields, "REPLAYED_KEYS": str(replayed_keys), "TO_NOTIFY": str(int(to_notify))}
-    inherited = {name: value for name, value in os.environ.items() if name != "KEY"}
-    output = subprocess.check_output(command, env=inherited | given, input="\n".join(api.keys).encode())
+    with tempfile.NamedTemporaryFile("w") as keys:
+        print(*api.keys, file=keys, flush=True)
+        output = subprocess.check_output(command, env=os.environ | given | {"KEY_FILE": keys.name})
     summary = json.loads(output.splitlines()[-1])
     return summary["successes"], summary["seconds"]
 
