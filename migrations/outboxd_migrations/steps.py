@@ -1,19 +1,17 @@
-"""Divides a revision into steps, so that none of them reads a whole table while it blocks posts.
+"""Divides a revision into steps, so that none of them blocks posts for more than a moment.
 
-A lock is held until its transaction commits. So statements that only change the schema share a transaction, a
-statement that changes rows has its own, and an index on an older table is built concurrently.
+A lock is held until its transaction commits. So each step alters one table, or changes rows, or builds one index
+concurrently. No step reads a table while it keeps writers out, and none can deadlock with them over two tables.
 """
 
-import io
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
-from alembic.migration import MigrationContext
-from alembic.operations import Operations
+from outboxd_migrations.statements import statements_of
 
-_TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|(?P<tag>\$\w*\$).*?(?P=tag)|.""", re.DOTALL)
+_ALTER_TABLE = re.compile(r"ALTER TABLE (\w+)")
 _CHANGES_ROWS = re.compile(r"(INSERT|UPDATE|DELETE|WITH)\b|ALTER TABLE \w+\s+VALIDATE\b")
 _CREATE_TABLE = re.compile(r"CREATE TABLE (\w+)")
 _CREATE_INDEX = re.compile(r"CREATE (?P<kind>(?:UNIQUE )?INDEX) (?P<name>\w+)\s+ON (?P<on>(?P<table>\w+).*)", re.DOTALL)
@@ -21,39 +19,39 @@ _CREATE_INDEX = re.compile(r"CREATE (?P<kind>(?:UNIQUE )?INDEX) (?P<name>\w+)\s+
 
 @dataclass(frozen=True)
 class Step:
-    # How many of the revision's statements are done after this step.
-    done: int
-    # These run first, outside any transaction. They are safe to repeat.
-    concurrently: list[str]
-    in_transaction: list[str]
+    done: int  # How many of the revision's statements are done after this step.
+    statements: list[str]
+    table: str | None = None  # The one that it alters.
+    changes_rows: bool = False
+    concurrently: list[str] = field(default_factory=list)  # These run first, in no transaction, and may be repeated.
 
 
 def plan(upgrade: Callable[[], None]) -> list[Step]:
-    statements = _split(_render(upgrade))
+    statements = statements_of(upgrade)
     new_tables = {found[1] for found in map(_CREATE_TABLE.match, statements) if found}
-    indexes = {
-        found.string: found
-        for found in map(_CREATE_INDEX.match, statements)
-        if found and found["table"] not in new_tables
-    }
+    created = filter(None, map(_CREATE_INDEX.match, statements))
+    indexes = {index.string: index for index in created if index["table"] not in new_tables}
     rebuilt = {index["name"] for index in indexes.values()}
-    # A revision takes its locks in an order that avoids deadlocks. Each change of the schema needs that order.
-    locks = [statement for statement in statements if statement.startswith("LOCK ")]
 
-    steps: list[Step] = []
-    done = 0
-    for slow, group in groupby(statements, lambda one: one in indexes or bool(_CHANGES_ROWS.match(one))):
-        if slow:
-            for statement in group:
-                done += 1
-                index = indexes.get(statement)
-                steps.append(_build_index(done, index) if index else Step(done, [], [statement]))
+    def subject(statement: str) -> str | None:
+        """Neighbours with the same subject share a step. A slow statement is its own subject."""
+        return statement if statement in indexes or _CHANGES_ROWS.match(statement) else _altered_table(statement)
+
+    steps, done = [], 0
+    for _, neighbours in groupby(statements, subject):
+        first, *_ = group = list(neighbours)
+        done += len(group)
+        if first in indexes:
+            steps.append(_build_index(done, indexes[first]))
+        elif _CHANGES_ROWS.match(first):
+            steps.append(Step(done, group, changes_rows=True))
         else:
-            changes = list(group)
-            done += len(changes)
-            kept = [part for change in changes if change not in locks for part in _keep_indexes(change, rebuilt)]
-            steps.append(Step(done, [], locks + kept if kept else []))
+            steps.append(Step(done, [part for one in group for part in _needed(one, rebuilt)], _altered_table(first)))
     return steps
+
+
+def _altered_table(statement: str) -> str | None:
+    return found[1] if (found := _ALTER_TABLE.match(statement)) else None
 
 
 def _build_index(done: int, index: re.Match[str]) -> Step:
@@ -63,26 +61,12 @@ def _build_index(done: int, index: re.Match[str]) -> Step:
         f"DROP INDEX CONCURRENTLY IF EXISTS outboxd.{draft}",
         f"CREATE {index['kind']} CONCURRENTLY {draft} ON outboxd.{index['on']}",
     ]
-    return Step(done, build, [f"DROP INDEX IF EXISTS {name}", f"ALTER INDEX {draft} RENAME TO {name}"])
+    swap = [f"DROP INDEX IF EXISTS {name}", f"ALTER INDEX {draft} RENAME TO {name}"]
+    return Step(done, swap, index["table"], concurrently=build)
 
 
-def _keep_indexes(statement: str, rebuilt: set[str]) -> list[str]:
-    """Leave rebuilt indexes out of a DROP INDEX. Each serves queries until its replacement is ready."""
-    if not (drop := re.fullmatch(r"DROP INDEX (\w+(?:,\s*\w+)*)", statement)):
-        return [statement]
-    return [f"DROP INDEX {name}" for name in re.findall(r"\w+", drop[1]) if name not in rebuilt]
-
-
-def _render(upgrade: Callable[[], None]) -> str:
-    script = io.StringIO()
-    options = {"as_sql": True, "output_buffer": script}
-    context = MigrationContext.configure(dialect_name="postgresql", dialect_opts={"paramstyle": "named"}, opts=options)
-    with Operations.context(context):
-        upgrade()
-    return script.getvalue()
-
-
-def _split(script: str) -> list[str]:
-    tokens = [" " if token["comment"] else token[0] for token in _TOKEN.finditer(script)]
-    statements = ("".join(group).strip() for is_end, group in groupby(tokens, ";".__eq__) if not is_end)
-    return [statement for statement in statements if statement]
+def _needed(statement: str, rebuilt: set[str]) -> list[str]:
+    """Leave out a LOCK, which only orders the locks of several tables, and the drop of an index that is rebuilt."""
+    if drop := re.fullmatch(r"DROP INDEX (\w+(?:,\s*\w+)*)", statement):
+        return [f"DROP INDEX {name}" for name in re.findall(r"\w+", drop[1]) if name not in rebuilt]
+    return [] if statement.startswith("LOCK ") else [statement]

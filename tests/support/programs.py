@@ -7,6 +7,7 @@ from collections import defaultdict
 import pytest
 
 from outboxd_cli.local.packages import fetch
+from tests.support.releases import has_history
 
 LEFT_OUT = pytest.StashKey[dict[str, list[str]]]()
 CHROMIUM_FLAGS = [
@@ -37,6 +38,8 @@ def pytest_configure(config):
 
 
 def _is_there(need):
+    if need == "git history":
+        return find_program("git") and has_history()
     return os.geteuid() == 0 if need == "root" else find_program(need)
 
 

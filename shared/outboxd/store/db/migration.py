@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, text
 
-from outboxd.errors import DatabaseBusy
+from outboxd.errors import WrongState
 from outboxd.store.db.modes import MIGRATION, transaction
 from outboxd.store.db.schema import current_revision
 
@@ -28,29 +28,34 @@ def prepare(connection: Connection) -> str:
     if not connection.scalar(text("SELECT count(*) FROM pg_namespace WHERE nspname = 'outboxd'")):
         connection.execute(text("CREATE SCHEMA outboxd"))
     if connection.scalar(text("SELECT to_regclass('outboxd.alembic_version')")) is None:
-        _run(connection, _VERSION_TABLE)
+        execute(connection, _VERSION_TABLE)
     return current_revision(connection)
 
 
-@transaction(MIGRATION)
-def advance(connection: Connection, previous: str, version: str, statements: list[str]) -> None:
-    """Run the statements and record the version in one transaction, so that they never run twice."""
-    # Live work queues behind a statement that waits for a table.
-    _run(connection, "SET LOCAL lock_timeout = '3s'")
+def advance(connection: Connection, previous: str, version: str) -> None:
     if not connection.execute(_ADVANCE, {"previous": previous, "version": version}).rowcount:
-        raise DatabaseBusy("another migrator has changed the schema")
-    for statement in statements:
-        _run(connection, statement)
+        raise WrongState("Another migrator has changed the schema meanwhile. Run `outboxd migrate` again.")
+
+
+def limit_lock_waits(connection: Connection, table: str | None) -> None:
+    """Make this transaction give up quickly on a busy table, because posts queue behind a statement that waits.
+
+    Autovacuum yields only to a longer wait. So first wait for a lock that keeps it out, and that lets posts through.
+    """
+    if table:
+        execute(connection, f"SET LOCAL lock_timeout = '10s'; LOCK TABLE {table} IN SHARE UPDATE EXCLUSIVE MODE")
+    execute(connection, "SET LOCAL lock_timeout = '200ms'")
 
 
 @transaction(MIGRATION)
 def run_outside_transaction(connection: Connection, statements: list[str]) -> None:
-    _run(connection, "COMMIT")
+    """Run statements such as CREATE INDEX CONCURRENTLY. Through a pooler, the role's own timeouts apply to them."""
+    execute(connection, "COMMIT")
     if connection.info["own_session"]:
-        _run(connection, "SET statement_timeout = 0; SET lock_timeout = 0")
+        execute(connection, "SET statement_timeout = 0; SET lock_timeout = 0")
     for statement in statements:
-        _run(connection, statement)
+        execute(connection, statement)
 
 
-def _run(connection: Connection, statement: str) -> None:
+def execute(connection: Connection, statement: str) -> None:
     connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
