@@ -59,14 +59,16 @@ RECORD_CHANGES = f"""
         SELECT to_timestamp(hour * 3600), account_id, coalesce(stream, ''), provider,
             {", ".join(f"coalesce(sum(sign) FILTER (WHERE {_CONDITIONS[name]}), 0) AS {name}" for name in OUTCOMES)}
         FROM (
-            SELECT {_HOUR} AS hour, account_id, stream, coalesce(version.provider, '') AS provider, sign,
-                version.state, jsonb_array_elements(version.recipients)->>'state' AS reached
+            -- Like outcomes are grouped first, because taking a list apart is slow.
+            SELECT {_HOUR} AS hour, account_id, stream, coalesce(version.provider, '') AS provider, version.state,
+                jsonb_path_query_array(version.recipients, '$[*].state') AS states, CAST(sum(sign) AS int) AS sign
             FROM changed, LATERAL (
                 SELECT 1 AS sign, changed.provider, changed.state, changed.recipients
                 UNION ALL
                 (SELECT -1, provider, state, recipients FROM outcomes WHERE message_id = changed.message_id LIMIT 1)
             ) version
-        ) recipients
+            GROUP BY 1, 2, 3, 4, 5, 6
+        ) alike, jsonb_array_elements_text(states) reached
         GROUP BY hour, account_id, stream, provider
     ) differences
     WHERE {" OR ".join(f"{name} <> 0" for name in OUTCOMES)}

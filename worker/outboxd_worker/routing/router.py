@@ -111,35 +111,23 @@ class Router:
         """Put newly claimed mail in its providers' queues, or set it aside. Return the pools that got any."""
         used, plain = set(), not self._health.open and self.is_healthy(expected)
         for mail in mails:
-            delivery = mail.delivery
             carriers = self._carriers(mail, route) if mail.needs else route
-            passes_over = len(carriers) < len(route)
-            if passes_over and expected not in carriers:
-                # A started lease can go only where it was started. The next claim will leave this mail unstarted.
-                decision = Decision() if mail.lease.started else self.choose(carriers, self.routable(delivery))
-            elif plain and not delivery.failing_since:
+            if plain and not mail.delivery.failing_since and (carriers is route or expected in carriers):
                 decision = Decision(expected)
-            elif mail.lease.started:  # It can go only where it was started.
-                decision = Decision(
-                    expected if self.is_healthy(expected, delivery.account_id, delivery.sender) else None
-                )
+            elif mail.lease.started:
+                # A started lease can go only where it was started. Otherwise the next claim routes it afresh.
+                sender = mail.delivery.account_id, mail.delivery.sender
+                decision = Decision(expected if expected in carriers and self.is_healthy(expected, *sender) else None)
             else:
-                decision = self.choose(carriers, self.routable(delivery))
+                decision = self.choose(carriers, self.routable(mail.delivery))
             if (pool := decision.pool) and not pool.draining:
                 if decision.probes:
                     mail.probes = decision.probes
                     self._health.probing.update(decision.probes)
                 pool.put(mail)
                 used.add(pool)
-            elif not (breaker := decision.waits_for):
-                stranded = passes_over and not (pool or mail.lease.started)
-                expected.release(mail, no_carrier=why_not_carried(mail.needs, bool(carriers)) if stranded else None)
-            elif delivery.pinned_to or delivery.via or passes_over:
-                # It cannot be parked with its account's other mail, which leaves as soon as there is a backup.
-                probe_at = max(breaker.state.probe_at(self._health.failover_seconds), self._clock.now())
-                expected.release(mail, not_before=probe_at + random.uniform(0, self._health.failover_seconds / 10))
             else:
-                expected.release(mail, park_under=breaker.id)
+                self._set_aside(mail, expected, decision, carriers, passes_over=len(carriers) < len(route))
         return used
 
     def reroute(self) -> None:
@@ -159,6 +147,25 @@ class Router:
             return int(bool(pool))
         slow = self._health.allowance(pool.name) or self._health.allowance(pool.name, group.account_id)
         return min(limit, 10 * slow) if slow else limit
+
+    def _set_aside(
+        self,
+        mail: ClaimedMail,
+        claimed_for: ProviderPool,
+        decision: Decision,
+        carriers: Sequence[ProviderPool],
+        passes_over: bool,
+    ) -> None:
+        """Release a mail that no pool takes now, and say what it must wait for."""
+        if not (breaker := decision.waits_for):
+            stranded = passes_over and not (decision.pool or mail.lease.started)
+            claimed_for.release(mail, no_carrier=why_not_carried(mail.needs, bool(carriers)) if stranded else None)
+        elif mail.delivery.pinned_to or mail.delivery.via or passes_over:
+            # It cannot be parked with its account's other mail, which leaves as soon as there is a backup.
+            probe_at = max(breaker.state.probe_at(self._health.failover_seconds), self._clock.now())
+            claimed_for.release(mail, not_before=probe_at + random.uniform(0, self._health.failover_seconds / 10))
+        else:
+            claimed_for.release(mail, park_under=breaker.id)
 
     def _carriers(self, mail: ClaimedMail, route: Sequence[ProviderPool]) -> Sequence[ProviderPool]:
         """Return the providers on the route that can carry this mail, and make them its route."""
