@@ -18,7 +18,8 @@ def kinds(outbox):
 
 def test_an_event_names_the_message_and_holds_none_of_its_content(outbox):
     subscribe(outbox)
-    [message_id] = finish(outbox, subject="marker", text="marker", metadata={"order": "né 7"})
+    outbox.add_stream("orders")
+    [message_id] = finish(outbox, subject="marker", text="marker", stream="orders", metadata={"order": "né 7"})
 
     [row] = outbox.sql("SELECT notification_id::text, key FROM messages")
     [written] = queued_events(outbox)
@@ -28,7 +29,7 @@ def test_an_event_names_the_message_and_holds_none_of_its_content(outbox):
         "message_id": message_id,
         "notification_id": row["notification_id"],
         "idempotency_key": row["key"],
-        "stream": None,
+        "stream": "orders",
         "state": "sent",
         "recipient": "ada@example.org",
         "recipient_state": "sent",

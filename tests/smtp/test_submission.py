@@ -204,6 +204,7 @@ def test_a_refused_mail_names_its_cause_and_leaves_the_connection_usable(smtp):
             (mail("Sender: boss@bank.test"), SENDER, "550 5.7.1 from: this account may not"),
             (mail(), "boss@bank.test", "550 5.7.1 return_path: this account may not"),
             (mail("X-Outboxd-Priority: urgent"), SENDER, "554 5.6.0 priority: must be"),
+            (mail("X-Outboxd-Stream: news"), SENDER, "554 5.6.0 stream: this account has no stream named news"),
             (mail(body=b"x" * 70_000), SENDER, "554 5.6.0 mail: has a line of over"),
             (mail(body=(b"x" * 998 + b"\r\n") * (MAX_RAW // 1000 + 1)), SENDER, "552 5.3.4"),
             (mail(), "", "250"),
