@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bench import client, excess, jobs, limits, oncall, postfix, sources, streams, tokens, trouble, usual, wide
+from bench import client, excess, jobs, limits, oncall, postfix, sources, streams, tokens, trouble, upgrade, usual, wide
 from bench import measurements as measure
 from bench.lab import Lab
 from bench.report import Row
@@ -97,6 +97,7 @@ _GROUPS: dict[str, list[Scenario]] = {
     "jobs": [jobs.webhooks, jobs.retention, jobs.steady],
     "sources": [sources.source_latency, sources.source_backlog, sources.source_idle],
     "oncall": [oncall.oncall],
+    "upgrade": [upgrade.upgrade],
     "postfix": [postfix.smtp],
 }
 SCENARIOS = {scenario.__name__.replace("_", "-"): scenario for group in _GROUPS.values() for scenario in group}

@@ -7,6 +7,7 @@ from outboxd.mail.raw import parse_raw
 from outboxd.mail.traces import parse_traceparent
 from outboxd_client import Confirmed, Unconfirmed
 from outboxd_client.testing import FakeClient, FakeServer
+from tests.client.node import Node
 from tests.jobs.steps import queued_events, subscribe
 from tests.support.site import MESSAGE, new_key
 
@@ -82,3 +83,16 @@ def test_a_client_repeats_an_unconfirmed_draft_from_another_trace():
     for retry in (MESSAGE | {"traceparent": OTHER}, MESSAGE):  # The first finds the draft, and the second the receipt.
         assert isinstance(client.send(retry, key=key), Confirmed)
     assert [message["traceparent"] for message in server.messages] == [PARENT]
+
+
+@pytest.mark.needs("node")
+def test_so_does_the_client_for_node(site):
+    send_twice = """async ({ url, apiKey, key, first, retry }) => {
+        const client = new outboxd.Client({ url, apiKey, drafts: new outboxd.MemoryDrafts() });
+        const cancelled = await client.send(first, { key, signal: AbortSignal.abort() });
+        return [cancelled.state, (await client.send(retry, { key })).state];
+    }"""
+    messages = {"first": MESSAGE | {"traceparent": PARENT}, "retry": MESSAGE | {"traceparent": OTHER}}
+    with Node() as node:
+        states = node.evaluate(send_twice, {"url": site.api.url, "apiKey": site.key, "key": new_key(), **messages})
+    assert (states, site.count("messages WHERE traceparent = %s", PARENT)) == (["unconfirmed", "confirmed"], 1)

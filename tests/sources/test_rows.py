@@ -197,3 +197,11 @@ async def test_the_database_may_have_any_encoding(postgres_url, new_poller, outb
         finally:
             shop.connection.close()
             server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+async def test_a_row_brings_its_trace_and_a_repeat_may_bring_another(shop, poller, outbox):
+    traceparents = [f"00-{digit * 32}-00f067aa0ba902b7-01" for digit in "12"]
+    for traceparent in traceparents:
+        shop.insert("order:1", traceparent=traceparent)
+        await poller.poll()
+    assert (shop.rows(), outbox.sql("SELECT traceparent FROM messages")) == ({}, [{"traceparent": traceparents[0]}])

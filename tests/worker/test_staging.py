@@ -14,6 +14,7 @@ from outboxd.store.queue.workers import Heartbeat
 from tests.jobs.receiver import Receiver
 from tests.jobs.steps import finish, subscribe
 from tests.support.outbox import ending
+from tests.support.resend import Resend
 from tests.support.site import new_key
 from tests.support.waiting import wait_until
 
@@ -123,3 +124,12 @@ def test_on_call_is_warned_of_a_worker_without_the_list(outbox):
     outbox.database.run(workers.register, Heartbeat(new_key(), "limited", "1", False, 0, {}, ["@example.com"]))
     warning = "allow_recipients is set, but these workers send to everyone: open"
     assert shown() == (["@example.com"], [warning], ["note", "warning"])
+
+
+def test_resend_is_told_of_no_other_recipient(outbox):
+    outbox.accept(to="to@customer.test", cc=["cc@example.com", "cc@customer.test"], bcc="bcc@customer.test")
+    with Resend() as resend:
+        outbox.start_worker("--no-jobs", providers={"main": resend.settings()}, allow_recipients=["@example.com"])
+        outbox.wait_until_drained()
+    [copy] = resend.copies
+    assert (copy.recipients, b"customer.test" in copy.raw) == (["cc@example.com"], False)
