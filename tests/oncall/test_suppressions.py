@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from outboxd.errors import InvalidFields, WrongState
 from outboxd.oncall import suppression_csv, suppression_list
 from outboxd.oncall.suppression_list import Seen, Selection
+from outboxd.store import suppressions
 
 BOTH = {"ada@example.org": "", "bob@example.org": ""}
 WITH_CAUSES = {"ada@example.org": "550 gone", "bob@example.org": "full, again"}
@@ -143,3 +144,20 @@ def test_the_console_imports_pages_and_lifts_only_what_was_seen_and_shows_stats(
     seen = {"seen_at": "2100-01-01T00:00:00Z", "count": "9"}
     assert page.request.post(f"{url}/suppressions/lift", form=form | seen).status == 403
     assert page.request.post(f"{url}/suppressions/import", multipart=form | {"file": file}).status == 403
+
+
+def test_the_console_adds_shows_exports_and_lifts_by_stream(night, console):
+    night.command("streams", "create", "acme", "digest")
+    night.command("suppressions", "add", "acme", "ada@example.org")
+    night.database.run(suppressions.erase, "ada@example.org")
+    console.goto(f"{console.base}/suppressions")
+    console.get_by_label("Or one address").fill("bob@example.org")
+    console.get_by_label("Mail to stop").select_option("digest")
+    console.get_by_role("button", name="Suppress").click()
+    expect(console.get_by_role("row", name="bob@example.org")).to_contain_text("digest")
+    console.get_by_role("link", name="Erased address").click()
+    console.get_by_label("Why you lift it").fill("asked")
+    console.get_by_role("button", name="Lift 1 suppression").click()
+    expect(console.get_by_role("status")).to_contain_text("Lifted")
+    lines = console.request.get(f"{console.base}/suppressions.csv?account=acme").text().splitlines()
+    assert [line.split(",")[:2] for line in lines] == [["address", "stream"], ["bob@example.org", "digest"]]

@@ -6,8 +6,9 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
+from outboxd.oncall.context import AdminContext
+from outboxd.oncall.people import erasure
 from outboxd.services import streams
-from outboxd.store import suppressions
 from outboxd_cli.local.ports import HOST, free_port
 from tests.jobs.steps import prune, queued_events, subscribe
 from tests.oncall.browsing import reverse_proxy
@@ -111,31 +112,35 @@ def test_a_person_unsubscribes_from_raw_mail_by_keyboard_on_a_phone(shop, addres
     expect(page.get_by_role("heading")).to_have_text("This link does not work")
 
 
-@pytest.mark.parametrize("erased", [False, True])
-def test_a_link_outlives_its_mail_and_does_not_bring_back_an_erased_address(shop, address, erased):
-    receipt, link = send_digest(shop, address)
-    prune(shop, content_seconds=1e-6, history_seconds=1e-6)
-    assert shop.get(f"/v1/messages/{receipt['id']}").status_code == 404
+@pytest.mark.parametrize(("pruned", "erased"), [(True, False), (False, True), (True, True)])
+def test_a_link_outlives_its_mail_and_does_not_bring_back_an_erased_address(shop, address, pruned, erased):
+    receipt, link = send_digest(shop, address, metadata={"user": "7"})
+    shop.request("DELETE", f"/v1/messages/{receipt['id']}").raise_for_status()
+    if pruned:
+        prune(shop, content_seconds=1e-6, history_seconds=1e-6)
     if erased:
-        shop.database.run(suppressions.erase, address)
+        erasure.erase(AdminContext(shop.database, {}, "test"), address, None, "Asked")
 
     assert shop.http.post(link, data=ONE_CLICK).status_code == 200
 
     [told] = webhooks(shop, receipt)
-    assert (told["stream"], told["metadata"], told["idempotency_key"]) == ("digest", {}, None)
+    assert (told["stream"], told["metadata"], told["idempotency_key"] is None) == ("digest", {}, pruned)
     for table in ("suppressions t", "audit t", "webhook_events t"):
         rows = f"{table} WHERE CAST(t AS text) ILIKE '%%unsubscribe%%' AND CAST(t AS text) ILIKE %s"
         assert shop.count(rows, f"%{address}%") == (not erased)
     shop.wait_for_state(shop.send(to=address, stream="digest"), "failed")
 
 
-def test_a_bad_link_or_a_large_body_changes_nothing(shop, address):
+def test_a_bad_link_a_large_body_or_a_closed_account_changes_nothing(shop, address):
     _, link = send_digest(shop, address)
     start, _, token = link.removeprefix(shop.public_url).rpartition("/")
     for bad in ("x", "%00", token[:-1] + "AB"[token[-1] == "A"], "AX____8" + token[7:], "Af____8" + token[7:]):
         assert shop.http.post(f"{shop.api.url}{start}/{bad}", data=ONE_CLICK).status_code == 404
     assert shop.http.post(f"{shop.api.url}{start}/{token}", content=b"a" * 40_000).status_code == 413
-    assert entries(shop, address) == []
+    shop.sql("UPDATE accounts SET deleted_at = now()")
+    closed = shop.http.post(link, data=ONE_CLICK)
+    shop.sql("UPDATE accounts SET deleted_at = NULL")
+    assert (closed.status_code, entries(shop, address)) == (404, [])
 
 
 def test_such_mail_has_one_recipient(shop):

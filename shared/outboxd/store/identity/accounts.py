@@ -61,7 +61,8 @@ def not_found(name: str) -> NotFound:
 
 def namespace_of(connection: Connection, account_id: int) -> str | None:
     """Return the account's random value. It is the key to its unsubscribe links, so it must never be shown."""
-    found: str | None = connection.scalar(text("SELECT namespace FROM accounts WHERE id = :id"), {"id": account_id})
+    statement = text("SELECT namespace FROM accounts WHERE id = :id AND deleted_at IS NULL")
+    found: str | None = connection.scalar(statement, {"id": account_id})
     return found
 
 

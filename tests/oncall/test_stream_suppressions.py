@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from playwright.sync_api import expect
 
 from outboxd.delivery.event_formats import mailgun, sendgrid, updates
 from outboxd.delivery.provider_events import ProviderEvent
@@ -154,22 +153,6 @@ def test_the_admin_api_adds_lists_and_lifts_by_stream(night, as_admin):
     assert listed(night) == [(ADA, None), (ADA, "receipts")]
     as_admin.delete(f"{path}/{ADA}")
     assert listed(night) == []
-
-
-def test_the_console_adds_shows_exports_and_lifts_by_stream(night, console):
-    night.command("suppressions", "add", "acme", ADA)
-    night.database.run(suppressions.erase, ADA)
-    console.goto(f"{console.base}/suppressions")
-    console.get_by_label("Or one address").fill("bob@example.org")
-    console.get_by_label("Mail to stop").select_option("digest")
-    console.get_by_role("button", name="Suppress").click()
-    expect(console.get_by_role("row", name="bob@example.org")).to_contain_text("digest")
-    console.get_by_role("link", name="Erased address").click()
-    console.get_by_label("Why you lift it").fill("asked")
-    console.get_by_role("button", name="Lift 1 suppression").click()
-    expect(console.get_by_role("status")).to_contain_text("Lifted")
-    lines = console.request.get(f"{console.base}/suppressions.csv?account=acme").text().splitlines()
-    assert [line.split(",")[:2] for line in lines] == [["address", "stream"], ["bob@example.org", "digest"]]
 
 
 def test_a_missing_public_url_is_named_when_a_stream_needs_it(night):
