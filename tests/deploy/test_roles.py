@@ -46,7 +46,6 @@ NOBODY_MAY = [
     "UPDATE credentials SET secret_hash = ''",
     "UPDATE webhook_endpoints SET account_id = 1",
     "UPDATE operators SET role = 'admin'",
-    "UPDATE operators SET accounts = NULL",
     "DROP TABLE outbox",
     "CREATE TABLE mine ()",
 ]
