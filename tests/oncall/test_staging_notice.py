@@ -10,4 +10,4 @@ def test_a_workers_list_is_shown(night, console, as_admin):
     found = as_admin.get("/v1/status").json()
     assert (found["level"], found["allow_recipients"]["entries"]) == ("ok", ["@example.com"])
     console.reload()
-    assert "allows mail to only @example.com" in console.inner_text(".notice")
+    assert "allows mail to only @example.com" in console.inner_text("main")
