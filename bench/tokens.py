@@ -32,7 +32,9 @@ def accept_tokens(lab: Lab) -> Iterator[Row]:
         def rate(keys: Sequence[str]) -> float:
             # A user may not choose a recipient, so no post here names one.
             api = load.Api(url, keys)
-            load.flood(api, lab.seconds(2), to_notify=True)  # The first use of each token is not timed.
+            used = 0
+            while used < 2 * len(keys):  # The first use of each token is not timed.
+                used = load.flood(api, lab.seconds(1), to_notify=True)[0] + used
             before = side.count_messages()
             successes, seconds = load.flood(api, lab.seconds(4), to_notify=True)
             if not 0 < successes <= side.count_messages() - before:
