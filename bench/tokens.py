@@ -34,7 +34,9 @@ def accept_tokens(lab: Lab) -> Iterator[Row]:
             api = load.Api(url, keys)
             used = 0
             while used < 2 * len(keys):  # The first use of each token is not timed.
-                used = load.flood(api, lab.seconds(1), to_notify=True)[0] + used
+                if not (posted := load.flood(api, 1, to_notify=True)[0]):
+                    raise InvalidRun("No post succeeded.")
+                used += posted
             before = side.count_messages()
             successes, seconds = load.flood(api, lab.seconds(4), to_notify=True)
             if not 0 < successes <= side.count_messages() - before:
@@ -49,6 +51,10 @@ def accept_tokens(lab: Lab) -> Iterator[Row]:
         }
         for name, tokens in cases.items():
             yield Row(f"Accept, {name}", "/s", rate(tokens), with_key, "API key", at_least=0.8)
+
+        newcomers = [sign(f"new-{number}") for number in range(5 * MANY)]  # More than can post in a second.
+        successes, seconds = load.flood(load.Api(url, newcomers), 1, to_notify=True)
+        yield Row("Accept, each a new user's first post", "/s", successes / seconds, with_key, "API key")
 
 
 @contextlib.contextmanager

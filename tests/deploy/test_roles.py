@@ -12,12 +12,11 @@ import psycopg
 import pytest
 from typer.testing import CliRunner
 
-from outboxd.auth.jwts import AccessClaims
 from outboxd.auth.signatures import new_secret
 from outboxd.auth.unsubscribe_tokens import Subscription, seal
 from outboxd.config.issuers import SsoSettings
 from outboxd.services import oauth_clients, sso
-from outboxd.services.access_tokens import credential_of
+from outboxd.services.access_tokens import Grant, credentials_of
 from outboxd.services.authenticate import authorize
 from outboxd.services.oauth_clients import OAuthClientDefinition
 from outboxd.store.db import Database, commit_probe
@@ -146,9 +145,8 @@ def test_oauth_and_single_sign_on_work_under_the_roles(roles, tmp_path):
     with Site(roles.owner, tmp_path), Database(roles.admin) as admin, Database(roles.api) as api:
         for wanted in ({}, {"send_only": True, "enabled": False}, {"client": "web", "enabled": True}):
             admin.run(oauth_clients.put, "test", "acme", "shop", OAuthClientDefinition(**wanted))
-        for subject in ("shop", "ada"):
-            claims = AccessClaims(iss="", aud="", sub=subject, client_id="shop", exp=4e9)
-            api.run(authorize, api.run(credential_of, claims)[0])
+        own, users = api.run(credentials_of, [Grant("shop", sub, 4e9, None) for sub in ("shop", "ada")]).values()
+        assert [api.run(authorize, one.secret_hash).user for one in (own, users)] == ["", "ada"]
         admin.run(oauth_clients.remove, "test", "acme", "shop")
         session = admin.run(sso.sign_in, settings, {"sub": "ada", "groups": ["ops"]})
         assert admin.run(sso.operator_of, settings, session).may_provision

@@ -10,6 +10,7 @@ from outboxd.config.issuers import OAuthSettings
 from outboxd.errors import InvalidToken, Unavailable
 from outboxd.net import issuer as issuer_module
 from outboxd.services import oauth_clients
+from outboxd.services.authenticate import authenticate
 from outboxd.services.oauth_clients import OAuthClientDefinition
 from outboxd.store.db import AsyncDatabase
 from outboxd_api.public import access_tokens
@@ -35,12 +36,14 @@ def checking(outbox, issuer, monkeypatch):
 
         database = AsyncDatabase(outbox.database_url)
         check.tokens = access_tokens.AccessTokens(OAuthSettings(**issuer.settings(**settings)), database)
-        refreshing = asyncio.create_task(check.tokens.issuer.refresh_forever())
+        loops = [check.tokens.issuer.refresh_forever(), check.tokens.lookups.look_up_forever()]
+        tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             yield check
         finally:
-            refreshing.cancel()
-            await asyncio.wait([refreshing])
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
             await database.close()
 
     return running
@@ -90,3 +93,16 @@ async def test_the_issuer_may_be_set_as_people_copy_it(checking, issuer):
     for url in (f" {issuer.url}/ ", f"{issuer.url}/.well-known/openid-configuration"):
         async with checking(issuer=url) as check:
             assert await check(issuer.client_token()) is None
+
+
+async def test_new_tokens_that_are_looked_up_together_each_get_their_own_principal(checking, issuer, outbox):
+    subjects = ["ada", "bob", "shop", "ada", 'é "quoted"']
+    headers = [f"Bearer {issuer.sign(sub=subject)}" for subject in subjects]
+    async with checking() as check:
+        await check.tokens.issuer.metadata()
+        *hashes, stranger = await asyncio.gather(
+            *map(check.tokens.secret_hash, headers), check(issuer.sign(client_id="stranger"))
+        )
+    principals = [outbox.database.run(authenticate, secret_hash) for secret_hash in hashes]
+    assert [principal.user for principal in principals] == ["ada", "bob", "", "ada", 'é "quoted"']
+    assert (len({principal.scope_id for principal in principals}), stranger) == (4, InvalidToken)

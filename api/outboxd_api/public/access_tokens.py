@@ -7,14 +7,14 @@ from typing import NamedTuple
 from outboxd.auth import jwts
 from outboxd.auth.jwts import AccessClaims, Jwt
 from outboxd.config.issuers import OAuthSettings
-from outboxd.errors import Unavailable
+from outboxd.errors import InvalidToken
 from outboxd.net.issuer import Issuer
-from outboxd.services.access_tokens import credential_of
+from outboxd.services.access_tokens import Grant, credentials_of
 from outboxd.store.db import AsyncDatabase
 from outboxd_api.http.bearer import bearer_secret
-from outboxd_api.http.shares import Share
+from outboxd_api.public.batched_lookups import BatchedLookups
 
-MAX_TOKENS = 50_000  # About 20 MB. Only tokens that the issuer signed for a known client are kept.
+MAX_TOKENS = 50_000  # Only tokens that the issuer signed for a known client are kept.
 
 
 class _Verified(NamedTuple):
@@ -27,11 +27,11 @@ class _Verified(NamedTuple):
 class AccessTokens:
     def __init__(self, settings: OAuthSettings, database: AsyncDatabase) -> None:
         self.issuer = Issuer(settings)
-        self._audience, self._database = settings.audience, database
+        self.lookups = BatchedLookups(database, credentials_of)
+        self._audience = settings.audience
         self._verified: OrderedDict[bytes, _Verified] = OrderedDict()
         # By client ID and subject, so that a client's renewed token costs no query.
         self._clients: dict[tuple[str, str], bytes] = {}
-        self._queries = Share(1, 500, "Too many new tokens of this client are being checked.", Unavailable)
 
     async def secret_hash(self, authorization: str) -> bytes:
         """Return what stands for the hash of the token's credential, which the caller must then check."""
@@ -57,11 +57,11 @@ class AccessTokens:
         return _Verified(self._clients.get(caller) or await self._look_up(claims), claims.exp, signer, caller)
 
     async def _look_up(self, claims: AccessClaims) -> bytes:
-        async with self._queries.hold(claims.client_id):
-            secret_hash, is_the_client = await self._database.run(credential_of, claims)
-        if is_the_client:
-            self._clients[claims.client_id, claims.sub] = secret_hash
-        return secret_hash
+        if not (credential := await self.lookups.find(Grant.of(claims))):
+            raise InvalidToken("This token's client is unknown or disabled. See `outboxd oauth-clients list`.")
+        if credential.is_the_clients:
+            self._clients[claims.client_id, claims.sub] = credential.secret_hash
+        return credential.secret_hash
 
 
 def _digest(authorization: str) -> bytes:

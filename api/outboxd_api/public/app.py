@@ -61,7 +61,7 @@ def create_app() -> ASGIApp:
             from outboxd_api.public.access_tokens import AccessTokens  # Its libraries are slow to import.
 
             access_tokens = AccessTokens(settings.oauth, pools.access_tokens)
-            loops.append(access_tokens.issuer.refresh_forever())
+            loops += [access_tokens.issuer.refresh_forever(), access_tokens.lookups.look_up_forever()]
         async with in_background(*loops, *batch_writer.writers()):
             yield {"services": Services(pools.callers, AuthCache(lookups, access_tokens), batch_writer, Pacer())}
         await pools.close()

@@ -29,7 +29,7 @@ class Pools(NamedTuple):
             events=pool(2),
             unsubscribes=pool(1),
             sources=pool(2),
-            access_tokens=pool(2),
+            access_tokens=pool(1),
             callers=pool(6),
         )
 

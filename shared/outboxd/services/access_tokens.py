@@ -1,35 +1,64 @@
-"""Finds the credential that a verified access token acts under."""
+"""Finds the credentials that verified access tokens act under."""
 
 import contextlib
 import time
+from collections.abc import Collection
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from outboxd.auth.jwts import AccessClaims
-from outboxd.errors import InvalidToken
 from outboxd.mail.addresses import format_mailbox, parse_mailbox
 from outboxd.store.identity import credentials, oauth_clients
+from outboxd.store.identity.credentials import Scope
+from outboxd.store.identity.oauth_clients import UserCredential
 
 
-def credential_of(connection: Connection, claims: AccessClaims) -> tuple[bytes, bool]:
-    """Return what stands for the credential's hash, and whether it is the client's own.
+class TokenCredential(NamedTuple):
+    secret_hash: bytes  # What stands for one.
+    is_the_clients: bool
 
-    A user's token gets a credential like a browser token's, with the same limits.
+
+class Grant(NamedTuple):
+    """What matters here of a verified token."""
+
+    client_id: str
+    subject: str
+    expires_at: float
+    reply_to: str | None
+
+    @classmethod
+    def of(cls, claims: AccessClaims) -> "Grant":
+        return cls(claims.client_id, claims.sub, claims.exp, _verified_address(claims))
+
+
+def credentials_of(connection: Connection, grants: Collection[Grant]) -> dict[Grant, TokenCredential]:
+    """Return each grant's credential, unless its client is unknown or disabled.
+
+    A user's token gets a credential like a browser token's, and so has the same limits.
     """
-    client = oauth_clients.find_credential(connection, claims.client_id)
-    if not (client and client.enabled):
-        raise InvalidToken("This token's client is unknown or disabled. See `outboxd oauth-clients list`.")
-    if claims.sub == client.subject:
-        return client.secret_hash, True
-    # Apart from the users of browser tokens, whose IDs the application chooses and could match the issuer's.
-    scope_id = credentials.ensure_scope(connection, client.account_id, f"oauth-users:{claims.client_id}", claims.sub)
-    stand_in = oauth_clients.ensure_for_user(
-        connection, claims.client_id, client.id, scope_id, claims.exp, _reply_to(claims), claims.exp - time.time()
-    )
-    return stand_in, False
+    clients = oauth_clients.enabled_credentials(connection, {grant.client_id for grant in grants})
+    found, scopes = {}, {}
+    for grant in grants:
+        if (client := clients.get(grant.client_id)) and grant.subject == client.subject:
+            found[grant] = TokenCredential(client.secret_hash, is_the_clients=True)
+        elif client:
+            # Apart from the users of browser tokens, whose IDs the application chooses and could match the issuer's.
+            scopes[grant] = Scope(client.account_id, f"oauth-users:{grant.client_id}", grant.subject)
+    if scopes:
+        scope_ids, now = credentials.ensure_scopes(connection, scopes.values()), time.time()
+        users = [
+            UserCredential(
+                clients[grant.client_id].id, scope_ids[scope], grant.expires_at, grant.expires_at - now, grant.reply_to
+            )
+            for grant, scope in scopes.items()
+        ]
+        for grant, stand_in in zip(scopes, oauth_clients.ensure_for_users(connection, users), strict=True):
+            found[grant] = TokenCredential(stand_in, is_the_clients=False)
+    return found
 
 
-def _reply_to(claims: AccessClaims) -> str | None:
+def _verified_address(claims: AccessClaims) -> str | None:
     with contextlib.suppress(ValueError):
         if claims.email_verified is True and isinstance(claims.email, str):
             return format_mailbox(parse_mailbox(claims.email))

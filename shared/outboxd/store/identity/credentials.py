@@ -2,13 +2,20 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.auth.principal import Principal
 from outboxd.mail import erased
-from outboxd.store.db import lateral_join, row_as, rows_as
+from outboxd.store.db import lateral_join, row_as, rows_as, to_json
+
+
+class Scope(NamedTuple):
+    account_id: int
+    client: str
+    user: str
 
 
 class ApiKey(Struct):
@@ -56,10 +63,16 @@ LOCKED_PRINCIPALS = _PRINCIPALS.format(
 )
 _LOCK = text(LOCKED_PRINCIPALS)
 
-_SCOPE_OF = "SELECT id FROM scopes WHERE account_id = :account_id AND client = :client AND user_name ="
-_FIND_SCOPE = text(f"{_SCOPE_OF} :user UNION ALL {_SCOPE_OF} :erased_user LIMIT 1")
-_ADD_SCOPE = text("""
-    INSERT INTO scopes (account_id, client, user_name) VALUES (:account_id, :client, :user) ON CONFLICT DO NOTHING
+_SCOPES = 'json_to_recordset(CAST(:scopes AS json)) AS wanted(account_id int, client text, "user" text, erased text)'
+_SCOPE_OF = "SELECT id FROM scopes WHERE account_id = wanted.account_id AND client = wanted.client AND user_name ="
+_FIND_SCOPES = text(f"""
+    SELECT account_id, client, wanted.user, id
+    FROM {_SCOPES}, LATERAL ({_SCOPE_OF} wanted.user UNION ALL {_SCOPE_OF} wanted.erased LIMIT 1) found
+""")
+# In order, so that two processes that add the same scopes cannot deadlock.
+_ADD_SCOPES = text(f"""
+    INSERT INTO scopes (account_id, client, user_name)
+    SELECT account_id, client, wanted.user FROM {_SCOPES} ORDER BY 1, 2, 3 ON CONFLICT DO NOTHING
 """)
 
 _INSERT_KEY = text("""
@@ -109,10 +122,23 @@ def lock(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes
 
 def ensure_scope(connection: Connection, account_id: int, client: str, user: str = "") -> int:
     """Return the ID of the scope within which idempotency keys are unique, adding it if it is new."""
-    scope = {"account_id": account_id, "client": client, "user": user, "erased_user": erased.identifier(user)}
-    while (scope_id := connection.scalar(_FIND_SCOPE, scope)) is None:
-        connection.execute(_ADD_SCOPE, scope)
-    return int(scope_id)
+    scope = Scope(account_id, client, user)
+    return ensure_scopes(connection, [scope])[scope]
+
+
+def ensure_scopes(connection: Connection, scopes: Collection[Scope]) -> dict[Scope, int]:
+    """Like `ensure_scope`, for many. A user who was erased is found by their hash."""
+
+    def given(some: Collection[Scope]) -> dict[str, str]:
+        return {"scopes": to_json([one._asdict() | {"erased": erased.identifier(one.user)} for one in some])}
+
+    ids: dict[Scope, int] = {}
+    missing = set(scopes)
+    while missing:
+        ids |= {Scope(*scope): scope_id for *scope, scope_id in connection.execute(_FIND_SCOPES, given(missing))}
+        if missing := missing - ids.keys():
+            connection.execute(_ADD_SCOPES, given(missing))
+    return ids
 
 
 def insert_key(
