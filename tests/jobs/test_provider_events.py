@@ -12,7 +12,6 @@ from outboxd.delivery.event_formats import updates
 from outboxd.delivery.model import RecipientState
 from outboxd.delivery.provider_events import ProviderEvent, RecipientUpdate
 from outboxd.delivery.results import CauseCode, RecipientOutcome, Result
-from outboxd.errors import Forbidden
 from outboxd.services import ingest_event, suppressions
 from outboxd.store import event_replies
 from outboxd.store.db import db_now
@@ -179,16 +178,3 @@ def test_an_untagged_event_finds_its_mail_by_the_providers_id(outbox):
     outbox.sql("UPDATE attempts SET provider_message_id = 'id'")
     assert outbox.database.run(ingest_event.receive, "backup", event("delivered")) == []
     assert outbox.database.run(ingest_event.receive, "main", event("delivered")) == [message_id]
-
-
-@pytest.mark.parametrize("suppressed_before", [False, True])
-def test_only_an_operator_lifts_a_complaints_suppression(outbox, suppressed_before):
-    finish(outbox, to=A)
-    caller, run = outbox.principal(), outbox.database.run
-    if suppressed_before:
-        run(suppressions.add_own, caller.secret_hash, A, None, "asked us to stop")
-    report(outbox, "complained", A, "complained of spam")
-
-    with pytest.raises(Forbidden, match="only an operator"):
-        run(suppressions.remove_own, caller.secret_hash, A.upper(), None)
-    assert run(suppressions.remove, "ada", caller.account_id, [A]) == 1

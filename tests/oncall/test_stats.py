@@ -46,7 +46,8 @@ def findings(night, rules=outcome_health):
     for finding in found:
         if finding.advice.command not in ("outboxd jobs", "outboxd doctor"):
             night.command(*shlex.split(finding.advice.command)[1:])
-    assert {one.text for one in found} <= {problem.text for problem in status.read(night.context).problems}
+    shown = {problem.text.partition(" has waited ")[0] for problem in status.read(night.context).problems}
+    assert {one.text.partition(" has waited ")[0] for one in found} <= shown  # The wait grows meanwhile.
     samples = next(one for one in FleetGauges(night.context).collect() if one.name == "outboxd_findings").samples
     raised = {
         tuple(one.labels.values()): one.value for one in samples if one.value and one.labels["rule"] in rules.RULES

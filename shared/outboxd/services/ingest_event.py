@@ -54,20 +54,8 @@ def receive(connection: Connection, provider: str, *events: ProviderEvent) -> li
             _record(connection, provider, message_id, event, changed)
             blocked += [_suppression(delivery, one, given) for one in changed if one.cause_code in SUPPRESSING]
     save_deliveries(connection, list(unsaved.values()))
-    _suppress(connection, blocked)
+    suppressions.add(connection, blocked)
     return matched
-
-
-def _suppress(connection: Connection, entries: list[NewSuppression]) -> None:
-    """Add the entries. A complaint replaces an entry with another cause, which an API key could remove."""
-    complaints = [entry for entry in entries if entry.cause_code is CauseCode.COMPLAINT]
-    for entry in complaints:
-        place = (entry.account_id, entry.address, entry.stream or suppressions.NO_STREAM)
-        if not suppressions.has_complaint(connection, *place):
-            suppressions.remove(connection, *place)
-    places = {(entry.account_id, entry.address.lower(), entry.stream) for entry in complaints}
-    others = [entry for entry in entries if (entry.account_id, entry.address.lower(), entry.stream) not in places]
-    suppressions.add(connection, complaints + others)
 
 
 def _unsubscribe(

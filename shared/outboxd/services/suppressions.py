@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from outboxd.delivery.results import CauseCode
-from outboxd.errors import Forbidden, WrongState, invalid
+from outboxd.errors import WrongState, invalid
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.stream_names import parse_stream_name
 from outboxd.services.authenticate import authenticate, authorize
@@ -107,8 +107,6 @@ def add_own(connection: Connection, secret_hash: bytes, address: str, stream: st
 
 def remove_own(connection: Connection, secret_hash: bytes, address: str, stream: str | None) -> None:
     principal = authorize(connection, secret_hash)
-    if suppressions.has_complaint(connection, principal.account_id, address, stream):
-        raise Forbidden("This person reported mail as spam, so only an operator can lift the suppression.")
     remove(connection, principal.actor, principal.account_id, [address], stream=stream)
 
 

@@ -98,12 +98,6 @@ _REMOVE = text(f"""
     )) RETURNING {_SHOWN}
 """)
 
-_HAS_COMPLAINT = text(f"""
-    SELECT EXISTS (
-        SELECT FROM {_ENTRIES}
-        WHERE cause_code = '{CauseCode.COMPLAINT}' AND (CAST(:stream AS text) IS NULL OR {_CONDITIONS["stream"]})
-    )
-""")
 
 _WITHDRAW = text(f"""
     DELETE FROM suppressions WHERE ctid = ANY(ARRAY(
@@ -137,11 +131,6 @@ def remove(connection: Connection, account_id: int, address: str, stream: str | 
     """Remove an address's entry for one stream, or else all of its entries. Return them."""
     parameters = {"account_id": account_id, "address": address, "stream": stream}
     return rows_as(Suppression, connection.execute(_REMOVE, parameters))
-
-
-def has_complaint(connection: Connection, account_id: int, address: str, stream: str | None) -> bool:
-    """Return whether a spam complaint made any of the entries that `remove` would remove."""
-    return bool(connection.scalar(_HAS_COMPLAINT, {"account_id": account_id, "address": address, "stream": stream}))
 
 
 def erase(connection: Connection, address: str, account_id: int | None = None) -> int:

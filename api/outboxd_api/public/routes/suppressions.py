@@ -84,6 +84,6 @@ async def remove_suppression(
     query: Annotated[RemovalQuery, Query()],
     database: SharedDatabase,
 ) -> Response:
-    """Lets mail go to the address again, in one stream or in all. It is safe to repeat. A complaint gets 403."""
+    """Lets mail go to the address again, in one stream or in all. It is safe to repeat."""
     await database.run(suppressions.remove_own, principal.secret_hash, address, query.stream)
     return Response(status_code=204)
