@@ -38,19 +38,19 @@ def accept_tokens(lab: Lab) -> Iterator[Row]:
                     raise InvalidRun("No post succeeded.")
                 used += posted
             before = side.count_messages()
-            successes, seconds = load.flood(api, lab.seconds(4), to_notify=True)
+            successes, seconds = load.flood(api, lab.seconds(3), to_notify=True)
             if not 0 < successes <= side.count_messages() - before:
                 raise InvalidRun(f"{successes:,} posts succeeded, and not all were committed.")
             return successes / seconds
 
-        with_key = rate(side.api.keys)
         cases = {
             "a client's token": [sign("shop")],
             f"{count:,} tokens of a client": [sign("shop") for _ in range(count)],
             f"{count:,} users' tokens": [sign(f"user-{number}") for number in range(count)],
         }
         for name, tokens in cases.items():
-            yield Row(f"Accept, {name}", "/s", rate(tokens), with_key, "API key", at_least=0.8)
+            with_token, with_key = rate(tokens), rate(side.api.keys)  # Side by side, as the tables keep growing.
+            yield Row(f"Accept, {name}", "/s", with_token, with_key, "API key", at_least=0.8)
 
         newcomers = [sign(f"new-{number}") for number in range(5 * MANY)]  # More than can post in a second.
         successes, seconds = load.flood(load.Api(url, newcomers), 1, to_notify=True)
