@@ -4,6 +4,7 @@ Commands are timed as whole processes. Each figure is the median of three; the r
 """
 
 import http.client
+import itertools
 import json
 import time
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ def oncall(lab: Lab) -> Iterator[Row]:
         side.start_worker(relay)
         yield from _commands(side)
         yield from _pages(side)
+        yield from _people(side)
         yield from _replay(side, relay, messages // 10)
 
 
@@ -129,6 +131,19 @@ def _pages(side: Outboxd) -> Iterator[Row]:
     for what, filters in PREVIEWS.items():
         path = f"/preview?{urlencode({'action': 'replay', 'key': 'bench'} | filters)}"
         yield Row(f"console /preview, of {what}", " s", median_seconds(partial(get, path)), at_most=1)
+
+
+def _people(side: Outboxd) -> Iterator[Row]:
+    """Each run is for another person. They are old recipients of sent mail, so the replay does not miss them."""
+    addresses = (f"user{n}@example.org" for n in itertools.count(300))
+
+    def run(*arguments: str) -> None:
+        if not json.loads(side.run(*arguments, "--recipient", next(addresses), "--json"))["messages"]:
+            raise InvalidRun(f"{arguments[0]} found no message.")
+
+    yield Row("export --recipient", " s", median_seconds(partial(run, "export")), at_most=5)
+    yield Row("erase --dry-run", " s", median_seconds(partial(run, "erase", "--dry-run")), at_most=5)
+    yield Row("erase", " s", median_seconds(partial(run, "erase", "--reason", "bench", "--yes")), at_most=5)
 
 
 def _replay(side: Outboxd, relay: Relay, count: int) -> Iterator[Row]:

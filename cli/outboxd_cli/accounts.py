@@ -15,11 +15,10 @@ from outboxd.services.accounts import (
     parse_origin,
     parse_provider_name,
 )
-from outboxd.store.identity.account_deletion import AccountData
 from outboxd.store.identity.accounts import Account, list_all
 from outboxd_cli.connecting import actor, admin_context, run
 from outboxd_cli.options import DryRun, Name, Yes, checked
-from outboxd_cli.terminal import AsJson, say, show, show_table
+from outboxd_cli.terminal import AsJson, say, show_figures, show_table
 
 app = typer.Typer(no_args_is_help=True, help="Accounts: who may send, as whom, and how much.")
 
@@ -83,17 +82,14 @@ def delete(
     """Delete an account and all its data, for good. If this is interrupted, run it again."""
     with admin_context() as context:
         if dry_run or not yes:
-            _show_data(account_deletion.preview(context, name), as_json, f"This would delete {name}, with:")
+            preview = account_deletion.preview(context, name)
+            show_figures(preview, as_json, f"This would delete {name}, with:", preview.figures())
             if dry_run:
                 return None if as_json else say("Nothing was changed.")
             if as_json or not (sys.stdin.isatty() and typer.prompt("To delete it for good, type its name") == name):
                 sys.exit("Nothing was changed. To go ahead without being asked, add --yes.")
         deleted = account_deletion.delete(context, name, cancel_waiting, reason)
-    return _show_data(deleted, as_json, f"Deleted {name}, with:")
-
-
-def _show_data(data: AccountData, as_json: bool, heading: str) -> None:
-    show(data, as_json, "\n".join([heading, *(f"{count:>9,}  {words}" for count, words in data.lines())]))
+    return show_figures(deleted, as_json, f"Deleted {name}, with:", deleted.figures())
 
 
 def _show(found: Account | list[Account], as_json: bool) -> None:

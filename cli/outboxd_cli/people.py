@@ -7,16 +7,13 @@ import typer
 
 from outboxd.oncall.formatting import counted
 from outboxd.oncall.people import erasure
-from outboxd.oncall.people.erasure import Erasure
 from outboxd.oncall.people.export import export as export_person
 from outboxd_cli.connecting import admin_context
 from outboxd_cli.options import DryRun, Reason, Yes
-from outboxd_cli.terminal import AsJson, print_json, print_table, say
+from outboxd_cli.terminal import AsJson, print_json, print_table, say, show_figures
 
 Recipient = Annotated[str, typer.Option(metavar="ADDRESS", help="The person's address.")]
 InAccount = Annotated[str | None, typer.Option(metavar="NAME", help="Only in this account. Default: in all.")]
-
-MAX_IDS_SHOWN = 10
 
 
 def erase(
@@ -32,13 +29,14 @@ def erase(
         raise typer.BadParameter("--yes needs a reason for the audit trail", param_hint="--reason")
     with admin_context() as context:
         if dry_run or not yes:
-            _show(erasure.preview(context, recipient, account), as_json, done=False)
+            preview = erasure.preview(context, recipient, account)
+            show_figures(preview, as_json, "This would erase:", preview.figures())
             if dry_run:
                 return None if as_json else say("Nothing was changed.")
             if as_json or not (sys.stdin.isatty() and typer.confirm("Erase this person, for good?")):
                 sys.exit("Nothing was changed. To go ahead without being asked, add --yes and --reason.")
         report = erasure.erase(context, recipient, account, reason or typer.prompt("Reason"))
-    _show(report, as_json, done=True)
+    show_figures(report, as_json, "Erased in part:" if report.being_sent else "Erased:", report.figures())
     if report.being_sent:
         sys.exit(f"Not finished: {counted(len(report.being_sent))} being sent now. Run this again in a moment.")
     return None
@@ -57,14 +55,3 @@ def export(recipient: Recipient, account: InAccount = None, as_json: AsJson = Fa
     print_table(["ID", "Accepted", "Account", "Role", "State"], rows)
     more = f"{counted(len(found.suppressions), 'suppression')} and {counted(len(found.other_records), 'other record')}"
     return say(f"{counted(len(rows))}, {more}. Add --json for all of it.")
-
-
-def _show(report: Erasure, as_json: bool, done: bool) -> None:
-    if as_json:
-        return print_json(report)
-    say("Erased." if done and not report.being_sent else "Erased in part." if done else "This would erase:")
-    for count, words in report.lines():
-        say(f"{count:>9,}  {words}")
-    for message_id in report.being_sent[:MAX_IDS_SHOWN]:
-        say(f"{'':9}  {message_id}")
-    return None

@@ -35,6 +35,12 @@ def show(value: object, as_json: bool, text: str) -> None:
     print_json(value) if as_json else print(text)
 
 
+def show_figures(value: object, as_json: bool, heading: str, figures: Mapping[str, str]) -> None:
+    """Print `value` as JSON, or else a heading and a line for each figure."""
+    width = max(map(len, figures))
+    show(value, as_json, "\n".join([heading, *(f"  {label:{width}}  {text}" for label, text in figures.items())]))
+
+
 def show_table(found: Any, as_json: bool, columns: Mapping[str, str | Callable[[Any], object]]) -> None:
     """Print records as JSON or as a table. `columns` maps each heading to a field's name or to a function."""
     if as_json:

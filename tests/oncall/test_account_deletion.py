@@ -69,6 +69,7 @@ def test_all_its_data_goes_even_if_it_is_interrupted_and_nobody_elses(night, mon
     for secret in (key, night.add_key("shop")[1]):
         with pytest.raises(Unauthorized):
             night.principal(secret)
+    assert "being deleted" in night.command("streams", "create", "shop", "more", code=1).err
     night.command("accounts", "delete", "shop", "--yes")
 
     assert sizes(night) == before

@@ -106,7 +106,7 @@ def test_the_person_is_found_wherever_a_sender_can_name_them(night, address):
         *(MESSAGE | {field: address} for field in ("to", "cc", "bcc", "reply_to", "from", "subject")),
         MESSAGE | {"text": f"New customer:\n{address.upper()}"},
         MESSAGE | {"html": f'<a href="https://a.io/?e={address.replace("@", "%40")}">Leave</a>'},
-        MESSAGE | {"metadata": {"customer": address}},
+        MESSAGE | {"metadata": {"document": address}},
         MESSAGE | {"headers": {"X-Customer": address}},
         raw(f"Reply-To: {encoded} <{address}>"),
         raw(f"Cc: {address}"),
@@ -124,6 +124,18 @@ def test_the_person_is_found_wherever_a_sender_can_name_them(night, address):
     assert night.state(other) == "queued"
 
 
+@pytest.mark.parametrize("address", ['"zoe \\"q\\" quill"@example.org', "o'quill_%+1@example.org", "квилл@пример.рф"])
+def test_unusual_characters_do_not_stop_it(night, address):
+    subscribe(night)
+    odd = 'a\\b "c" 100% _ {} \x7f \t 😀 [erased]'
+    [message_id] = night.failed(to=f'"Quill \\\\ (Z.)" <{address}>', cause=f"{odd} <{address.upper()}> Quill \\ (Z.)")
+
+    assert erase(night, address)["messages"] == 1
+
+    assert tables_with(night.database_url, "quill", "квилл") == {}
+    assert night.view(message_id).attempts[0].reply.startswith(f"{odd} <erased-")
+
+
 def test_the_preview_counts_what_the_erasure_then_does_and_changes_nothing(night):
     night.bounced(to=ZOE)
     night.accept(2, to=[ZOE, CAROL], cc="dan@example.org")
@@ -134,7 +146,7 @@ def test_the_preview_counts_what_the_erasure_then_does_and_changes_nothing(night
     unconfirmed = night.command("erase", "--recipient", ADDRESS, "--reason", "Asked", code=1)
 
     assert (dump(night.database_url).count("\n"), tables_with(night.database_url, *TRACES)) == before
-    assert "4  other recipients whose mail is cancelled" in unconfirmed.out
+    assert "Other recipients whose mail is cancelled  4" in unconfirmed.out
     counts = {"messages": 3, "cancelled": 2, "other_recipients": 4, "other_records": 2, "suppressions": 1}
     assert preview == erase(night) == counts | {"accounts": [], "being_sent": []}
 

@@ -33,6 +33,10 @@ class Redaction(NamedTuple):
             return "null" if self.person.is_in(json.loads(value)) else value
         if self.is_theirs and column == "metadata":
             return "null"
+        if column in _DOCUMENTS:
+            old = json.loads(value)
+            new = self._in_json("", _METADATA.sub('"metadata": {}', old) if self.is_theirs else old)
+            return value if new == old else json.dumps(new, ensure_ascii=False)
         return self._in_json(column, value)
 
     def _in_json(self, field: str, document: str) -> str:
@@ -48,8 +52,8 @@ class Redaction(NamedTuple):
         return _TOKEN.sub(replace, document)
 
     def _in_string(self, field: str, text: str) -> str:
-        if field in _DOCUMENTS:
-            return self._in_json("", _METADATA.sub('"metadata": {}', text) if self.is_theirs else text)
+        if field == "header" and self.is_theirs and self.person.address.lower() in text.lower():
+            return erased.identifier(text)  # Such as reset-ada@example.org, which only looks like another address.
         if field in IDENTIFIERS:
             is_personal = not re.fullmatch(erased.PATTERN, text) and self.person.is_in_identifier(text, self.is_theirs)
             return erased.identifier(text) if is_personal else text
@@ -64,7 +68,7 @@ def holds(person: Person, column: str, value: str, by_name: bool) -> bool:
         person.is_in_identifier(text, by_name=False)
         if field in IDENTIFIERS
         else person.is_in(text) or (by_name and person.is_named_in(text))
-        for field, text in _strings(column, value)
+        for field, text in _strings(column, json.loads(value) if column in _DOCUMENTS else value)
     )
 
 
@@ -75,7 +79,5 @@ def _strings(field: str, document: str) -> Iterator[tuple[str, str]]:
         if token[2]:
             field = text
             yield "", text
-        elif field in _DOCUMENTS:
-            yield from _strings("", text)
         else:
             yield field, text

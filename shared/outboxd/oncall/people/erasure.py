@@ -25,6 +25,7 @@ from outboxd.store.queue import deliveries
 from outboxd.store.suppressions import SuppressionFilter
 
 CHUNK = 500
+MAX_IDS_SHOWN = 10
 
 
 class Erasure(Struct, kw_only=True):
@@ -38,20 +39,21 @@ class Erasure(Struct, kw_only=True):
     accounts: list[str] = []  # Those that had the person as a default recipient or an allowed sender.
     being_sent: list[str] = []  # These messages are left as they are. Erase again once their attempts have ended.
 
-    def lines(self) -> list[tuple[int, str]]:
-        """Return each figure with its meaning, for people to read."""
-        lines = [
-            (self.messages, "messages that name the person, with their content and metadata"),
-            (self.cancelled, "of them waiting, and so cancelled"),
-            (self.other_recipients, "other recipients whose mail is cancelled with them"),
-            (self.other_records, "other records that mention the person"),
-            (self.suppressions, "suppressions, which stay as hashes"),
-        ]
-        if self.accounts:
-            lines.append((len(self.accounts), f"accounts that list the address: {', '.join(self.accounts)}"))
-        if self.being_sent:
-            lines.append((len(self.being_sent), "being sent now, which cannot be erased until the attempt ends"))
-        return lines
+    def figures(self) -> dict[str, str]:
+        """Return the report for people to read."""
+        counts = {
+            "Messages that name the person": self.messages,
+            "Of those, waiting and so cancelled": self.cancelled,
+            "Other recipients whose mail is cancelled": self.other_recipients,
+            "Other records that mention the person": self.other_records,
+            "Suppressions, which stay as hashes": self.suppressions,
+        }
+        lists = {
+            "Accounts that list the address": self.accounts,
+            "Being sent now, and so left for later": self.being_sent[:MAX_IDS_SHOWN],
+        }
+        shown = {label: f"{count:,}" for label, count in counts.items()}
+        return shown | {label: ", ".join(entries) for label, entries in lists.items() if entries}
 
 
 def preview(context: AdminContext, recipient: str, account: str | None) -> Erasure:
@@ -144,7 +146,7 @@ def _erase(connection: Connection, actor: str, reason: str, found: Survey, repor
         if (listed := _lists_without(account, found.person)) or account.id in have_tokens:
             report.accounts += [account.name] if listed else []
             # The write also outdates the tokens that the API has cached.
-            account = accounts.lock(connection, account.name)
+            account = accounts.lock(connection, account.name, even_if_closed=True)
             accounts.update(
                 connection, account.name, {"notify": account.notify} | _lists_without(account, found.person)
             )

@@ -24,15 +24,16 @@ class AccountData(Struct):
     suppressions: int
     closed: bool  # An earlier deletion has begun.
 
-    def lines(self) -> list[tuple[int, str]]:
-        """Return each figure with its meaning, for people to read."""
-        return [
-            (self.messages, "messages, with their history and receipts"),
-            (self.waiting, "of them still to be sent"),
-            (self.keys, "API keys"),
-            (self.webhook_endpoints, "webhook endpoints"),
-            (self.suppressions, "suppressions"),
-        ]
+    def figures(self) -> dict[str, str]:
+        """Return the counts for people to read."""
+        counts = {
+            "Messages": self.messages,
+            "Of those, still to be sent": self.waiting,
+            "API keys": self.keys,
+            "Webhook endpoints": self.webhook_endpoints,
+            "Suppressions": self.suppressions,
+        }
+        return {label: f"{count:,}" for label, count in counts.items()}
 
 
 class Owned(NamedTuple):

@@ -7,7 +7,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.delivery.model import IfUnsure
-from outboxd.errors import NotFound
+from outboxd.errors import NotFound, WrongState
 from outboxd.store.db import row_as, rows_as
 
 
@@ -49,9 +49,11 @@ def get_by_name(connection: Connection, name: str) -> Account:
     raise not_found(name)
 
 
-def lock(connection: Connection, name: str) -> Account:
+def lock(connection: Connection, name: str, even_if_closed: bool = False) -> Account:
     """Return an account, and make other changes to it or to what it owns wait. Posts do not wait."""
-    connection.execute(text("SELECT FROM accounts WHERE name = :name FOR NO KEY UPDATE"), {"name": name})
+    statement = text("SELECT deleted_at FROM accounts WHERE name = :name FOR NO KEY UPDATE")
+    if connection.scalar(statement, {"name": name}) and not even_if_closed:
+        raise WrongState(f"The account {name} is being deleted. If that has stopped, delete it again.")
     return get_by_name(connection, name)
 
 

@@ -1,6 +1,6 @@
 """The only way to rewrite history. It goes through a database function, so no role needs the right to do more."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from sqlalchemy import Connection, text
 
@@ -17,10 +17,6 @@ _LOCK_KEYS = text(f"SELECT {receipts.LOCK_KEY} FROM receipts WHERE ctid = ANY(CA
 def redact(connection: Connection, table: str, changes: Mapping[str, Mapping[str, str]]) -> int:
     """Write new values, given by row version and column. Return how many of the rows were still at that version."""
     if table == "receipts":
-        _lock_keys(connection, changes)
+        connection.execute(_LOCK_KEYS, {"versions": list(changes)})
     written: int = connection.execute(_REDACT, {"table": table, "changes": to_json(changes)}).scalar_one()
     return written
-
-
-def _lock_keys(connection: Connection, versions: Collection[str]) -> None:
-    connection.execute(_LOCK_KEYS, {"versions": list(versions)})

@@ -37,9 +37,11 @@ class Mail(NamedTuple):
     content: Content | None
 
 
-# The C collation folds only ASCII, which is several times faster, and the same in every database.
 def _has_address(value: str) -> str:
-    return f'(lower({value} COLLATE "C") LIKE ANY(:likes) AND {value} ~ :pattern)'
+    """Return three tests, each slower and closer than the last. The C collation folds only ASCII, but quickly."""
+    lower = f'lower({value} COLLATE "C")'
+    quick = f"strpos({lower}, :piece) > 0 OR strpos({value}, '%40') > 0"
+    return f"(({quick}) AND {lower} LIKE ANY(:likes) AND {value} ~ :pattern)"
 
 
 def _column_has_person(place: Place, column: str) -> str:
@@ -87,7 +89,9 @@ _MAILS = text("""
 
 
 def allow_long_statements(connection: Connection) -> None:
+    """Lift the time limits, for a search of whole tables and the work on all that it finds."""
     connection.execute(text("SET LOCAL statement_timeout = '1h'"))
+    connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '2min'"))
 
 
 def message_ids(connection: Connection, person: Person, account_id: int | None) -> set[str]:
@@ -142,12 +146,20 @@ def _parameters(person: Person, account_id: int | None) -> dict[str, object]:
     names = [".+".join(map(_in_any_case, name.split())) for name in person.full_names]
     return {
         "account_id": account_id,
+        "piece": _longest_piece([spelling for spelling in person.spellings if "@" in spelling]),
         "likes": sorted({_like(spelling) for spelling in person.spellings}),
         "pattern": "|".join(map(_in_any_case, person.spellings)),
         "words": _like(" ".join(person.address_words)),
         "disguised": ".{0,5}".join(map(_in_any_case, person.address_words)),
         "names": "|".join(names) or "$.",
     }
+
+
+def _longest_piece(spellings: list[str]) -> str:
+    """Return the longest run of plain ASCII that all the spellings share."""
+    local_part = spellings[0].rpartition("@")[0]
+    pieces = re.findall(r"[a-z0-9@.+_-]+", f"{spellings[0]} {local_part}@")
+    return max((piece for piece in pieces if all(piece in one for one in spellings)), key=len, default="@")
 
 
 def _like(wanted: str) -> str:
