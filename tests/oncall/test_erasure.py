@@ -79,9 +79,8 @@ def test_no_table_holds_the_person_afterwards(night):
     night.sql("UPDATE previews SET document = %s", json.dumps({"examples": [ADDRESS]}))
     night.sql("UPDATE webhook_endpoints SET last_reply = %s", QUOTE)
     night.sql("UPDATE webhook_events SET last_reply = %s WHERE message_id = %s", QUOTE, failed)
-    night.sql("UPDATE contents SET event_replies = %s WHERE message_id = %s", json.dumps({CAROL: ADDRESS}), quoting)
     rewritten = {place.table for place in (*places.ASKED_FOR, *places.HAPPENED, *places.OTHERS)}
-    assert tables_with(night.database_url, *TRACES).keys() == rewritten
+    assert tables_with(night.database_url, *TRACES).keys() == rewritten | {"contents"}
 
     done = night.command("erase", "--recipient", f" {ADDRESS.upper()} ", "--reason", f"{ZOE} asked", "--yes")
 

@@ -6,6 +6,7 @@ LEFT_ALONE = {
     "erasure deletes the row, or has a statement of its own for it": """
         contents.document suppressions.address accounts.notify accounts.allowed_senders
     """,
+    "it goes with the content, and has no address but those of its own message": "contents.event_replies",
     "erasure refuses an account's default sender": "accounts.sender",
     "a hash": """
         receipts.fingerprint runs.fingerprint previews.selection erased_addresses.hash event_signatures.digest

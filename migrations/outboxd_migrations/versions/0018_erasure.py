@@ -19,7 +19,6 @@ DECLARE
         WHEN 'attempts' THEN 'reply, recipients, provider_message_id'
         WHEN 'audit' THEN 'reason, detail'
         WHEN 'breakers' THEN 'sender, state'
-        WHEN 'contents' THEN 'event_replies'
         WHEN 'credentials' THEN 'reply_to'
         WHEN 'message_id_headers' THEN 'header'
         WHEN 'messages' THEN 'key, sender, addresses, metadata'

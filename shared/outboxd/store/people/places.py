@@ -36,10 +36,11 @@ _AUDIT = _of_message("audit", "reason", "detail")
 # A message's own rows: what its sender asked for, and what happened to it. They say which messages to lock.
 ASKED_FOR = (_MESSAGES._replace(account="t.account_id"), _of_message("message_id_headers", "header"))
 HAPPENED = (
-    _of_message("contents", "event_replies"),
     _of_message("outcomes", "cause", "recipients")._replace(searched="state <> 'sent'"),
-    _of_message("attempts", "reply", "recipients", "provider_message_id"),
-    _AUDIT._replace(searched="action <> 'accept' AND message_id IS NOT NULL", typed=True),
+    _of_message("attempts", "reply", "recipients", "provider_message_id")._replace(
+        searched="(result <> 'sent' OR strpos(reply, '@') > 0)"
+    ),
+    _AUDIT._replace(searched="action NOT IN ('accept', 'event') AND message_id IS NOT NULL", typed=True),
 )
 
 # These are searched under those locks. The rows that workers write most often come last, to be locked least long.

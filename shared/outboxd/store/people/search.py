@@ -38,17 +38,15 @@ class Mail(NamedTuple):
 
 
 def _has_address(value: str) -> str:
-    """Return three tests, each slower and closer than the last. The C collation folds only ASCII, but quickly."""
-    lower = f'lower({value} COLLATE "C")'
-    quick = f"strpos({lower}, :piece) > 0 OR strpos({value}, '%40') > 0"
-    return f"(({quick}) AND {lower} LIKE ANY(:likes) AND {value} ~ :pattern)"
+    """Return a quick test and then a closer one. The C collation folds only ASCII, but several times faster."""
+    return f'CASE WHEN lower({value} COLLATE "C") LIKE ANY(:likes) THEN {value} ~ :pattern END'
 
 
 def _column_has_person(place: Place, column: str) -> str:
     value = f"CAST(t.{column} AS text)"
     conditions = [_has_address(value)] if column != "key" else []  # A key cannot hold an @.
     if column in _HOLD_IDENTIFIERS:
-        conditions.append(f"""lower({value} COLLATE "C") LIKE :words AND {value} ~ :disguised""")
+        conditions.append(f'CASE WHEN lower({value} COLLATE "C") LIKE :words THEN {value} ~ :disguised END')
     if place.typed:
         conditions.append(f"{value} ~ :names")
     return " OR ".join(conditions)
@@ -62,10 +60,13 @@ _RAW_PARTS = " || ".join(
     f"""decode(split_part(split_part(document, '"{name}":"', 2), '"', 1), 'base64')"""
     for name in ("head", "other_body")
 )
-_IN_CONTENTS = f"SELECT message_id FROM contents WHERE {_has_address('document')}"
+# In a long text, strpos takes half the time of LIKE. Given AND, the planner would run LIKE first.
+_IN_DOCUMENT = f"""CASE WHEN strpos(lower(document COLLATE "C"), :piece) > 0 OR strpos(document, '%40') > 0
+    THEN {_has_address("document")}
+END"""
+_IN_CONTENTS = f"SELECT message_id FROM contents WHERE {_IN_DOCUMENT}"
 _IN_ACCOUNTS_CONTENTS = f"""
-    SELECT id FROM messages JOIN contents ON message_id = id
-    WHERE account_id = :account_id AND {_has_address("document")}
+    SELECT id FROM messages JOIN contents ON message_id = id WHERE account_id = :account_id AND {_IN_DOCUMENT}
 """
 _IN_RAW_MAIL = f"""
     SELECT id FROM messages, LATERAL (
