@@ -43,6 +43,7 @@ def upgrade(lab: Lab) -> Iterator[Row]:
         _fill(url, folder / "bench/oncall.sql", messages)
         with Deployment(folder, environment) as deployment:
             api = f"http://{HOST}:{deployment.serve('api')}"
+            _longest_post_ms(api, key, lambda: time.sleep(2))  # The first posts open connections.
             before, _ = _longest_post_ms(api, key, lambda: time.sleep(lab.seconds(10)))
             during, seconds = _longest_post_ms(api, key, lambda: migrate(url))
     yield Row(f"Migrating {messages:,} messages", " s", seconds)
