@@ -55,6 +55,9 @@ class Dev:
     def subjects(self):
         return [mail["Subject"] for mail in httpx.get(f"{self.line('Inbox')}/api/v1/messages").json()["messages"]]
 
+    def in_shell(self, command):
+        return paste(f"PATH={os.defpath}\n{self.line('Shell')}\n{command}")
+
     def descendants(self):
         parents, found = living_processes(), {self.process.pid}
         while more := {pid for pid, parent in parents.items() if parent in found} - found:
@@ -131,8 +134,9 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     paste(f"printf {dev.line('printf')}")
     wait_until(lambda: "Over SMTP" in dev.subjects())
 
-    in_dev = os.environ | dict([dev.line("Postgres").split("=", 1)])
-    subprocess.run([*COMMAND[:-1], "streams", "create", "dev", "digest", "--unsubscribe"], env=in_dev, check=True)
+    dev.in_shell("outboxd streams create dev digest --unsubscribe")
+    assert "digest" in dev.in_shell('curl -H "Authorization: Bearer $ADMIN_KEY" $ADMIN_URL/v1/accounts/dev/streams')
+    assert dev.in_shell("printenv API_URL API_KEY").split() == [api, dev.line("SMTP").split()[-1].lower()]
     digest = curl.replace('{"to"', '{"stream": "digest", "to"').replace("Key: ", "Key: 2").replace("Hello", "Digest")
     paste(digest)
     wait_until(lambda: "Digest" in dev.subjects())
@@ -152,6 +156,7 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     assert second.returncode != 0
     assert "already running" in second.stderr
 
+    dev.in_shell("""outboxd accounts update dev --from "Shop <shop@example.org>" --notify "o'neil@example.org" """)
     processes = dev.descendants()
     assert dev.stop(signal.SIGINT) == 0
     assert processes.isdisjoint(living_processes())
@@ -165,7 +170,10 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     assert dev.line("Console").endswith(console_key)
 
     assert "insert 0 1" in paste(re.search(r"(?m)^\S*psql .*", dev.output)[0])
-    wait_until(lambda: "Your order" in dev.subjects())
+    paste(f"curl {dev.line('curl')}")
+    paste(f"printf {dev.line('printf')}")
+    to_the_user = f"{dev.line('Inbox')}/api/v1/search?query=to:neil from:shop@example.org"
+    wait_until(lambda: httpx.get(to_the_user).json()["messages_count"] == 4)  # The first mail, and one for each line.
 
     processes = dev.descendants()
     assert dev.stop(signal.SIGTERM) == 0

@@ -1,8 +1,8 @@
 """The steps of `outboxd dev`."""
 
-import json
 import os
 import secrets
+import shlex
 import time
 import uuid
 from collections.abc import Collection, Mapping
@@ -10,19 +10,21 @@ from pathlib import Path
 
 from outboxd.config.settings import DAY
 from outboxd.store.db import Database
-from outboxd_cli.local import keys, sample_source
+from outboxd.store.identity.accounts import get_by_name
+from outboxd_cli.local import keys, lines_to_paste, sample_source
 from outboxd_cli.local.deployment import Deployment, call_api
 from outboxd_cli.local.errors import LocalStackError
 from outboxd_cli.local.isolation import Service, isolate
 from outboxd_cli.local.mailpit import Mailpit
 from outboxd_cli.local.ports import HOST, free_port
 from outboxd_cli.local.postgres import Postgres
-from outboxd_cli.local.state import locked_state_folder, remembered_ports, save_secret
+from outboxd_cli.local.state import locked_state_folder, remembered_ports, save_secret, save_shell_variables
 from outboxd_cli.local.valkey import Valkey
 from outboxd_migrations.migrate import migrate
 
 ACCOUNT = "dev"
 DATABASE_URL = "OUTBOXD_DATABASE_URL"
+SHELL_SETTINGS = (DATABASE_URL, "OUTBOXD_REDIS_URL", "OUTBOXD_PUBLIC_URL")
 FROM_SETTINGS = "from your settings"
 FIRST_MESSAGE_SECONDS = 20
 
@@ -52,11 +54,16 @@ def develop(wanted: Collection[Service]) -> None:
         with Database(database_url, prepared_statements=settings.prepared_statements) as database:
             key = _ensure_key(database, folder / "api-key")
             console_key = _ensure_console_key(database, folder / "console-key")
+            account = database.run(get_by_name, ACCOUNT)
         if Service.DATABASE not in wanted:  # The sample's table has no place in the user's own database.
             sample_source.add(deployment, database_url, ACCOUNT)
-        _start_outboxd(deployment, ports, key, console_key)
+        api_port, smtp_port = _start_outboxd(deployment, ports, key, console_key)
+        _send_first_message(deployment, api_port, key)
+        _print("\nSend another. Repeat it, and you get the same receipt and no second mail:\n")
+        _print(lines_to_paste.post(account, key, api_port))
+        _print(f"\nOr send one over SMTP:\n\n{lines_to_paste.smtp(account, key, smtp_port)}")
         if Service.DATABASE not in wanted:
-            _print(f"\nOr insert a row, as an application would:\n\n{sample_source.line_to_paste(database_url)}")
+            _print(f"\nOr insert a row, as an application would:\n\n{lines_to_paste.insert(account, database_url)}")
         _print("\nReady. Ctrl-C stops everything.")
         while True:
             deployment.check()
@@ -84,7 +91,8 @@ def _start_inbox(deployment: Deployment, port: int, smtp_port: int) -> None:
     _show("Inbox", mailpit.url)
 
 
-def _start_outboxd(deployment: Deployment, ports: Mapping[str, int], key: str, console_key: str) -> None:
+def _start_outboxd(deployment: Deployment, ports: Mapping[str, int], key: str, console_key: str) -> tuple[int, int]:
+    """Starts outboxd's processes, and returns the ports of the API and of SMTP."""
     deployment.start("worker")
     api_port = free_port(ports["api"])
     deployment.environment.setdefault("OUTBOXD_PUBLIC_URL", f"http://{HOST}:{api_port}")
@@ -93,11 +101,14 @@ def _start_outboxd(deployment: Deployment, ports: Mapping[str, int], key: str, c
     smtp_port = deployment.serve("smtp", ports["submission"])
     _show("SMTP", f"{HOST}:{smtp_port}  The password is the API key: {key}")
     _show("Form", f"http://{HOST}:{api_port}/static/support.html#user=you&token={_mint_token(api_port, key)}")
-    _show("Console", f"http://{HOST}:{deployment.serve('admin', ports['admin'])}  Sign in with: {console_key}")
+    admin_url = f"http://{HOST}:{deployment.serve('admin', ports['admin'])}"
+    _show("Console", f"{admin_url}  Sign in with: {console_key}")
     _show("Logs", str(deployment.folder))
-    _send_first_message(deployment, api_port, key)
-    _print(f"\nSend another. Repeat it, and you get the same receipt and no second mail:\n\n{_curl(api_port, key)}")
-    _print(f"\nOr send one over SMTP:\n\n{_curl_smtp(smtp_port, key)}")
+    variables = {name: value for name, value in deployment.environment.items() if name in SHELL_SETTINGS}
+    variables |= {"API_URL": f"http://{HOST}:{api_port}", "API_KEY": key, "SMTP_PORT": str(smtp_port)}
+    file = save_shell_variables(deployment.folder, variables | {"ADMIN_URL": admin_url, "ADMIN_KEY": console_key})
+    _show("Shell", f". {shlex.quote(str(file))}  # Run this in another terminal, then try: outboxd status")
+    return api_port, smtp_port
 
 
 def _ensure_key(database: Database, key_file: Path) -> str:
@@ -136,19 +147,6 @@ def _send_first_message(deployment: Deployment, api_port: int, key: str) -> None
         _print(f"\nThe first message arrived: {answer['id']}")
     else:
         _print(f"\nThe first message is {state}, not sent. To see why: outboxd explain {answer['id']}")
-
-
-def _curl(api_port: int, key: str) -> str:
-    message = json.dumps({"to": keys.RECIPIENT, "subject": "Hello", "text": "Sent with curl."})
-    headers = [f"Authorization: Bearer {key}", f"Idempotency-Key: {uuid.uuid4()}", "Content-Type: application/json"]
-    options = " ".join(f"-H '{header}'" for header in headers)
-    return f"curl -i http://{HOST}:{api_port}/v1/messages {options} -d '{message}'"
-
-
-def _curl_smtp(port: int, key: str) -> str:
-    options = f"--user dev:{key} --mail-from {keys.SENDER} --mail-rcpt {keys.RECIPIENT} --crlf --upload-file -"
-    mail = rf"To: {keys.RECIPIENT}\nSubject: Over SMTP\n\nSent with curl.\n"
-    return f"printf '{mail}' | curl -sS smtp://{HOST}:{port} {options}"
 
 
 def _show(name: str, where: str) -> None:

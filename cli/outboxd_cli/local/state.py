@@ -3,8 +3,10 @@
 import contextlib
 import fcntl
 import json
+import shlex
+import sysconfig
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from outboxd_cli.local.errors import LocalStackError
@@ -56,3 +58,12 @@ def save_secret(path: Path, secret: str) -> None:
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
         file.write(secret)
     Path(file.name).replace(path)
+
+
+def save_shell_variables(folder: Path, variables: Mapping[str, str]) -> Path:
+    """Writes a script that sets these variables in a shell, and lets it find the `outboxd` command."""
+    lines = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
+    # Last in PATH, so that the shell keeps its own Python.
+    lines.append(f'export PATH="$PATH":{shlex.quote(sysconfig.get_path("scripts"))}\n')
+    save_secret(folder / "env", "".join(lines))
+    return folder / "env"
