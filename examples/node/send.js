@@ -1,19 +1,19 @@
-// Send an order's receipt once, however often this runs: node send.js ADDRESS ORDER
+// Send an order's invoice once, however often this runs: node send.js ADDRESS ORDER
 
 import { Client, FileDrafts, attachment, keyFromName } from "outboxd-client";
 
 const [to, order] = process.argv.slice(2);
 const client = new Client({ url: process.env.API_URL, apiKey: process.env.API_KEY, drafts: new FileDrafts("drafts") });
 
-await client.resume(); // Whatever an earlier run left unconfirmed.
+await client.resume(); // Retry whatever was unconfirmed when this program last stopped.
 
 const message = {
   to,
-  subject: `Receipt for order ${order}`,
-  text: "Your receipt is attached.",
-  attachments: [attachment("receipt.csv", "item,total\ntea,4.50\n")],
+  subject: `Invoice for order ${order}`,
+  text: "Your invoice is attached.",
+  attachments: [attachment("invoice.csv", "item,total\ntea,4.50\n")],
 };
-const result = await client.send(message, { key: keyFromName(`receipt/${order}`) });
+const result = await client.send(message, { key: keyFromName(`invoice/${order}`) });
 
 if (result.state === "confirmed") {
   console.log(result.replayed ? "Already accepted as" : "Accepted as", result.receipt.id);

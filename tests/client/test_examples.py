@@ -158,4 +158,4 @@ def test_node_installs_from_the_checkout_sends_once_and_hears_of_it(stage, tmp_p
         wait_until(lambda: "email.sent alan@example.org" in output())
     assert again == first.replace("Accepted", "Already accepted") != first
     (copy,) = stage.mail_to("alan@example.org")
-    assert [part.get_filename() for part in copy.message.iter_attachments()] == ["receipt.csv"]
+    assert [part.get_filename() for part in copy.message.iter_attachments()] == ["invoice.csv"]
