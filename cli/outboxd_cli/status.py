@@ -14,6 +14,7 @@ from outboxd.oncall import status as oncall
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.formatting import duration, relative, timestamp
+from outboxd.oncall.problems import HealthProblem
 from outboxd.oncall.status import Status
 from outboxd_cli.connecting import admin_context
 from outboxd_cli.options import span
@@ -58,7 +59,7 @@ class _DatabaseUnreachable(msgspec.Struct):
     """The status to show when the database cannot be read."""
 
     level: str
-    problems: list[oncall.HealthProblem]
+    problems: list[HealthProblem]
     next_command: str | None
 
 
@@ -66,7 +67,7 @@ def _unreachable(error: OutboxdError) -> _DatabaseUnreachable:
     usual = "If the API and the workers see the same, no mail is accepted or sent."
     advice = Advice(getattr(error, "fix", usual), "outboxd doctor")
     text = f"{error} {getattr(error, 'cause', '')}".strip()
-    return _DatabaseUnreachable("critical", [oncall.HealthProblem("critical", text, advice)], advice.command)
+    return _DatabaseUnreachable("critical", [HealthProblem("database", "critical", text, advice)], advice.command)
 
 
 def _print_unreachable(found: _DatabaseUnreachable) -> None:
@@ -90,7 +91,7 @@ def _watch(context: AdminContext, max_age: float, as_json: bool) -> None:
             time.sleep(WATCH_SECONDS)
 
 
-def _print_problems(problems: list[oncall.HealthProblem]) -> None:
+def _print_problems(problems: list[HealthProblem]) -> None:
     for problem in problems:
         say(badge(problem.level), ": ", problem.text)
         print_advice(problem.advice, "  ")

@@ -131,7 +131,7 @@ def test_a_lease_is_renewed_through_a_slow_delivery_and_a_killed_holders_event_c
 
 
 def redis_findings(outbox):
-    return [one.text for one in outbox.database.run(webhook_health.findings) if one.rule == "redis_bypassed"]
+    return [one.text for one in outbox.database.run(webhook_health.problems) if one.rule == "redis_bypassed"]
 
 
 def test_while_redis_is_full_down_or_never_delivers_jobs_run_locally_and_say_so(outbox, redis_server, broker, receiver):

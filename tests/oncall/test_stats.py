@@ -42,7 +42,7 @@ def merge(night):
 
 def findings(night, rules=outcome_health):
     """Also checks that each command works, and that `status` and the metric say the same."""
-    found = night.database.run(rules.findings)
+    found = night.database.run(rules.problems)
     for finding in found:
         if finding.advice.command not in ("outboxd jobs", "outboxd doctor"):
             night.command(*shlex.split(finding.advice.command)[1:])

@@ -38,7 +38,7 @@ class Server:
     async def running(self, tls=None):
         sessions, self.writers = Sessions(Submitter(self, self), tls, limit=8), []
         timeouts = asyncio.create_task(sessions.time_out_forever())
-        async with await asyncio.get_running_loop().create_server(sessions.new_stream, HOST, 0) as listener:
+        async with await asyncio.get_running_loop().create_server(sessions.new_channel, HOST, 0) as listener:
             self.port = listener.sockets[0].getsockname()[1]
             yield self
             for writer in self.writers:

@@ -14,8 +14,8 @@ class ClaimPlan(NamedTuple):
     routes: dict[Partition, Sequence[ProviderPool]]  # The partitions to claim from, each with its providers.
     expected: ProviderPool
     max_rows: int
-    max_started: int = 0
-    skipped_accounts: list[int] = []
+    max_started: int
+    skipped_accounts: list[int]
 
     def joined_with(self, other: "ClaimPlan") -> "ClaimPlan":
         return ClaimPlan(
@@ -63,7 +63,7 @@ class ClaimPlanner:
                 probed = pool
         expected = healthy or next(filter(self._admits_new_mail, route), None)
         if expected is None:
-            return ClaimPlan({partition: route}, probed, 1) if probed else None
+            return ClaimPlan({partition: route}, probed, 1, 0, []) if probed else None
 
         pools = {expected, *self.last_used.get(partition, ())}
         rooms = {pool: pool.room() for pool in pools if health.is_reachable(pool.name)}

@@ -12,8 +12,8 @@ from prometheus_client.registry import Collector
 from outboxd.errors import DatabaseError
 from outboxd.oncall import status
 from outboxd.oncall.context import AdminContext
-from outboxd.oncall.findings import Severity
 from outboxd.oncall.fleet import ProviderState
+from outboxd.oncall.problems import Severity
 from outboxd.oncall.source_health import is_moving
 from outboxd.store.sources.reports import SourceReport
 

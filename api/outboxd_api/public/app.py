@@ -28,7 +28,7 @@ from outboxd_api.public.auth_cache import AuthCache
 from outboxd_api.public.cors import Cors
 from outboxd_api.public.credential_lookups import CredentialLookups
 from outboxd_api.public.dependencies import Services
-from outboxd_api.public.pacing import Pacer
+from outboxd_api.public.pacing import AccountPacer
 from outboxd_api.public.pools import Pools
 from outboxd_api.public.routes import events, history, messages, root, suppressions, tokens, unsubscribe
 
@@ -63,7 +63,7 @@ def create_app() -> ASGIApp:
             access_tokens = AccessTokens(settings.oauth, pools.access_tokens)
             loops += [access_tokens.issuer.refresh_forever(), access_tokens.lookups.look_up_forever()]
         async with in_background(*loops, *batch_writer.writers()):
-            yield {"services": Services(pools.callers, AuthCache(lookups, access_tokens), batch_writer, Pacer())}
+            yield {"services": Services(pools.callers, AuthCache(lookups, access_tokens), batch_writer, AccountPacer())}
         await pools.close()
 
     app = FastAPI(

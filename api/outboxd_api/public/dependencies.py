@@ -10,14 +10,14 @@ from outboxd.services.batch_writer import BatchWriter
 from outboxd.store.db import AsyncDatabase
 from outboxd_api.public.auth_cache import AuthCache
 from outboxd_api.public.caller_database import CallerDatabase
-from outboxd_api.public.pacing import Pacer
+from outboxd_api.public.pacing import AccountPacer
 
 
 class Services(NamedTuple):
     database: AsyncDatabase
     auth_cache: AuthCache
     batch_writer: BatchWriter
-    pacer: Pacer
+    pacer: AccountPacer
 
 
 def services(request: Request) -> Services:

@@ -23,7 +23,7 @@ MAX_WAIT_SECONDS = 3
 OTHERS_SECONDS = 5  # Others are posting if one did this recently.
 
 
-class Pacer:
+class AccountPacer:
     """An account alone may use the whole process. While others post, its excess waits its turn."""
 
     def __init__(self) -> None:

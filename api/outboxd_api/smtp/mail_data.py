@@ -10,9 +10,9 @@ from outboxd.errors import OutboxdError, TooLarge
 from outboxd.mail.raw import MAX_RAW
 from outboxd_api.http.bodies import LARGE_BODY, READ_SECONDS, STALL_SECONDS, Upload, shares_of
 from outboxd_api.http.shares import Share
+from outboxd_api.smtp.channel import Channel
 from outboxd_api.smtp.commands import TOO_LARGE
 from outboxd_api.smtp.replies import Hangup
-from outboxd_api.smtp.stream import Stream
 
 CRLF = b"\r\n"
 # Nothing else ends a mail. If we took a bare line end too, one mail could smuggle another past the sender's server.
@@ -25,20 +25,20 @@ _ADDED_DOT = re.compile(rb"\n(?:(?<=\r\n)\.|\.(?=\.))")
 
 
 class MailData(Upload):
-    def __init__(self, stream: Stream, principal: Principal, announced: int) -> None:
+    def __init__(self, channel: Channel, principal: Principal, announced: int) -> None:
         super().__init__()
-        self._stream, self._principal, self._announced = stream, principal, announced
+        self._channel, self._principal, self._announced = channel, principal, announced
         self._data = io.BytesIO()
         self._refusal: OutboxdError | None = None
 
     async def read(self) -> bytes:
         """Return the mail for `unstuff`. A refused mail is read to its end, since its client reads no reply before."""
-        buffer, deadline = self._stream.buffer, time.monotonic() + READ_SECONDS
+        buffer, deadline = self._channel.buffer, time.monotonic() + READ_SECONDS
         buffer[:0] = CRLF  # The line end of DATA itself, so that the first line is like any other.
         while (end := buffer.find(END)) < 0:
             await self._take(len(buffer) - len(END) + 1)
             if END not in buffer:  # More may have come while we waited for room.
-                await self._stream.read_more(min(deadline, time.monotonic() + STALL_SECONDS))
+                await self._channel.read_more(min(deadline, time.monotonic() + STALL_SECONDS))
         await self._take(end + len(CRLF))
         del buffer[: len(END) - len(CRLF)]
         if self._refusal:
@@ -47,7 +47,7 @@ class MailData(Upload):
         return data
 
     async def _take(self, count: int) -> None:
-        """Move the start of the stream's buffer into the mail."""
+        """Move the start of the channel's buffer into the mail."""
         if count <= 0:
             return
         self.size += count
@@ -63,8 +63,8 @@ class MailData(Upload):
         except OutboxdError as error:
             self._refusal, self._data = error, io.BytesIO()
         if not self._refusal:
-            self._data.write(self._stream.buffer[:count])
-        del self._stream.buffer[:count]
+            self._data.write(self._channel.buffer[:count])
+        del self._channel.buffer[:count]
 
     def _shares(self, is_large: bool) -> list[tuple[Share, Hashable]]:
         return shares_of(self._principal, is_large)

@@ -23,8 +23,8 @@ from outboxd_api.http.serving import in_background, listen
 from outboxd_api.public.auth_cache import AuthCache
 from outboxd_api.public.credential_lookups import CredentialLookups
 from outboxd_api.public.pools import Pools
+from outboxd_api.smtp.channel import HANDSHAKE_SECONDS
 from outboxd_api.smtp.sessions import Sessions
-from outboxd_api.smtp.stream import HANDSHAKE_SECONDS
 from outboxd_api.smtp.submitter import Submitter
 
 MAX_CONNECTIONS = 1024
@@ -87,7 +87,7 @@ async def _serve(
     async with in_background(*loops, sessions.time_out_forever(), *batch_writer.writers()):
         host, port = listener.getsockname()[:2]
         encryption: dict[str, Any] = {"ssl": tls, "ssl_handshake_timeout": HANDSHAKE_SECONDS} if implicit else {}
-        server = await loop.create_server(sessions.new_stream, sock=listener.dup(), backlog=2048, **encryption)
+        server = await loop.create_server(sessions.new_channel, sock=listener.dup(), backlog=2048, **encryption)
         if metrics_port is not None:
             checks = {
                 "/healthz": lambda: _fault_of(asyncio.sleep(0), loop),

@@ -12,8 +12,8 @@ from outboxd.mail.raw import MAX_RAW
 from outboxd.mail.request import MAX_RECIPIENTS
 from outboxd.runtime.logs import log
 from outboxd_api.smtp import commands
+from outboxd_api.smtp.channel import Channel
 from outboxd_api.smtp.replies import Hangup, Refusal, reply_to
-from outboxd_api.smtp.stream import Stream
 from outboxd_api.smtp.submitter import Envelope, Submitter
 
 LOGIN_SECONDS = 60
@@ -30,9 +30,9 @@ _FAILED_LOGINS = Counter("outboxd_smtp_failed_logins", "Logins with a wrong pass
 
 class Session:
     def __init__(
-        self, stream: Stream, submitter: Submitter, tls: ssl.SSLContext | None, has_room: Callable[[int], bool]
+        self, channel: Channel, submitter: Submitter, tls: ssl.SSLContext | None, has_room: Callable[[int], bool]
     ) -> None:
-        self.stream, self._submitter, self._tls, self._has_room = stream, submitter, tls, has_room
+        self.channel, self._submitter, self._tls, self._has_room = channel, submitter, tls, has_room
         self.account_id: int | None = None  # Once it has logged in.
         self._password = ""
         self._envelope: Envelope | None = None
@@ -45,24 +45,24 @@ class Session:
         """Hang up as soon as no mail is under way."""
         self._ending = hangup
         if not self._envelope:
-            self.stream.interrupt(hangup)
+            self.channel.interrupt(hangup)
 
     async def run(self) -> None:
-        stream = self.stream
-        stream.reply("220 outboxd ESMTP")
+        channel = self.channel
+        channel.reply("220 outboxd ESMTP")
         try:
             while not (self._ending and not self._envelope):
-                stream.reply(await self._answer(await self._read_line()))
+                channel.reply(await self._answer(await self._read_line()))
             raise self._ending
         except Hangup as hangup:
             if hangup.args:
-                stream.reply(str(hangup))
+                channel.reply(str(hangup))
         finally:
-            stream.close()
+            channel.close()
 
     async def _read_line(self) -> bytes:
         deadline = self._login_by if self.account_id is None else time.monotonic() + IDLE_SECONDS
-        return await self.stream.read_line(deadline)
+        return await self.channel.read_line(deadline)
 
     async def _answer(self, line: bytes) -> str:
         self._commands_left -= 1
@@ -106,7 +106,7 @@ class Session:
         return "500 5.5.1 No such command."
 
     def _must_start_tls(self) -> bool:
-        return self._tls is not None and not self.stream.is_encrypted
+        return self._tls is not None and not self.channel.is_encrypted
 
     def _extensions(self) -> str:
         last = "STARTTLS" if self._must_start_tls() else "AUTH PLAIN LOGIN"
@@ -116,10 +116,10 @@ class Session:
         """Return the reply to the first command under TLS, since the handshake itself has none."""
         if not self._tls:
             return "502 5.5.1 This port has no TLS."
-        if self.stream.is_encrypted:
+        if self.channel.is_encrypted:
             return "503 5.5.1 TLS is already on."
-        self.stream.reply("220 2.0.0 Ready for TLS")
-        await self.stream.start_tls(self._tls)
+        self.channel.reply("220 2.0.0 Ready for TLS")
+        await self.channel.start_tls(self._tls)
         self._greeted = False
         return await self._answer(await self._read_line())
 
@@ -151,12 +151,12 @@ class Session:
 
     async def _response(self, challenge: str, given: str = "") -> str:
         if not given:
-            self.stream.reply(f"334 {challenge}")
+            self.channel.reply(f"334 {challenge}")
         return commands.decode_response(given.strip().encode() or await self._read_line())
 
     async def _fail_login(self) -> str:
         _FAILED_LOGINS.inc()
-        log.info("smtp.login_failed", peer=self.stream.peer)
+        log.info("smtp.login_failed", peer=self.channel.peer)
         self._failed_logins += 1
         await asyncio.sleep(FAILED_LOGIN_DELAY_SECONDS)
         if self._failed_logins == MAX_FAILED_LOGINS:
@@ -186,7 +186,7 @@ class Session:
     async def _data(self) -> str:
         if not (self._envelope and self._envelope.recipients):
             return "503 5.5.1 Send MAIL and a valid RCPT first."
-        self.stream.reply("354 End the mail with <CR><LF>.<CR><LF>")
-        reply = await self._submitter.submit(self._envelope, self.stream)
+        self.channel.reply("354 End the mail with <CR><LF>.<CR><LF>")
+        reply = await self._submitter.submit(self._envelope, self.channel)
         self._envelope, self._commands_left = None, MAX_COMMANDS_FOR_A_MAIL
         return reply

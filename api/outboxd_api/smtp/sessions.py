@@ -8,9 +8,9 @@ from typing import NoReturn
 from prometheus_client import Gauge
 
 from outboxd.runtime.logs import describe_error, log
+from outboxd_api.smtp.channel import Channel, timed_out
 from outboxd_api.smtp.replies import Hangup
 from outboxd_api.smtp.session import Session
-from outboxd_api.smtp.stream import Stream, timed_out
 from outboxd_api.smtp.submitter import Submitter
 
 ACCOUNTS_TO_FILL = 4  # One account may hold this part of the connections.
@@ -26,16 +26,16 @@ class Sessions:
         self._open: dict[Session, asyncio.Task[None]] = {}  # Oldest first.
         self._draining = False
 
-    def new_stream(self) -> Stream:
-        return Stream(self._begin)
+    def new_channel(self) -> Channel:
+        return Channel(self._begin)
 
     async def time_out_forever(self) -> NoReturn:
         while True:
             await asyncio.sleep(1)
             now = time.monotonic()
             for session in self._open:
-                if session.stream.deadline < now:
-                    session.stream.interrupt(timed_out())
+                if session.channel.deadline < now:
+                    session.channel.interrupt(timed_out())
 
     async def drain(self, seconds: float) -> None:
         """Close idle connections now, and each of the others once its mail is answered."""
@@ -45,11 +45,11 @@ class Sessions:
         if self._open:
             await asyncio.wait(self._open.values(), timeout=seconds)
 
-    def _begin(self, stream: Stream) -> None:
+    def _begin(self, channel: Channel) -> None:
         if self._draining or (len(self._open) >= self._limit and not self._make_room()):
-            stream.reply(_STOPPING if self._draining else _BUSY)
-            return stream.close()
-        session = Session(stream, self._submitter, self._tls, self._has_room)
+            channel.reply(_STOPPING if self._draining else _BUSY)
+            return channel.close()
+        session = Session(channel, self._submitter, self._tls, self._has_room)
         self._open[session] = asyncio.create_task(self._run(session))
         return _OPEN.set(len(self._open))
 
@@ -66,8 +66,8 @@ class Sessions:
         """Close the oldest connection that has not logged in, so that strangers cannot keep clients out."""
         stranger = next((session for session in self._open if session.account_id is None), None)
         if stranger:
-            stranger.stream.reply(_BUSY)
-            stranger.stream.close()
+            stranger.channel.reply(_BUSY)
+            stranger.channel.close()
             self._open.pop(stranger).cancel()
         return stranger is not None
 

@@ -15,10 +15,10 @@ from outboxd.runtime.ids import new_id
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services.batch_writer import BatchWriter
 from outboxd_api.public.auth_cache import AuthCache
-from outboxd_api.public.pacing import Pacer
+from outboxd_api.public.pacing import AccountPacer
+from outboxd_api.smtp.channel import Channel
 from outboxd_api.smtp.mail_data import MailData, unstuff
 from outboxd_api.smtp.replies import Hangup, reply_to
-from outboxd_api.smtp.stream import Stream
 
 _MAILS = Counter("outboxd_smtp_mails", "Mails answered.", ["result"])
 _RESULTS = {result: _MAILS.labels(result) for result in ("accepted", "replayed", "deferred", "rejected")}
@@ -37,7 +37,7 @@ class Envelope:
 
 class Submitter:
     def __init__(self, auth_cache: AuthCache, batch_writer: BatchWriter) -> None:
-        self._auth_cache, self._batch_writer, self._pacer = auth_cache, batch_writer, Pacer()
+        self._auth_cache, self._batch_writer, self._pacer = auth_cache, batch_writer, AccountPacer()
 
     async def principal(self, password: str) -> Principal:
         principal = await self._auth_cache.of_secret(password)
@@ -45,7 +45,7 @@ class Submitter:
             raise Unauthorized("A browser token cannot be used here.")
         return principal
 
-    async def submit(self, envelope: Envelope, stream: Stream) -> str:
+    async def submit(self, envelope: Envelope, channel: Channel) -> str:
         """Read a mail, and return the reply to it. That is 250 only after the commit."""
         began, request_id, principal = time.perf_counter(), new_id(), envelope.principal
 
@@ -57,7 +57,7 @@ class Submitter:
             return smtp_submission(principal, mail, envelope.sender, envelope.recipients, request_id)
 
         try:
-            data = MailData(stream, principal, envelope.announced_size)
+            data = MailData(channel, principal, envelope.announced_size)
             submission, receipt = await self._pacer.run(principal, data, parse, self._store)
         except Hangup:
             raise

@@ -27,7 +27,7 @@ class SourceRow(Struct, gc=False):
     message: bytes | None
 
 
-class Refusal(NamedTuple):
+class RowRefusal(NamedTuple):
     """Why a row stays in its table."""
 
     row_id: str

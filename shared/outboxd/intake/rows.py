@@ -8,7 +8,7 @@ from outboxd.auth.principal import Principal
 from outboxd.errors import OutboxdError, TooLarge
 from outboxd.intake.admission import parse_submission
 from outboxd.intake.idempotency import key_from_name
-from outboxd.intake.model import Refusal, SourceRow, Submission
+from outboxd.intake.model import RowRefusal, SourceRow, Submission
 from outboxd.mail.request import MAX_BODY
 from outboxd.mail.strict_json import parse_json
 
@@ -31,16 +31,16 @@ def parse_row(principal: Principal, row: SourceRow) -> Submission:
     return submission
 
 
-def refusal_of(row: SourceRow, error: OutboxdError) -> Refusal:
+def refusal_of(row: SourceRow, error: OutboxdError) -> RowRefusal:
     """Reject the row, unless waiting may help.
 
     The wait grows with the row's age, and has a limit so that a raised quota is noticed.
     """
     reason = f"{error.code}: {error}"
     if error.outcome != "outcome_unconfirmed" and error.retry_after is None:
-        return Refusal(row.id, reason, None)
+        return RowRefusal(row.id, reason, None)
     backoff = min(max(row.age_seconds / 2, MIN_RETRY_SECONDS), MAX_RETRY_SECONDS)
-    return Refusal(row.id, reason, min(backoff, error.retry_after or backoff))
+    return RowRefusal(row.id, reason, min(backoff, error.retry_after or backoff))
 
 
 def _document(message: bytes) -> Any:

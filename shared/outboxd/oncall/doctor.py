@@ -69,7 +69,7 @@ def check_allowlist(database: Database, own: Allowlist | None) -> Iterator[Findi
     if allowed := staging.read(own, running):
         reminder = "Webhooks about these recipients still go to the endpoints in this database."
         yield Finding("staging", "note", f"{allowed.describe()} {reminder}")
-        yield from (Finding("staging", "warning", one.text, one.advice.text) for one in staging.findings(allowed))
+        yield from (Finding("staging", "warning", one.text, one.advice.text) for one in staging.problems(allowed))
 
 
 def check_server(found: PgHealth) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
 from outboxd.oncall import advice
-from outboxd.oncall.findings import Finding, Severity
+from outboxd.oncall.problems import HealthProblem, Severity
 from outboxd.store import counts
 from outboxd.store.counts import CountFilter
 from outboxd.store.db import SEARCH, db_now, transaction
@@ -71,14 +71,14 @@ class _Rate(NamedTuple):
 
 
 @transaction(SEARCH)
-def findings(connection: Connection) -> list[Finding]:
-    """Return the gravest finding for each account and rule. Critical ones come first, and then the largest."""
+def problems(connection: Connection) -> list[HealthProblem]:
+    """Return the gravest problem for each account and rule. Critical ones come first, and then the largest."""
     broken = [(level, rate) for rate in (*_latest(connection), *_totals(connection)) if (level := _level(rate))]
     broken.sort(key=lambda one: (one[0] != "critical", -(one[1].affected ** 2) / one[1].out_of))
-    gravest: dict[tuple[str, str], Finding] = {}
+    gravest: dict[tuple[str, str], HealthProblem] = {}
     for level, rate in broken:
         if (rate.account, rate.rule) not in gravest:
-            gravest[rate.account, rate.rule] = _finding(level, rate)
+            gravest[rate.account, rate.rule] = _problem(level, rate)
     return list(gravest.values())
 
 
@@ -104,11 +104,11 @@ def _level(rate: _Rate) -> Severity | None:
     return None
 
 
-def _finding(level: Severity, rate: _Rate) -> Finding:
+def _problem(level: Severity, rate: _Rate) -> HealthProblem:
     rule = RULES[rate.rule]
     text = f"{rate.affected:,} of {rate.out_of:,} {rule.verb}, among the recipients of {rate.account}'s {rate.mail}."
     if rate.rule == "expired":
         affected = MessageFilter(state=[State.EXPIRED], account=rate.account)
     else:
         affected = MessageFilter(recipient_state=[rate.rule], account=rate.account)
-    return Finding(rate.rule, level, text, advice.to("list", affected, rule.advice))
+    return HealthProblem(rate.rule, level, text, advice.to("list", affected, rule.advice))

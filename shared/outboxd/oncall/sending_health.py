@@ -8,9 +8,9 @@ from outboxd.delivery.model import State
 from outboxd.oncall import advice, stranded
 from outboxd.oncall.advice import Advice
 from outboxd.oncall.backlog import Backlog
-from outboxd.oncall.findings import Finding, Severity
 from outboxd.oncall.fleet import Fleet
 from outboxd.oncall.formatting import counted, duration, mail_owner
+from outboxd.oncall.problems import HealthProblem, Severity
 from outboxd.store.reports import no_carrier, overview
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd.store.reports.overview import FailureGroup, Queue, Streak
@@ -24,37 +24,37 @@ RULES = ("no_worker", "no_provider", "provider", "sender", "account", "nothing_s
 _WAITING: list[str] = [State.QUEUED, State.RETRYING]
 
 
-def outages(fleet: Fleet, queues: Sequence[Queue], streak: Streak) -> Iterator[Finding]:
+def outages(fleet: Fleet, queues: Sequence[Queue], streak: Streak) -> Iterator[HealthProblem]:
     """Yield whatever stops mail. It is critical if some mail has nowhere else to go."""
     if not fleet.workers:
-        yield Finding("no_worker", "critical", "No worker is running.", advice.START_A_WORKER)
+        yield HealthProblem("no_worker", "critical", "No worker is running.", advice.START_A_WORKER)
     yield from _stranded(fleet, queues)
     blocked = [one for one in queues if one.size > one.scheduled and not fleet.usable(one.names, one.account)]
     needed = {provider.name for queue in blocked for provider in fleet.route(queue.names)}
     for provider in fleet.unhealthy_providers():
         level: Severity = "critical" if provider.name in needed or (blocked and not fleet.workers) else "warning"
-        yield Finding("provider", level, provider.describe(), advice.about_provider(provider))
+        yield HealthProblem("provider", level, provider.describe(), advice.about_provider(provider))
     for pause in fleet.paused_senders:
         # While other mail gets through, one sender's trouble becomes critical only by its age.
         nothing_sent = not streak.last_sent_at or streak.last_sent_at < pause.paused_at
         level = "critical" if nothing_sent and any(one.account == pause.account for one in blocked) else "warning"
         text = f"{pause.describe()} ({counted(pause.parked)} parked): {pause.cause}"
-        yield Finding("sender", level, text, advice.about_sender(pause))
+        yield HealthProblem("sender", level, text, advice.about_sender(pause))
     for account in fleet.paused_accounts:
         text = f"Account {account.name} is paused ({counted(account.waiting)} waiting): {account.reason}"
-        yield Finding("account", "warning", text, advice.about_account(account))
+        yield HealthProblem("account", "warning", text, advice.about_account(account))
 
 
-def not_carried(connection: Connection) -> Iterator[Finding]:
+def not_carried(connection: Connection) -> Iterator[HealthProblem]:
     for account, stream, cause, count in no_carrier.waiting(connection):
         kind = "stream" if stream else "account"
         step = f"Put a working SMTP provider that can carry it on the {kind}'s route. The mail then goes by itself."
         filters = MessageFilter(state=[State.RETRYING], account=account, stream=stream or None)
         text = f"{counted(count)} of {mail_owner(account, stream)} cannot be sent: {cause}."
-        yield Finding("no_provider", "critical", text, advice.to("list", filters, step))
+        yield HealthProblem("no_provider", "critical", text, advice.to("list", filters, step))
 
 
-def nothing_sent(streak: Streak, groups: Sequence[FailureGroup]) -> Iterator[Finding]:
+def nothing_sent(streak: Streak, groups: Sequence[FailureGroup]) -> Iterator[HealthProblem]:
     """Judge the latest mail by itself, so that the rule holds at any volume."""
     if streak.messages < UNSENT_IN_A_ROW or not streak.example:
         return
@@ -62,10 +62,10 @@ def nothing_sent(streak: Streak, groups: Sequence[FailureGroup]) -> Iterator[Fin
     step = Advice("Read the provider's whole reply, and remove the cause.", f"outboxd explain {streak.example}")
     if groups and groups[0].state is State.FAILED:
         step = replay_advice(groups[0])
-    yield Finding("nothing_sent", "critical", text, step)
+    yield HealthProblem("nothing_sent", "critical", text, step)
 
 
-def delay(backlog: Backlog, max_age_seconds: float, has_outage: bool) -> Iterator[Finding]:
+def delay(backlog: Backlog, max_age_seconds: float, has_outage: bool) -> Iterator[HealthProblem]:
     if backlog.delay_seconds <= max_age_seconds:
         return
     if has_outage:
@@ -75,23 +75,23 @@ def delay(backlog: Backlog, max_age_seconds: float, has_outage: bool) -> Iterato
         pace = backlog.describe_pace() or "Nothing is paused or down."
         why = f"{pace} Explain one of these; if it only waits its turn, {more}."
         step = advice.to("list", MessageFilter(state=_WAITING), why)
-    yield Finding("delay", "critical", f"The oldest due mail has waited {duration(backlog.delay_seconds)}.", step)
+    yield HealthProblem("delay", "critical", f"The oldest due mail has waited {duration(backlog.delay_seconds)}.", step)
 
 
-def surges(connection: Connection, groups: Sequence[FailureGroup]) -> Iterator[Finding]:
+def surges(connection: Connection, groups: Sequence[FailureGroup]) -> Iterator[HealthProblem]:
     for group in groups:
         usual = group.last_hour * ONE_IN
         if group.last_hour >= MANY_FAILURES and overview.accepted_since_first(connection, group, usual + 1) <= usual:
             verb = "put off" if group.state is State.RETRYING else "failed"
             text = f"{counted(group.last_hour)} {verb} in the last hour: {group.cause}"
-            yield Finding("failures", "warning", text, replay_advice(group))
+            yield HealthProblem("failures", "warning", text, replay_advice(group))
 
 
-def held(count: int) -> Iterator[Finding]:
+def held(count: int) -> Iterator[HealthProblem]:
     if count:
         step = "Look each up in the provider's log. Resolve those that it took, and replay the rest."
         text = f"{counted(count)} held: the provider may or may not have taken {'it' if count == 1 else 'them'}."
-        yield Finding("held", "warning", text, advice.to("list", MessageFilter(state=[State.HELD]), step))
+        yield HealthProblem("held", "warning", text, advice.to("list", MessageFilter(state=[State.HELD]), step))
 
 
 def replay_advice(group: FailureGroup) -> Advice:
@@ -101,7 +101,7 @@ def replay_advice(group: FailureGroup) -> Advice:
     return advice.to("replay", advice.filters_of(group), step)
 
 
-def _stranded(fleet: Fleet, queues: Sequence[Queue]) -> Iterator[Finding]:
+def _stranded(fleet: Fleet, queues: Sequence[Queue]) -> Iterator[HealthProblem]:
     alike: dict[tuple[str, str], list[Queue]] = {}
     for queue in queues:
         if stranded.is_stranded(queue, fleet):
@@ -110,4 +110,4 @@ def _stranded(fleet: Fleet, queues: Sequence[Queue]) -> Iterator[Finding]:
         text = f"No worker can send {counted(sum(one.size for one in found))} of {owner}, for want of {needed}."
         one = found[0]
         filters = MessageFilter(state=_WAITING, account=one.account, stream=one.stream, waits_for=one.provider or None)
-        yield Finding("no_provider", "critical", text, stranded.advise(one, filters, fleet))
+        yield HealthProblem("no_provider", "critical", text, stranded.advise(one, filters, fleet))

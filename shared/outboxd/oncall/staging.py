@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from outboxd.mail.allowlist import Allowlist
 from outboxd.oncall.advice import Advice
-from outboxd.oncall.findings import Finding
+from outboxd.oncall.problems import HealthProblem
 from outboxd.store.queue.workers import WorkerStatus
 
 RULES = ("allow_recipients",)
@@ -32,8 +32,8 @@ def read(own: Allowlist | None, workers: Sequence[WorkerStatus]) -> AllowedRecip
     return AllowedRecipients(entries, [worker.name for worker in live if worker.allow_recipients is None])
 
 
-def findings(allowed: AllowedRecipients | None) -> Iterator[Finding]:
+def problems(allowed: AllowedRecipients | None) -> Iterator[HealthProblem]:
     if allowed and allowed.unrestricted_workers:
         text = f"allow_recipients is set, but these workers send to everyone: {', '.join(allowed.unrestricted_workers)}"
         step = Advice("In staging, set it for every worker and restart them. In production, remove it everywhere.")
-        yield Finding("allow_recipients", "warning", text, step)
+        yield HealthProblem("allow_recipients", "warning", text, step)

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import structs
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import State
@@ -14,6 +14,7 @@ from outboxd.oncall.advice import Advice
 from outboxd.oncall.backlog import Backlog
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.fleet import Fleet
+from outboxd.oncall.problems import HealthProblem
 from outboxd.oncall.staging import AllowedRecipients
 from outboxd.store.db import SEARCH, commit_probe, transaction
 from outboxd.store.reports import overview
@@ -35,13 +36,6 @@ RULES = (
 Level = Literal["ok", "warning", "critical"]
 
 
-class HealthProblem(Struct):
-    level: Level
-    text: str
-    advice: Advice
-    rule: str = "database"  # Its label in the metric that the alerts read.
-
-
 class Status(Fleet):
     level: Level
     problems: list[HealthProblem]
@@ -61,7 +55,7 @@ def read(context: AdminContext, max_age_seconds: float = MAX_AGE_SECONDS) -> Sta
     except CannotCommit as error:
         # Workers cannot record a heartbeat either, so they only seem to be gone.
         others = [problem for problem in status.problems if problem.rule != "no_worker"]
-        problem = HealthProblem("critical", f"{error} {error.cause}", Advice(error.fix, "outboxd doctor"))
+        problem = HealthProblem("database", "critical", f"{error} {error.cause}", Advice(error.fix, "outboxd doctor"))
         return structs.replace(status, level="critical", problems=[problem, *others], next_command="outboxd doctor")
     return status
 
@@ -92,19 +86,18 @@ def _read(connection: Connection, context: AdminContext, max_age_seconds: float)
     outages = [*sending_health.outages(snapshot, queues, streak), *sending_health.not_carried(connection)]
     sources = source_reports.list_all(connection)
     # Within a level, a cause comes before its effects.
-    found = [
+    problems = [
         *outages,
         *sending_health.nothing_sent(streak, failed),
         *sending_health.delay(waiting, max_age_seconds, has_outage=bool(outages)),
-        *outcome_health.findings(connection),
+        *outcome_health.problems(connection),
         *sending_health.surges(connection, failed[:3]),
         *sending_health.held(unsent.get(State.HELD, 0)),
-        *webhook_health.findings(connection),
-        *source_health.findings(sources, max_age_seconds),
-        *staging.findings(allowed),
+        *webhook_health.problems(connection),
+        *source_health.problems(sources, max_age_seconds),
+        *staging.problems(allowed),
     ]
-    found.sort(key=lambda one: one.level != "critical")
-    problems = [HealthProblem(one.level, one.text, one.advice, one.rule) for one in found]
+    problems.sort(key=lambda one: one.level != "critical")
 
     steps = [problem.advice for problem in problems]
     steps += [sending_health.replay_advice(group) for group in failed if group.state is not State.RETRYING][:1]

@@ -14,7 +14,7 @@ from outboxd.delivery.model import Delivery, Lease
 from outboxd.delivery.results import Blame, CauseCode, Hint, Result
 from outboxd.delivery.transitions import RetryPolicy
 from outboxd.services import health
-from outboxd.services.pacing import Pacer
+from outboxd.services.pacing import ReplayPacer
 from outboxd.services.save import save_deliveries
 from outboxd.services.start import StartRequest, StartResult, start
 from outboxd.store import suppressions
@@ -67,7 +67,7 @@ def complete_and_start(
     # Work on copies: if this transaction fails, the next starts from what was claimed.
     unchanged = [(one, _copy(one.delivery)) for one in completions if one.claim() in held]
     breakers = _apply(connection, unchanged, policy, now, has_breakers)
-    pacer = Pacer(connection, {key: paced_by[key] for key, _ in starting if key in paced_by}, now)
+    pacer = ReplayPacer(connection, {key: paced_by[key] for key, _ in starting if key in paced_by}, now)
     started = [start(connection, request, held, pacer) for request in starts]
     pacer.save()
     return Written([one for one in completions if one.claim() not in held], breakers, started)

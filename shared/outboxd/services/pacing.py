@@ -16,7 +16,7 @@ from outboxd.store.queue.claims import Claim
 SLACK = timedelta(seconds=0.25)
 
 
-class Pacer:
+class ReplayPacer:
     """The paces of some claims, locked for one transaction. If no claim is paced, it runs no statement."""
 
     def __init__(self, connection: Connection, paced_by: Mapping[str, int], now: datetime) -> None:

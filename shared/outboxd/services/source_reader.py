@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from outboxd.auth.principal import Principal
 from outboxd.errors import Internal, OutboxdError
-from outboxd.intake.model import Refusal, SourceRow, Submission
+from outboxd.intake.model import RowRefusal, SourceRow, Submission
 from outboxd.intake.rows import parse_row, refusal_of
 from outboxd.mail.request import MAX_BODY
 from outboxd.runtime.logs import describe_error, log
@@ -57,7 +57,7 @@ class SourceReader:
             if in_time:
                 await self._settle(link, accepting.result())
             reserved = large if in_time else rows
-            await self._table.refuse(link, [Refusal(row.id, ACCEPTING, RESERVE_SECONDS) for row in reserved])
+            await self._table.refuse(link, [RowRefusal(row.id, ACCEPTING, RESERVE_SECONDS) for row in reserved])
         moved = await accepting
         if not in_time:
             await self._settle_apart(moved)

@@ -13,7 +13,7 @@ from outboxd.store import audit
 from outboxd.store.identity import accounts, credentials
 from outboxd.store.sources import reports
 from outboxd.store.sources.reports import ReportedRow
-from outboxd.store.sources.table import Survey
+from outboxd.store.sources.table import TableSurvey
 
 
 def principal_of(connection: Connection, name: str, source: SourceSettings) -> Principal:
@@ -22,7 +22,9 @@ def principal_of(connection: Connection, name: str, source: SourceSettings) -> P
     return authenticate(connection, credentials.ensure_for_source(connection, name, account.id, source.client or name))
 
 
-def report(connection: Connection, name: str, source: SourceSettings, survey: Survey | None, error: str | None) -> None:
+def report(
+    connection: Connection, name: str, source: SourceSettings, survey: TableSurvey | None, error: str | None
+) -> None:
     """Record that a source is being polled, and how that goes. Without a survey, the last one stands."""
     reports.record(connection, name, source.account, source.table, error)
     if survey:

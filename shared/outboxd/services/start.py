@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from outboxd.delivery.model import ProviderInfo
-from outboxd.services.pacing import Pacer
+from outboxd.services.pacing import ReplayPacer
 from outboxd.services.save import save_deliveries
 from outboxd.store.queue import claims, deliveries, providers
 from outboxd.store.queue.claims import Claim
@@ -29,7 +29,7 @@ class StartResult(NamedTuple):
     next_turn_in: float = 0
 
 
-def start(connection: Connection, request: StartRequest, held: Collection[Claim], pacer: Pacer) -> StartResult:
+def start(connection: Connection, request: StartRequest, held: Collection[Claim], pacer: ReplayPacer) -> StartResult:
     """Start the requested claims that are among `held`, which must be locked."""
     lost = {claim for claim in request.claims if claim not in held}
     wait = 0.0

@@ -6,7 +6,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, text
 
 from outboxd.store.db import rows_as, to_json
-from outboxd.store.sources.table import Survey
+from outboxd.store.sources.table import TableSurvey
 
 
 class ReportedRow(Struct):
@@ -80,7 +80,7 @@ def record(connection: Connection, name: str, account: str, table: str, error: s
     connection.execute(_RECORD, {"name": name, "account": account, "table": table, "error": error})
 
 
-def record_survey(connection: Connection, name: str, survey: Survey, listed: list[ReportedRow]) -> None:
+def record_survey(connection: Connection, name: str, survey: TableSurvey, listed: list[ReportedRow]) -> None:
     connection.execute(_RECORD_SURVEY, survey._asdict() | {"name": name, "listed": to_json(listed)})
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from outboxd.intake.model import Refusal, SourceRow
+from outboxd.intake.model import RowRefusal, SourceRow
 from outboxd.store.db import to_array, to_json
 from outboxd.store.sources.connection import STATEMENT_LIMIT, Link
 from outboxd.store.sources.ddl import quoted
@@ -31,7 +31,7 @@ class StuckRow(NamedTuple):
     retry_reason: str | None
 
 
-class Survey(NamedTuple):
+class TableSurvey(NamedTuple):
     backlog: int
     deferred: int  # The part of the backlog that has been refused for now.
     retry_reason: str | None
@@ -83,7 +83,7 @@ class Table:
         if ids:
             await link.execute(f"DELETE FROM {self._name} WHERE id = ANY(%s)", [to_array(ids)])
 
-    async def refuse(self, link: Link, refusals: Collection[Refusal]) -> None:
+    async def refuse(self, link: Link, refusals: Collection[RowRefusal]) -> None:
         """Write each row's problem, or its retry time. Reasons are stored as ASCII, which every encoding can hold."""
         statement = f"""
             UPDATE {self._name} stored SET
@@ -106,7 +106,7 @@ class Table:
             statement = f"UPDATE {self._name} SET problem = NULL WHERE id = ANY(%s) AND problem = ''"
             await link.execute(statement, [to_array(ids)])
 
-    async def survey(self, link: Link) -> Survey:
+    async def survey(self, link: Link) -> TableSurvey:
         """Count and list what is in the table. The work is bounded, however large the table is."""
         waiting = f"FROM {self._name} WHERE problem IS NULL ORDER BY {_DUE_AT}"
         rejected = f"FROM {self._name} WHERE problem IS NOT NULL ORDER BY created_at DESC"
@@ -124,7 +124,7 @@ class Table:
         listing = " UNION ALL ".join(f"(SELECT {columns} {some} LIMIT {MAX_LISTED})" for some in (rejected, waiting))
         [totals] = await (await link.execute(counts)).fetchall()
         rows = await (await link.execute(listing, binary=True)).fetchall()
-        return Survey._make([*totals, [StuckRow(*row) for row in rows]])
+        return TableSurvey._make([*totals, [StuckRow(*row) for row in rows]])
 
     async def missing_rights(self, link: Link) -> list[str]:
         statement = "SELECT name FROM unnest(CAST(%s AS text[])) name WHERE NOT has_table_privilege(%s, name)"

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, text
 from outboxd.store.db import rows_as
 
 
-class Backlog(NamedTuple):
+class EndpointBacklog(NamedTuple):
     """An active endpoint that has pending webhooks. Times are seconds ago, and negative if still to come."""
 
     endpoint_id: int
@@ -37,5 +37,5 @@ _BACKLOGS = text(f"""
 """)
 
 
-def read(connection: Connection) -> list[Backlog]:
-    return rows_as(Backlog, connection.execute(_BACKLOGS))
+def read(connection: Connection) -> list[EndpointBacklog]:
+    return rows_as(EndpointBacklog, connection.execute(_BACKLOGS))

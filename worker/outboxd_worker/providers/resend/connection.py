@@ -34,7 +34,7 @@ class ResendProvider:
         await self._client.close()
 
 
-class Upload:
+class _UploadBody:
     """A request's body. Until its last piece is handed over, Resend cannot have sent the mail."""
 
     def __init__(self, mail: Mail, body: bytes, deadline: asyncio.Timeout, timeout: float) -> None:
@@ -99,7 +99,7 @@ class ResendConnection:
 
     async def _send(self, mail: Mail, body: bytes) -> None:
         deadline = asyncio.timeout(self._settings.connect_timeout_seconds)
-        upload = Upload(mail, body, deadline, self._settings.timeout_seconds)
+        upload = _UploadBody(mail, body, deadline, self._settings.timeout_seconds)
         headers = self._headers | {
             "Idempotency-Key": mail.dedupe_key,
             "Content-Type": "application/json",
@@ -125,7 +125,7 @@ class ResendConnection:
         retry_after = parse_retry_after(response.headers.get("Retry-After"), response.headers.get("Date"))
         return classify(response.status, body, retry_after, self._secrets)
 
-    def _classify_no_answer(self, upload: Upload, error: Exception) -> RecipientOutcome:
+    def _classify_no_answer(self, upload: _UploadBody, error: Exception) -> RecipientOutcome:
         if not upload.begun:
             return cannot_connect(error, self._secrets)
         how = "Resend did not answer in time" if isinstance(error, TimeoutError) else "The connection was lost"

@@ -27,18 +27,18 @@ from outboxd_worker.providers.smtp.session import Session
 from outboxd_worker.providers.smtp.transaction import EhloExtensions
 
 if TYPE_CHECKING:
-    from outboxd_worker.providers.smtp.oauth import AccessTokens
+    from outboxd_worker.providers.smtp.oauth import RelayTokens
 
 
 class Handshake:
     def __init__(self, settings: SmtpSettings) -> None:
         self._settings = settings
         self._tls = None if settings.tls == "none" else tls_context(settings.ca_file)
-        self._tokens: AccessTokens | None = None
+        self._tokens: RelayTokens | None = None
         if settings.oauth_token_url:
             from outboxd_worker.providers.smtp import oauth  # It loads aiohttp.
 
-            self._tokens = oauth.AccessTokens(settings)
+            self._tokens = oauth.RelayTokens(settings)
 
     async def open(self) -> Session | RecipientOutcome:
         settings = self._settings

@@ -22,7 +22,7 @@ class TokenResponse(msgspec.Struct):
     error_description: str = ""
 
 
-class AccessTokens:
+class RelayTokens:
     """One token for all of a provider's connections."""
 
     def __init__(self, settings: SmtpSettings) -> None:

@@ -15,10 +15,10 @@ HANDSHAKE_SECONDS = 10
 CLOSE_SECONDS = 5
 
 
-class Stream(asyncio.Protocol):
+class Channel(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, on_open: Callable[["Stream"], None]) -> None:
+    def __init__(self, on_open: Callable[["Channel"], None]) -> None:
         self.buffer = bytearray()
         self.deadline = float("inf")  # Of the present wait for input. The server checks it, which spares a timer.
         self._on_open = on_open

@@ -1,13 +1,15 @@
 """What a health rule reports."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from outboxd.oncall.advice import Advice
 
 Severity = Literal["warning", "critical"]
 
 
-class Finding(NamedTuple):
+class HealthProblem(Struct):
     rule: str  # Its label in the metric that the alerts read.
     level: Severity
     text: str
