@@ -12,8 +12,7 @@ def admin(
     """Serve the console and the admin API and, on the metrics port, the gauges of the whole installation."""
     from prometheus_client import REGISTRY
 
-    from outboxd_api.admin.gauges import FleetGauges
-    from outboxd_api.admin.outcome_gauges import OutcomeGauges
+    from outboxd_api.admin.gauges import FleetGauges, OutcomeGauges
     from outboxd_api.http.serving import serve
 
     settings = load_settings()

@@ -11,8 +11,7 @@ from outboxd.oncall import outcome_health, stats, status, webhook_health
 from outboxd.oncall.stats import StatsQuery
 from outboxd.services import ingest_event, maintenance
 from outboxd.store import counts
-from outboxd_api.admin.gauges import FleetGauges
-from outboxd_api.admin.outcome_gauges import OutcomeGauges
+from outboxd_api.admin.gauges import FleetGauges, OutcomeGauges
 from tests.jobs.receiver import Receiver
 from tests.jobs.steps import deliver, end_backoff, subscribe
 from tests.support.outbox import POLICY

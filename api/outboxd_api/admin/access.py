@@ -134,10 +134,14 @@ async def own_form(request: Request) -> QueryParams:
     return form
 
 
+def require_csrf_token(access: Access, given: bytes) -> None:
+    if not hmac.compare_digest(given, access.csrf_token.encode()):
+        raise Forbidden("This form is out of date. You have signed in again since it was shown.")
+
+
 async def _checked_form(access: SignedIn, request: Request) -> QueryParams:
     form = await own_form(request)
-    if not hmac.compare_digest(form.get("csrf", "").encode(), access.csrf_token.encode()):
-        raise Forbidden("This form is out of date. You have signed in again since it was shown.")
+    require_csrf_token(access, form.get("csrf", "").encode())
     return form
 
 

@@ -18,7 +18,7 @@ from outboxd.net.code_flow import CodeFlow
 from outboxd.oncall.context import AdminContext
 from outboxd.services.commit_watch import CommitWatch
 from outboxd.store.db import AsyncDatabase, Database
-from outboxd_api.admin import openapi, stats_routes
+from outboxd_api.admin import openapi
 from outboxd_api.admin.console import (
     accounts,
     forms,
@@ -52,7 +52,6 @@ from outboxd_api.http.serving import in_background
 ROUTERS = (
     # The admin API
     oncall_routes.router,
-    stats_routes.api,
     account_routes.router,
     stream_routes.router,
     oauth_client_routes.router,
@@ -65,7 +64,6 @@ ROUTERS = (
     sessions.router,
     pages.router,
     forms.router,
-    stats_routes.pages,
     suppressions.router,
     accounts.router,
     keys.router,

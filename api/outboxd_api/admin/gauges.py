@@ -10,11 +10,13 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.registry import Collector
 
 from outboxd.errors import DatabaseError
-from outboxd.oncall import status
+from outboxd.oncall import stats, status
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.fleet import ProviderState
 from outboxd.oncall.problems import Severity
 from outboxd.oncall.source_health import is_moving
+from outboxd.oncall.stats import StatsQuery
+from outboxd.store.counts import OUTCOMES
 from outboxd.store.sources.reports import SourceReport
 
 
@@ -61,6 +63,22 @@ class FleetGauges(AdminCollector):
             findings.add_metric(labels, counts[labels])
         yield findings
         yield from _of_sources(found.sources)
+
+
+class OutcomeGauges(AdminCollector):
+    """The figures of `outboxd stats`."""
+
+    def collect(self) -> Iterator[Gauge]:
+        try:
+            day = stats.read(self._context, StatsQuery(by="provider"))
+        except DatabaseError:  # outboxd_database_up says so.
+            return
+        description = "Recipients of the last day's mail, by what has become of them."
+        recipients = Gauge("outboxd_recipients_last_day", description, labels=["provider", "state"])
+        for row in day.rows:
+            for outcome in OUTCOMES:
+                recipients.add_metric([row.provider or "", outcome], getattr(row, outcome))
+        yield recipients
 
 
 def _of_sources(sources: Sequence[SourceReport]) -> Iterator[Gauge]:

@@ -16,7 +16,7 @@ from outboxd.store.identity.accounts import Account
 from outboxd.store.webhooks import webhook_endpoints
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Access, Form, SignedIn, require_admin, serves_limited_viewers
-from outboxd_api.admin.console.rendering import STRICT_POLICY, PageRoute, redirect, render
+from outboxd_api.admin.console.rendering import PageRoute, redirect, render
 
 router = APIRouter(route_class=PageRoute)
 
@@ -73,20 +73,18 @@ def account_page(
     """Render an account's page. If a form was refused, `failed` names its section, which keeps what was typed."""
     context = access.context
     account = context.database.run(context.account, name)
-    shown = {
-        "account": account,
-        "path": parameters.account_path(name),
-        "sections": {section: read(context, account) for section, read in SECTIONS.items()},
-        "now": context.database.run(db_now),
-    }
-    return render(
-        request, "account", error.status if error else 200, STRICT_POLICY, error=error, failed=failed, **shown
-    )
+    sections = {section: read(context, account) for section, read in SECTIONS.items()}
+    path, now = parameters.account_path(name), context.database.run(db_now)
+    return render(request, "account", error, account=account, path=path, sections=sections, now=now, failed=failed)
+
+
+def back_to_section(account: str, section: str) -> Response:
+    return redirect(f"{parameters.account_path(account)}#{section}")
 
 
 def _list_page(request: Request, access: Access, error: OutboxdError | None = None) -> Response:
     found = access.context.database.run(access.context.accounts)
-    return render(request, "accounts", error.status if error else 200, accounts=found, error=error)
+    return render(request, "accounts", error, accounts=found)
 
 
 def _definition(form: QueryParams) -> AccountDefinition:

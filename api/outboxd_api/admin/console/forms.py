@@ -85,8 +85,8 @@ def pause_or_resume(
     context, seen = require_operator(access), parameters.convert(dict(form), _Switch)
     try:
         context.set_paused(target, seen.name, switch == "pause", form.get("reason"), seen.seen_version)
-    except WrongState as change:
-        return pages.render_providers(request, context, change)
+    except WrongState as error:
+        return pages.render_providers(request, context, error)
     return redirect(parameters.link("/providers", acted=1))
 
 

@@ -15,8 +15,8 @@ from outboxd.services.keys import KeyDefinition
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Form, SignedIn, require_admin
 from outboxd_api.admin.console import form_secrets
-from outboxd_api.admin.console.accounts import account_page
-from outboxd_api.admin.console.rendering import PageRoute, redirect, render
+from outboxd_api.admin.console.accounts import account_page, back_to_section
+from outboxd_api.admin.console.rendering import PageRoute, render
 
 router = APIRouter(route_class=PageRoute, prefix="/accounts/{account}/keys")
 
@@ -42,7 +42,7 @@ def create_key(request: Request, access: SignedIn, form: Form, account: str) -> 
 def revoke_key(access: SignedIn, _: Form, account: str, name: str) -> Response:
     context = require_admin(access)
     context.database.run(keys.delete, context.actor, account, name)
-    return redirect(f"{parameters.account_path(account)}#keys")
+    return back_to_section(account, "keys")
 
 
 def _expiry(form: QueryParams) -> datetime | None:

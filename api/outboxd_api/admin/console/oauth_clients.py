@@ -7,10 +7,9 @@ from fastapi import APIRouter, Request, Response
 from outboxd.errors import InvalidFields, WrongState
 from outboxd.services import oauth_clients
 from outboxd.services.oauth_clients import OAuthClientDefinition
-from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Form, SignedIn, require_admin
-from outboxd_api.admin.console.accounts import account_page
-from outboxd_api.admin.console.rendering import PageRoute, redirect
+from outboxd_api.admin.console.accounts import account_page, back_to_section
+from outboxd_api.admin.console.rendering import PageRoute
 
 router = APIRouter(route_class=PageRoute, prefix="/accounts/{name}/oauth-clients")
 
@@ -24,7 +23,7 @@ def add_client(request: Request, access: SignedIn, form: Form, name: str) -> Res
         context.database.run(oauth_clients.add, context.actor, name, form.get("client_id", ""), wanted)
     except (InvalidFields, WrongState) as error:
         return account_page(request, access, name, error, "oauth_clients")
-    return _back(name)
+    return back_to_section(name, "oauth-clients")
 
 
 @router.post("/{change}")
@@ -36,8 +35,4 @@ def change_client(
         context.database.run(oauth_clients.remove, context.actor, name, client_id)
     else:
         context.database.run(oauth_clients.set_enabled, context.actor, name, client_id, change == "enable")
-    return _back(name)
-
-
-def _back(account: str) -> Response:
-    return redirect(f"{parameters.account_path(account)}#oauth-clients")
+    return back_to_section(name, "oauth-clients")

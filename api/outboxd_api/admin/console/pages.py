@@ -7,22 +7,25 @@ from fastapi import APIRouter, Request, Response
 
 from outboxd.delivery.model import RecipientState, State
 from outboxd.errors import InvalidFields, NotFound, WrongState
-from outboxd.oncall import explain, fleet, search, status, trail
+from outboxd.oncall import explain, fleet, search, stats, status, trail
 from outboxd.oncall.bulk import reports
 from outboxd.oncall.context import AdminContext
+from outboxd.oncall.stats import StatsQuery
 from outboxd.oncall.trail import AuditFilter
 from outboxd.store import pauses
+from outboxd.store.counts import OUTCOMES
 from outboxd.store.db import db_now
 from outboxd.store.reports import samples
 from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import SignedIn, serves_limited_viewers
 from outboxd_api.admin.console import charts
-from outboxd_api.admin.console.rendering import STRICT_POLICY, PageRoute, redirect, render
+from outboxd_api.admin.console.rendering import PageRoute, redirect, render
 
 router = APIRouter(route_class=PageRoute)
 
 PAGE = 50
+MAX_STATS_ROWS = 1000
 
 
 @router.get("/")
@@ -66,9 +69,8 @@ def find_messages(request: Request, access: SignedIn, find: str = "", cursor: st
     return render(
         request,
         "messages",
-        error.status if error else 200,
+        error,
         results=results,
-        error=error,
         filters=filters,
         states=list(State),
         recipient_states=list(RecipientState),
@@ -90,17 +92,38 @@ def failures(request: Request, access: SignedIn) -> Response:
     )
 
 
+@router.get("/stats")
+@serves_limited_viewers
+def show_stats(request: Request, access: SignedIn) -> Response:
+    query, found, error = parameters.read(request.query_params, StatsQuery), None, None
+    try:
+        found = stats.read(access.context, query)
+    except (InvalidFields, NotFound) as refusal:
+        error = refusal
+    return render(
+        request,
+        "stats",
+        error,
+        query=query,
+        found=found,
+        stats=stats,
+        outcomes=OUTCOMES,
+        max_rows=MAX_STATS_ROWS,
+        accounts=access.context.database.run(access.context.accounts),
+    )
+
+
 @router.get("/providers")
 def providers(request: Request, access: SignedIn) -> Response:
     return render_providers(request, access.context)
 
 
-def render_providers(request: Request, context: AdminContext, change: WrongState | None = None) -> Response:
+def render_providers(request: Request, context: AdminContext, error: WrongState | None = None) -> Response:
     read = context.database.run
     # The versions come first, so that a form's version is never newer than the state shown beside it.
     versions = {one.name: one.version for one in read(pauses.list_all, "provider")}
-    shown = {"versions": versions, "accounts": read(pauses.list_all, "account"), "fleet": read(fleet.read, context)}
-    return render(request, "providers", change.status if change else 200, STRICT_POLICY, change=change, **shown)
+    accounts, snapshot = read(pauses.list_all, "account"), read(fleet.read, context)
+    return render(request, "providers", error, versions=versions, accounts=accounts, fleet=snapshot)
 
 
 @router.get("/workers")
@@ -129,4 +152,4 @@ def audit(request: Request, access: SignedIn) -> Response:
     except (InvalidFields, NotFound, WrongState) as refusal:
         error = refusal
     older = entries[PAGE - 1].id if len(entries) > PAGE else None
-    return render(request, "audit", error.status if error else 200, entries=entries[:PAGE], older=older, error=error)
+    return render(request, "audit", error, entries=entries[:PAGE], older=older)

@@ -40,7 +40,7 @@ def erase_person(request: Request, access: SignedIn, form: Form, name: str) -> R
 
 @router.get("/accounts/{name}/delete")
 def preview_deletion(request: Request, access: SignedIn, name: str) -> Response:
-    return render(request, "delete_account", data=account_deletion.preview(require_admin(access), name), error=None)
+    return render(request, "delete_account", data=account_deletion.preview(require_admin(access), name))
 
 
 @router.post("/accounts/{name}/delete")
@@ -52,5 +52,5 @@ def delete_account(request: Request, access: SignedIn, form: Form, name: str) ->
         account_deletion.delete(context, name, "cancel_waiting" in form, form.get("reason", "").strip() or None)
     except (InvalidFields, WrongState) as error:
         data = account_deletion.preview(context, name)
-        return render(request, "delete_account", error.status, data=data, error=error)
+        return render(request, "delete_account", error, data=data)
     return redirect("/accounts")

@@ -63,13 +63,14 @@ _templates.globals |= {"webhook_types": list(WebhookType), "as_seen_by": named_e
 
 
 def render(
-    request: Request, template: str, status: int = 200, policy: str = STRICT_POLICY, **values: object
+    request: Request, template: str, error: OutboxdError | None = None, policy: str = STRICT_POLICY, **values: object
 ) -> Response:
+    """Return a page. With an `error`, the template shows it and the response has its status."""
     access = request.scope.get("access")
-    given = {"access": access and access._replace(page=place.of(request))}
+    given = {"access": access and access._replace(page=place.of(request)), "error": error}
     given["typed"] = request.scope.get("form", request.query_params)
     page = _templates.get_template(f"{template}.html").render(given | values)
-    return HTMLResponse(page, status, _HEADERS | {"Content-Security-Policy": policy})
+    return HTMLResponse(page, error.status if error else 200, _HEADERS | {"Content-Security-Policy": policy})
 
 
 def redirect(path: str) -> Response:
@@ -124,5 +125,5 @@ def _error_page(request: Request, error: OutboxdError) -> Response:
     request.scope["log"]["code"] = error.code
     if isinstance(error, DatabaseError):
         request.scope["log"]["cause"] = error.cause
-    where = {"place": place.of(request), "was_form": "form" in request.scope, "request_id": request.scope["request_id"]}
-    return render(request, "error", error.status, STRICT_POLICY, error=error, **where)
+    was_form, request_id = "form" in request.scope, request.scope["request_id"]
+    return render(request, "error", error, place=place.of(request), was_form=was_form, request_id=request_id)

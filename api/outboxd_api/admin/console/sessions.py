@@ -28,7 +28,7 @@ router = APIRouter(route_class=PageRoute)
 
 @router.get("/sign-in")
 def sign_in_page(request: Request, to: str = "") -> Response:
-    return render(request, "sign_in", to=to, error=None, sso_url=_sso_url(request, to))
+    return render(request, "sign_in", to=to, sso_url=_sso_url(request, to))
 
 
 @router.post("/sign-in")
@@ -65,7 +65,7 @@ def refuse_sign_in(request: Request, to: str, error: OutboxdError) -> Response:
     request.scope["log"]["code"] = error.code
     if isinstance(error, IssuerUnavailable | InvalidToken):
         request.scope["log"]["cause"] = str(error)
-    return render(request, "sign_in", error.status, to=to, error=error, sso_url=_sso_url(request, to))
+    return render(request, "sign_in", error, to=to, sso_url=_sso_url(request, to))
 
 
 def _sso_url(request: Request, to: str) -> str | None:

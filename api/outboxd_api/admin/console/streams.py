@@ -10,8 +10,8 @@ from outboxd.services import streams
 from outboxd.services.streams import StreamDefinition
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Form, SignedIn, require_admin
-from outboxd_api.admin.console.accounts import account_page
-from outboxd_api.admin.console.rendering import PageRoute, redirect
+from outboxd_api.admin.console.accounts import account_page, back_to_section
+from outboxd_api.admin.console.rendering import PageRoute
 
 router = APIRouter(route_class=PageRoute, prefix="/accounts/{name}/streams")
 
@@ -25,21 +25,17 @@ def save_stream(request: Request, access: SignedIn, form: Form, name: str) -> Re
         context.database.run(save, context.actor, name, stream, _definition(form).settings())
     except (InvalidFields, WrongState) as error:
         return account_page(request, access, name, error, "streams")
-    return _back(name)
+    return back_to_section(name, "streams")
 
 
 @router.post("/delete")
 def delete_stream(access: SignedIn, form: Form, name: str) -> Response:
     context = require_admin(access)
     context.database.run(streams.delete, context.actor, name, form.get("stream", ""))
-    return _back(name)
+    return back_to_section(name, "streams")
 
 
 def _definition(form: QueryParams) -> StreamDefinition:
     given: dict[str, Any] = {field: form.get(field, "").strip() for field in ("priority", "daily_quota")}
     given |= {"route": form.get("route", "").replace(",", " ").split(), "unsubscribe": "unsubscribe" in form}
     return parameters.convert({field: value for field, value in given.items() if value}, StreamDefinition)
-
-
-def _back(account: str) -> Response:
-    return redirect(f"{parameters.account_path(account)}#streams")

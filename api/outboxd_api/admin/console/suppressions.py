@@ -1,6 +1,5 @@
 """The console's page of suppressions, and its forms."""
 
-import hmac
 from collections.abc import AsyncGenerator, Mapping
 from typing import Annotated
 
@@ -9,7 +8,6 @@ from msgspec import structs
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from outboxd.errors import (
-    Forbidden,
     InvalidFields,
     NotFound,
     OutboxdError,
@@ -23,7 +21,14 @@ from outboxd.oncall import suppression_csv, suppression_list
 from outboxd.oncall.suppression_list import ImportResult, Seen, Selection
 from outboxd.store.identity import streams
 from outboxd_api.admin import parameters
-from outboxd_api.admin.access import Access, Form, SignedIn, require_operator, serves_limited_viewers
+from outboxd_api.admin.access import (
+    Access,
+    Form,
+    SignedIn,
+    require_csrf_token,
+    require_operator,
+    serves_limited_viewers,
+)
 from outboxd_api.admin.console.rendering import PageRoute, redirect, render
 from outboxd_api.http.bodies import MEGABYTE, Body
 
@@ -47,8 +52,7 @@ async def _upload(access: SignedIn, request: Request) -> dict[str, bytes]:
             raise invalid("form", "cannot be read") from None
     fields = {name: value.encode() if isinstance(value, str) else await value.read() for name, value in form.items()}
     await form.close()
-    if not hmac.compare_digest(fields.get("csrf", b""), access.csrf_token.encode()):
-        raise Forbidden("This form is out of date. Go back, reload the page and try again.")
+    require_csrf_token(access, fields.get("csrf", b""))
     return fields
 
 
@@ -127,7 +131,7 @@ def _page(
     return render(
         request,
         "suppressions",
-        error.status if error else 200,
+        error,
         accounts=names,
         streams=[stream.name for stream in read(streams.list_all) if stream.account == selection.account],
         selection=structs.asdict(selection),
@@ -135,6 +139,5 @@ def _page(
         after=after,
         lifted=lifted,
         imported=imported,
-        error=error,
         typed=typed,
     )

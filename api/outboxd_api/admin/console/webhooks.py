@@ -17,7 +17,7 @@ from outboxd.store.webhooks.webhook_queue import WebhookState
 from outboxd_api.admin import parameters
 from outboxd_api.admin.access import Access, Form, SignedIn, require_admin, require_operator, serves_limited_viewers
 from outboxd_api.admin.console import form_secrets
-from outboxd_api.admin.console.accounts import account_page
+from outboxd_api.admin.console.accounts import account_page, back_to_section
 from outboxd_api.admin.console.rendering import PageRoute, redirect, render
 
 router = APIRouter(route_class=PageRoute, prefix="/accounts/{account}/webhooks")
@@ -72,7 +72,7 @@ def rotate_secret(request: Request, access: SignedIn, form: Form, account: str, 
 def remove_endpoint(access: SignedIn, _: Form, account: str, endpoint_id: int) -> Response:
     context = require_admin(access)
     context.database.run(named_endpoints.delete, context.actor, account, str(endpoint_id))
-    return redirect(f"{parameters.account_path(account)}#webhooks")
+    return back_to_section(account, "webhooks")
 
 
 @router.post("/{endpoint_id}/replay")
@@ -105,12 +105,11 @@ def _page(
     return render(
         request,
         "endpoint",
-        error.status if error else 200,
+        error,
         endpoint=named_endpoints.as_seen_by(access.operator, read(named_endpoints.get, account, str(endpoint_id))),
         page=read(webhook_deliveries.page, account, str(endpoint_id), DeliveryQuery(state), PAGE, cursor),
         path=_path(account, endpoint_id),
         state=state,
-        error=error,
         now=read(db_now),
     )
 

@@ -4,7 +4,7 @@ from outboxd.services import oauth_clients
 from outboxd.services.oauth_clients import OAuthClientDefinition
 from outboxd.services.saved import Saved
 from outboxd.store.identity.oauth_clients import OAuthClient, list_all
-from outboxd_api.admin.access import AsAdmin, AsViewer, serves_limited_viewers
+from outboxd_api.admin.access import AsAdmin, AsViewer, VisibleAccount, serves_limited_viewers
 from outboxd_api.admin.api_router import ApiRouter
 
 router = ApiRouter("OAuth clients")
@@ -12,14 +12,14 @@ router = ApiRouter("OAuth clients")
 
 @router.get("/accounts/{account}/oauth-clients")
 @serves_limited_viewers
-def list_oauth_clients(context: AsViewer, account: str) -> list[OAuthClient]:
-    return context.database.run(list_all, context.database.run(context.account, account).name)
+def list_oauth_clients(context: AsViewer, account: VisibleAccount) -> list[OAuthClient]:
+    return context.database.run(list_all, account)
 
 
 @router.get("/accounts/{account}/oauth-clients/{client_id:path}")
 @serves_limited_viewers
-def get_oauth_client(context: AsViewer, account: str, client_id: str) -> OAuthClient:
-    return context.database.run(oauth_clients.get, context.database.run(context.account, account).name, client_id)
+def get_oauth_client(context: AsViewer, account: VisibleAccount, client_id: str) -> OAuthClient:
+    return context.database.run(oauth_clients.get, account, client_id)
 
 
 @router.put("/accounts/{account}/oauth-clients/{client_id:path}")

@@ -1,4 +1,4 @@
-"""Status, search, the audit trail, bulk actions and pauses."""
+"""Status, statistics, search, the audit trail, bulk actions and pauses."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -7,10 +7,11 @@ from fastapi import Header
 from msgspec import Meta, Struct
 
 from outboxd.intake import idempotency
-from outboxd.oncall import explain, search, status, trail
+from outboxd.oncall import explain, search, stats, status, trail
 from outboxd.oncall.bulk import confirmation, execution, planning, reports
 from outboxd.oncall.bulk.action import BulkAction
 from outboxd.oncall.outcomes import ListedMessage
+from outboxd.oncall.stats import StatsQuery
 from outboxd.oncall.trail import AuditFilter
 from outboxd.services.pauses import PauseChange
 from outboxd.store import audit, pauses
@@ -55,6 +56,12 @@ class Switch(Struct, forbid_unknown_fields=True):
 @router.get("/status")
 def get_status(context: AsViewer) -> status.Status:
     return status.read(context)
+
+
+@router.get("/stats")
+@serves_limited_viewers
+def get_stats(context: AsViewer, query: StatsQuery) -> stats.Stats:
+    return stats.read(context, query)
 
 
 @router.get("/messages")
