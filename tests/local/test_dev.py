@@ -124,7 +124,7 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     ports = dev.ports()
     assert len(ports) == 6
     assert ports.isdisjoint(USUAL_PORTS.values())
-    assert "The first message arrived" in dev.output
+    assert "The first message was sent" in dev.output
     assert dev.subjects() == ["outboxd is running"]
 
     curl, api = f"curl {dev.line('curl')}", dev.line("API")
@@ -172,6 +172,7 @@ def test_dev_steps_around_busy_ports_delivers_and_keeps_its_data_in_any_shell(
     assert "insert 0 1" in paste(re.search(r"(?m)^\S*psql .*", dev.output)[0])
     paste(f"curl {dev.line('curl')}")
     paste(f"printf {dev.line('printf')}")
+    assert dev.in_shell("printenv MAIL_FROM") == "shop <shop@example.org>\n"
     to_the_user = f"{dev.line('Inbox')}/api/v1/search?query=to:neil from:shop@example.org"
     wait_until(lambda: httpx.get(to_the_user).json()["messages_count"] == 4)  # The first mail, and one for each line.
 

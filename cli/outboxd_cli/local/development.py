@@ -10,7 +10,7 @@ from pathlib import Path
 
 from outboxd.config.settings import DAY
 from outboxd.store.db import Database
-from outboxd.store.identity.accounts import get_by_name
+from outboxd.store.identity.accounts import Account, get_by_name
 from outboxd_cli.local import keys, lines_to_paste, sample_source
 from outboxd_cli.local.deployment import Deployment, call_api
 from outboxd_cli.local.errors import LocalStackError
@@ -57,7 +57,7 @@ def develop(wanted: Collection[Service]) -> None:
             account = database.run(get_by_name, ACCOUNT)
         if Service.DATABASE not in wanted:  # The sample's table has no place in the user's own database.
             sample_source.add(deployment, database_url, ACCOUNT)
-        api_port, smtp_port = _start_outboxd(deployment, ports, key, console_key)
+        api_port, smtp_port = _start_outboxd(deployment, ports, account, key, console_key)
         _send_first_message(deployment, api_port, key)
         _print("\nSend another. Repeat it, and you get the same receipt and no second mail:\n")
         _print(lines_to_paste.post(account, key, api_port))
@@ -91,7 +91,9 @@ def _start_inbox(deployment: Deployment, port: int, smtp_port: int) -> None:
     _show("Inbox", mailpit.url)
 
 
-def _start_outboxd(deployment: Deployment, ports: Mapping[str, int], key: str, console_key: str) -> tuple[int, int]:
+def _start_outboxd(
+    deployment: Deployment, ports: Mapping[str, int], account: Account, key: str, console_key: str
+) -> tuple[int, int]:
     """Starts outboxd's processes, and returns the ports of the API and of SMTP."""
     deployment.start("worker")
     api_port = free_port(ports["api"])
@@ -106,7 +108,8 @@ def _start_outboxd(deployment: Deployment, ports: Mapping[str, int], key: str, c
     _show("Logs", str(deployment.folder))
     variables = {name: value for name, value in deployment.environment.items() if name in SHELL_SETTINGS}
     variables |= {"API_URL": f"http://{HOST}:{api_port}", "API_KEY": key, "SMTP_PORT": str(smtp_port)}
-    file = save_shell_variables(deployment.folder, variables | {"ADMIN_URL": admin_url, "ADMIN_KEY": console_key})
+    variables |= {"MAIL_FROM": account.sender, "ADMIN_URL": admin_url, "ADMIN_KEY": console_key}
+    file = save_shell_variables(deployment.folder, variables)
     _show("Shell", f". {shlex.quote(str(file))}  # Run this in another terminal, then try: outboxd status")
     return api_port, smtp_port
 
@@ -144,7 +147,7 @@ def _send_first_message(deployment: Deployment, api_port: int, key: str) -> None
         deployment.check()
         time.sleep(0.05)
     if state == "sent":
-        _print(f"\nThe first message arrived: {answer['id']}")
+        _print(f"\nThe first message was sent: {answer['id']}")
     else:
         _print(f"\nThe first message is {state}, not sent. To see why: outboxd explain {answer['id']}")
 
