@@ -17,6 +17,7 @@ from tests.drill.run import run
 from tests.drill.source import copy_source
 
 MAX_CASES_SHOWN = 5
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main():
@@ -33,8 +34,8 @@ def main():
     for name in [name for name in os.environ if name.upper().startswith("OUTBOXD_")]:
         del os.environ[name]
     os.environ["OUTBOXD_CONFIG"] = os.devnull
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    for number in STOP_SIGNALS:
+        signal.signal(number, interrupt)
     sys.stdout.reconfigure(line_buffering=True)
 
     if options.prove:
@@ -49,6 +50,13 @@ def main():
         passed = run_all(drills, options)
     print("Passed." if passed else "FAILED.")
     return 0 if passed else 1
+
+
+def interrupt(*_):
+    """Only once, because a second signal would cut the cleaning up short."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    raise SystemExit("Interrupted.")
 
 
 def positive(text):

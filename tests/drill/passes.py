@@ -33,7 +33,7 @@ class Pass(NamedTuple):
 PASSES = {
     drill.name: drill
     for drill in [
-        Pass("main", relays.with_backup, 1_000_000, 1000, 25, 1300, databases.WithStandby),
+        Pass("main", relays.with_backup, 1_000_000, 1000, 25, 1500, databases.WithStandby),
         Pass("disk", relays.plain, 8000, 3, database=databases.OnSmallDisk, obstacle=databases.OnSmallDisk.obstacle),
         Pass("plain", relays.plain, 3000),
         Pass("deduping", relays.deduping, 3000),

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import subprocess
 
+from outboxd_cli.local.child import WATCHDOG
 from tests.support.waiting import eventually
 
 START_SECONDS = 120
+FORK_SERVER_GONE = 255  # The status that multiprocessing then gives to a process that is still running.
 
 
 class Service:
@@ -15,18 +17,32 @@ class Service:
     def __init__(self, site, deaths, *arguments, port=None, started_when, **settings):
         self._site, self._deaths, self._arguments, self._settings = site, deaths, arguments, settings
         self._started_when = started_when
-        self.port, self.process = port, None
+        self.port, self.process, self._watchdog = port, None, None
 
     async def start(self):
         """As an orchestrator does: a process that cannot reach Postgres at its start exits, and is started again."""
         while True:
-            self.process = await asyncio.to_thread(self._site.spawn, *self._arguments, port=self.port, **self._settings)
+            self.close()
+            self.process = self._site.spawn(*self._arguments, port=self.port, **self._settings)
+            watchdog = ["/bin/sh", "-c", WATCHDOG, "KILL", str(self.process.popen.pid)]
+            self._watchdog = subprocess.Popen(
+                watchdog, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+            )
             await eventually(self._start_is_over, START_SECONDS)
             if self.process.popen.poll() is None:
                 return
             if "database" not in self.process.output.lower():
                 raise RuntimeError(f"{self._arguments[0]} did not start: {self.process.output[-2000:]}")
             await asyncio.sleep(0.5)
+
+    def close(self):
+        """Kills the process through its watchdog, which also does so if the drill itself is killed."""
+        watchdog, self._watchdog = self._watchdog, None
+        if watchdog:
+            if self.process.popen.poll() not in (None, FORK_SERVER_GONE):
+                watchdog.kill()  # The process has ended, and its ID may be another's by now.
+            watchdog.communicate()
+            self.process.kill()
 
     def _start_is_over(self):
         return self.process.popen.poll() is not None or self._started_when(self.process)
@@ -38,7 +54,7 @@ class Service:
 
     async def kill(self):
         was_alive = self.is_alive()
-        await asyncio.to_thread(self.process.kill)
+        await asyncio.to_thread(self.close)
         return was_alive
 
     async def kill_and_start(self):
@@ -48,15 +64,14 @@ class Service:
 
     async def stop(self):
         """Asks for a drain, which must end cleanly."""
-        if was_alive := self.is_alive():
+        if self.is_alive():
             try:
                 status = await asyncio.to_thread(self.process.stop)
             except (AssertionError, subprocess.TimeoutExpired):
                 status = "no exit"
-                await self.kill()
             if status != 0:
                 self._deaths.add(f"{self.process.log_path.name} did not stop cleanly: {status}")
-        return was_alive
+        self.close()
 
     @contextlib.asynccontextmanager
     async def frozen(self):

@@ -38,8 +38,6 @@ class SiteFromSource(Site):
         return super().environment(**settings) | ({"PYTHONPATH": str(source)} if source else {})
 
     def __exit__(self, *error):
-        for process in self.processes:  # All of them, before anything that could fail.
-            process.kill()
         with contextlib.redirect_stdout(io.StringIO()):  # The logs stay in the drill's folder.
             super().__exit__(*error)
 
@@ -80,6 +78,8 @@ class Stage:
         self.workers = [self._worker(number, route) for number, route in enumerate((self.worker_link.url, url, url))]
         watch = ("status", "--watch", "--json", "--max-age", f"{MAX_AGE_SECONDS}s")
         self.status = Service(site, self.deaths, *watch, started_when=lambda status: status.output)
+        for service in self.services:
+            stack.callback(service.close)
 
     @property
     def services(self):
