@@ -77,7 +77,7 @@ MUTANTS = [
     Mutant(
         "no-cancel",
         [Edit("outboxd/oncall/bulk/execution.py", 'actions.cancel(delivery, "operator")', "pass")],
-        _briefly("plain", "stall_relay"),
+        _briefly("plain", "stall_relay", faults=4),
         breaks="a_cancel_sends_nothing",
     ),
     Mutant(

@@ -14,26 +14,34 @@ MAX_CANCELLED = 30
 
 
 class Operator:
-    def __init__(self, stage, senders, seed):
-        self._stage, self._senders, self._chance = stage, senders, random.Random(f"{seed} operator")
+    def __init__(self, stage, traffic, seed):
+        self._stage, self._traffic, self._chance = stage, traffic, random.Random(f"{seed} operator")
         headers = {"Authorization": f"Bearer {stage.operator_key}"}
         self._http = httpx.AsyncClient(base_url=stage.admin.process.url, headers=headers, timeout=30, trust_env=False)
 
     async def work(self, until):
         async with self._http:
             while not until():
-                for task in (self._cancel_the_latest, self._replay_held):
+                for task in (self._cancel_scheduled, self._cancel_the_latest, self._replay_held):
                     with contextlib.suppress(httpx.HTTPError):
                         await task()
                 await asyncio.sleep(PAUSE_SECONDS)
 
+    async def _cancel_scheduled(self):
+        """This cancel nearly always comes in time, however quick the workers are."""
+        operation = self._traffic.scheduled(seconds=self._chance.uniform(1, 4))
+        await self._traffic.post(operation, 1)
+        await self._cancel([operation])
+
     async def _cancel_the_latest(self):
-        """Races the workers for mail that was just accepted or is about to be due, and then undoes some cancels."""
-        known = [one for one in self._senders.recent if one.receipts and BAIT not in one.key]
-        scheduled = [one for one in known if one.send_at > time.time()]
-        for operations in (known[-self._chance.randint(1, MAX_CANCELLED) :], scheduled[-1:]):
-            cancelled = await self._act("cancel", {min(one.receipts)[0]: one.key for one in operations})
-            await self._act("replay", {id: key for id, key in cancelled.items() if self._chance.random() < 0.5})
+        """Races the workers for mail that was just accepted."""
+        await self._cancel(list(self._traffic.senders.recent)[-self._chance.randint(1, MAX_CANCELLED) :])
+
+    async def _cancel(self, operations):
+        """Afterwards it undoes about half with a replay."""
+        keys = {min(one.receipts)[0]: one.key for one in operations if one.receipts and BAIT not in one.key}
+        cancelled = await self._act("cancel", keys)
+        await self._act("replay", {id: key for id, key in cancelled.items() if self._chance.random() < 0.5})
 
     async def _replay_held(self):
         held = await self._find(state="held", since="30s")

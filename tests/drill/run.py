@@ -50,7 +50,7 @@ async def _exercise(drill, seed, stage, witness, verdict, say):
         schedule, over = Schedule(drill, seed, stage, traffic, witness, verdict), asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(traffic.flow(until=over.is_set))
-            tasks.create_task(Operator(stage, senders, seed).work(until=over.is_set))
+            tasks.create_task(Operator(stage, traffic, seed).work(until=over.is_set))
             tasks.create_task(witness.watch_backlog(until=over.is_set))
             striking = tasks.create_task(schedule.run())
             try:

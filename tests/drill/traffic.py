@@ -52,9 +52,12 @@ class Traffic:
         """An operation for a fault to aim at."""
         return self._new([""] * recipients, BAIT, if_unsure=if_unsure)
 
-    async def post(self, bait, api):
+    def scheduled(self, seconds):
+        return self._new([""], send_at=time.time() + seconds)
+
+    async def post(self, operation, api):
         """Returns the client's result."""
-        return (await self.senders.send([bait], api))[0]
+        return (await self.senders.send([operation], api))[0]
 
     async def retry_unconfirmed(self):
         for operation in list(self.senders.unconfirmed.values()):
