@@ -65,7 +65,7 @@ MUTANTS = [
                 "        return self._default[:1]\n",
             )
         ],
-        _briefly("failover", "reject_everything"),
+        _briefly("failover", "reject_everything", faults=1),
         breaks="a_healthy_provider_is_used",
     ),
     Mutant(

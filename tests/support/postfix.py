@@ -57,8 +57,8 @@ discard  unix       - - n -     - discard
 postlog  unix-dgram n - n -     1 postlogd
 """
 
-QUEUED = re.compile(r"postfix/cleanup\[\d+\]: (\w+): message-id=<(.*)>")
-DELIVERED = re.compile(r"^(.{15}) .*postfix/discard\[\d+\]: (\w+): to=<(.*?)>.* status=sent", re.MULTILINE)
+QUEUED = re.compile(r"^(.{15}) .*postfix/cleanup\[\d+\]: (\w+): message-id=<(.*)>", re.MULTILINE)
+DELIVERED = re.compile(r"postfix/discard\[\d+\]: (\w+): to=<(.*?)>.* status=sent")
 REFUSED = re.compile(r"reject: RCPT from \S+ 550 5\.1\.1 <(.*?)>")
 
 
@@ -81,16 +81,17 @@ class Postfix(Server):
         return {"kind": "smtp", "host": HOST, "port": self.port, "tls": "starttls", "ca_file": ca_file()} | overrides
 
     def deliveries(self):
-        """Once its queue is empty: the time, to the second, the recipient and the Message-ID of each copy."""
+        """Once its queue is empty: the second at which each copy was queued, its recipient and its Message-ID."""
         queues = [self.folder / "queue" / name for name in ("incoming", "active", "deferred")]
         wait_until(lambda: not any(path.is_file() for queue in queues for path in queue.rglob("*")), 60)
         wait_until(lambda: self._log().count("(queue active)") == self._log().count(": removed"))
         log = self._log()
-        message_ids, year = dict(QUEUED.findall(log)), datetime.now().astimezone().year
-        return [
-            (datetime.strptime(f"{year} {at} Z", "%Y %b %d %H:%M:%S %z").timestamp(), address, message_ids[queue_id])
-            for at, queue_id, address in DELIVERED.findall(log)
-        ]
+        year = datetime.now().astimezone().year
+        queued = {
+            queue_id: (datetime.strptime(f"{year} {at} Z", "%Y %b %d %H:%M:%S %z").timestamp(), message_id)
+            for at, queue_id, message_id in QUEUED.findall(log)
+        }
+        return [(queued[queue_id][0], address, queued[queue_id][1]) for queue_id, address in DELIVERED.findall(log)]
 
     def refused(self):
         return set(REFUSED.findall(self._log()))
