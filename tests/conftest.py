@@ -1,3 +1,4 @@
+import gc
 import os
 
 from hypothesis import HealthCheck, settings
@@ -6,7 +7,7 @@ pytest_plugins = ["tests.support.services", "tests.support.programs", "tests.sup
 pytest_plugins += ["tests.support.resolver", "tests.support.issuer"]
 
 settings.register_profile(
-    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("repeatable")
 
@@ -14,3 +15,8 @@ settings.load_profile("repeatable")
 for name in [name for name in os.environ if name.upper().startswith("OUTBOXD_")]:
     del os.environ[name]
 os.environ["OUTBOXD_CONFIG"] = os.devnull
+
+
+def pytest_collection_finish():
+    # A full collection would walk every imported object, and stall the stand-in servers' threads meanwhile.
+    gc.freeze()

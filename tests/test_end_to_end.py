@@ -67,10 +67,10 @@ def test_four_workers_send_five_thousand_messages_once_each(site, relay):
     relay.answer("dot", hold := Hold())
     receipts = site.send_many(5000)
     workers = [site.start_worker(wait=False) for _ in range(4)]
-    wait_until(lambda: hold.count == 40, timeout=60)
+    wait_until(lambda: hold.count == 40)
     hold.release()
 
-    site.wait_until_drained(timeout=60)
+    site.wait_until_drained()
 
     assert relay.copies_by_id() == {receipt["notification_id"]: 1 for receipt in receipts}
     assert site.states() == {"sent": 5000}

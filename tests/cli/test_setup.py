@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import uuid
 from importlib.metadata import version
 
 import pytest
@@ -9,28 +10,31 @@ from alembic.script import ScriptDirectory
 
 import outboxd_migrations
 from outboxd.store.db import schema
-from tests.support.site import as_environment
+from tests.support.site import Process, as_environment
 
 
-def outboxd(*arguments, **settings):
-    command = [sys.executable, "-m", "outboxd_cli", *arguments]
-    return subprocess.Popen(
-        command, env=as_environment(settings), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
+@pytest.fixture
+def outboxd(tmp_path):
+    """Starts a command that has only the given settings."""
+
+    def start(*arguments, **settings):
+        return Process(arguments, as_environment(settings), tmp_path / f"{uuid.uuid4()}.log", fork=True)
+
+    return start
 
 
 def finish(process):
-    output, _ = process.communicate(timeout=60)
-    return process.returncode, output
+    return process.popen.wait(), process.output
 
 
-def test_five_migrators_at_once_all_succeed(empty_database_url):
+def test_five_migrators_at_once_all_succeed(outboxd, empty_database_url):
     migrators = [outboxd("migrate", database_url=empty_database_url) for _ in range(5)]
     assert [finish(one) for one in migrators] == [(0, f"The schema is at revision {schema.REVISION}.\n")] * 5
 
 
 def test_the_version_needs_no_settings():
-    assert finish(outboxd("--version")) == (0, f"outboxd {version('outboxd')}\n")
+    shown = subprocess.check_output([sys.executable, "-m", "outboxd_cli", "--version"], env={}, text=True)
+    assert shown == f"outboxd {version('outboxd')}\n"
 
 
 def test_the_revision_that_the_code_needs_is_the_newest():
@@ -38,7 +42,7 @@ def test_the_revision_that_the_code_needs_is_the_newest():
 
 
 @pytest.mark.parametrize("command", ["api", "worker"])
-def test_a_schema_that_is_behind_is_refused_with_the_fix(empty_database_url, command):
+def test_a_schema_that_is_behind_is_refused_with_the_fix(outboxd, empty_database_url, command):
     code, output = finish(outboxd(command, database_url=empty_database_url))
     assert (code, output.count("\n")) == (1, 1)
     assert "Run `outboxd migrate`" in output
@@ -52,7 +56,7 @@ def test_a_schema_that_is_ahead_is_left_alone_and_used(site):
     site.wait_for_state(site.send(), "sent")
 
 
-def test_an_unreachable_database_gives_one_line_without_its_password():
+def test_an_unreachable_database_gives_one_line_without_its_password(outboxd):
     code, output = finish(outboxd("migrate", database_url="postgres://me:marker@127.0.0.1:1/mail"))
     assert (code, output.count("\n")) == (1, 1)
     assert "database_url" in output

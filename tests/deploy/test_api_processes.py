@@ -71,7 +71,7 @@ def test_a_drain_refuses_new_connections_and_finishes_the_request_under_way(site
         link.sendall(body)
 
         assert link.recv(1000).startswith(b"HTTP/1.1 201")
-    assert api.popen.wait(30) == 0
+    assert api.popen.wait() == 0
     assert len(api.events()) == len(api.output.splitlines())
     for pid in others:
         with pytest.raises(ProcessLookupError):

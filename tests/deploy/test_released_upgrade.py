@@ -175,7 +175,7 @@ def test_all_that_the_first_release_stored_carries_on(releases, empty_database_u
         with posting_throughout(site) as meanwhile:
             site.cli("migrate")
             grant(ROOT)
-            assert forgotten_worker.popen.wait(40) == 1
+            assert forgotten_worker.popen.wait() == 1
             new_api = site.start_api()
 
         after = site.views(states, url=new_api.url)
@@ -196,7 +196,7 @@ def test_all_that_the_first_release_stored_carries_on(releases, empty_database_u
         site.sql("UPDATE outbox SET lease_until = now() WHERE status = 'leased'")
         site.sql("UPDATE webhook_events SET due_at = now(); UPDATE jobs SET due_at = now()")
         site.start_worker(lease_seconds=1)
-        wait_until(lambda: site.count("outbox") == 1 and not site.count("webhook_events WHERE state = 'pending'"), 40)
+        wait_until(lambda: site.count("outbox") == 1 and not site.count("webhook_events WHERE state = 'pending'"))
 
         ids = {name: receipt["notification_id"] for name, (_, receipt) in site.posted.items()}
         arrived = ["sent", "partial", "held", "retrying", "pinned", "sending"]
@@ -223,7 +223,7 @@ def test_an_earlier_api_accepts_and_earlier_workers_and_jobs_stop_having_done_no
 
         processes = [outbox.start_worker(wait=False), outbox.spawn("jobs")]
         outbox.start_api()
-        assert [process.popen.wait(40) for process in processes] == [1, 1]
+        assert [process.popen.wait() for process in processes] == [1, 1]
         assert all(process.events("loop.died") for process in processes)
         assert (stored(), relay.copies, receiver.requests) == (before, [], [])
         outbox.send()

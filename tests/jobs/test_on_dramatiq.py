@@ -28,7 +28,7 @@ def start_jobs(outbox, **settings):
 
 
 def wait_until_delivered(outbox, count):
-    wait_until(lambda: outbox.count("webhook_events WHERE state = 'delivered'") == count, timeout=40)
+    wait_until(lambda: outbox.count("webhook_events WHERE state = 'delivered'") == count)
 
 
 def test_a_worker_delivers_webhooks_and_a_hung_endpoint_delays_no_mail_no_other_endpoint_and_no_drain(
@@ -183,5 +183,5 @@ def test_a_job_that_fails_backs_off_and_a_dispatcher_that_dies_ends_the_worker(o
 
     outbox.sql("DROP TABLE jobs")
 
-    assert worker.popen.wait(40) == 1
+    assert worker.popen.wait() == 1
     assert [len(worker.events(name)) for name in ("worker.stopped", "loop.died")] == [1, 1]

@@ -43,7 +43,7 @@ class Dev:
         return self._output.read_text()
 
     def wait_for(self, text):
-        wait_until(lambda: text in self.output or self.process.poll() is not None, timeout=90)
+        wait_until(lambda: text in self.output or self.process.poll() is not None)
         assert text in self.output
 
     def line(self, start):

@@ -3,12 +3,13 @@
 import re
 
 import jsonschema_rs
-import schemathesis
 
 from outboxd_api.admin.app import ROUTERS
 
 
 def test_the_document_is_valid_and_describes_every_route(night, as_admin):
+    import schemathesis  # Here, so that only the process that runs this test pays for it.
+
     document = as_admin.get("/openapi.json").json()
     schemathesis.openapi.from_dict(document).validate()
 

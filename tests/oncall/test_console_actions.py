@@ -43,7 +43,7 @@ def test_a_replay_is_one_run_whose_page_follows_its_mail(night, console):
     console.get_by_role("searchbox").fill("half typed")
     night.attempt("sent", most=2), night.attempt("refused", most=1)
     for tile in ("Sent 2", "Failed again 1", "Cancelled 0", "Waiting 1"):
-        expect(console.get_by_role("link", name=tile)).to_be_visible(timeout=15_000)
+        expect(console.get_by_role("link", name=tile)).to_be_visible()
     expect(console.get_by_role("searchbox")).to_have_value("half typed")
 
     console.go_back()

@@ -39,7 +39,7 @@ def test_500_mails_that_a_relay_rejected_for_an_hour_are_replayed_with_one_comma
     relay.script = lambda step: step.stage == "rcpt" and f"552 5.3.4 <{step.recipient}>: Too large for filter 7f3a"
     receipts = site.send_many(500)
     site.start_worker()
-    wait_until(lambda: site.states().get("failed") == 500, timeout=60)
+    wait_until(lambda: site.states().get("failed") == 500)
     site.sql("UPDATE outcomes SET changed_at = now() - random() * interval '55 minutes'")
 
     status = site.cli_json("status", check=False)

@@ -64,7 +64,7 @@ class SmtpSite:
         return client
 
     def copy_for(self, address):
-        [copy] = wait_until(lambda: [copy for copy in self.relay.copies if address in copy.recipients], 30)
+        [copy] = wait_until(lambda: [copy for copy in self.relay.copies if address in copy.recipients])
         return copy
 
     def messages_for(self, address):

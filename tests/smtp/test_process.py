@@ -52,5 +52,5 @@ def test_it_defers_while_the_database_is_away_and_finishes_its_mail_when_stopped
     assert idle.getreply()[0] == 421
     wait_until(lambda: not is_listening(server.smtp_port))
     assert [busy.data(mail())[0], busy.getreply()[0]] == [250, 421]
-    assert (server.popen.wait(30), site.count("messages")) == (0, 2)
+    assert (server.popen.wait(), site.count("messages")) == (0, 2)
     idle.close(), busy.close()

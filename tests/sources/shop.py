@@ -38,7 +38,7 @@ class Shop:
         return {row["key"]: row for row in found}
 
     def wait_until_empty(self):
-        wait_until(lambda: not self.rows(), 40)
+        wait_until(lambda: not self.rows())
 
 
 def accepted(site):

@@ -13,7 +13,7 @@ import sys
 import threading
 from pathlib import Path
 
-from tests.support.waiting import wait_until
+from tests.support.waiting import TIMEOUT_SECONDS, wait_until
 
 # These take effect only as Python starts, or as a library is imported.
 NEED_A_NEW_PYTHON = {"PYTHONPATH", "LD_PRELOAD", "SSL_CERT_FILE", "--processes"}
@@ -22,6 +22,7 @@ _INHERITED = dict(os.environ)
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     ["typer", "rich.table", "aiohttp", "aiosmtplib", "dramatiq.brokers.redis", "outboxd_worker.process"]
+    + ["outboxd_cli.main", "outboxd_cli.processes", "outboxd_migrations.migrate"]
     + [f"outboxd_api.{server}" for server in ("public.app", "admin.app", "smtp.server", "http.serving")]
 )
 _lock = threading.Lock()  # multiprocessing loses an exit code that two threads ask for at once.
@@ -51,7 +52,7 @@ class Forked:
         with _lock:
             return self._process.exitcode
 
-    def wait(self, timeout=100):
+    def wait(self, timeout=TIMEOUT_SECONDS):
         wait_until(lambda: self.poll() is not None, timeout)
         return self.poll()
 

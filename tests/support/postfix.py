@@ -83,7 +83,7 @@ class Postfix(Server):
     def deliveries(self):
         """Once its queue is empty: the second at which each copy was queued, its recipient and its Message-ID."""
         queues = [self.folder / "queue" / name for name in ("incoming", "active", "deferred")]
-        wait_until(lambda: not any(path.is_file() for queue in queues for path in queue.rglob("*")), 60)
+        wait_until(lambda: not any(path.is_file() for queue in queues for path in queue.rglob("*")))
         wait_until(lambda: self._log().count("(queue active)") == self._log().count(": removed"))
         log = self._log()
         year = datetime.now().astimezone().year

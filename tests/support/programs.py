@@ -8,6 +8,7 @@ import pytest
 
 from outboxd_cli.local.packages import fetch
 from tests.support.releases import has_history
+from tests.support.waiting import TIMEOUT_SECONDS
 
 LEFT_OUT = pytest.StashKey[dict[str, list[str]]]()
 CHROMIUM_FLAGS = [
@@ -25,6 +26,11 @@ def find_program(name):
     return shutil.which(name) or shutil.which(name, path="/usr/local/sbin:/usr/sbin:/sbin")
 
 
+def find_chromium():
+    """Prefers the headless shell. The full browser also renders its own toolbar for each test, which is slow."""
+    return find_program("chromium-headless-shell") or find_program("chromium")
+
+
 def conda_tool(name, package=None):
     """The path of a program from conda-forge, fetched once: `conda_tool("docker-compose")`."""
     program = fetch(package or name) / name
@@ -40,6 +46,8 @@ def pytest_configure(config):
 def _is_there(need):
     if need == "git history":
         return find_program("git") and has_history()
+    if need == "chromium":
+        return find_chromium()
     return os.geteuid() == 0 if need == "root" else find_program(need)
 
 
@@ -83,10 +91,11 @@ def pytest_terminal_summary(terminalreporter, config):
 @pytest.fixture(scope="module")
 def browser():
     """Playwright holds an event loop while it lives, so a module that uses the browser can have no async tests."""
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=TIMEOUT_SECONDS * 1000)
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=find_program("chromium"), args=CHROMIUM_FLAGS)
+        chromium = playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS)
         yield chromium
         chromium.close()
 

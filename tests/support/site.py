@@ -23,7 +23,7 @@ from outboxd_cli.local.ports import HOST, free_port
 from tests.support import forking
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay
-from tests.support.waiting import wait_until
+from tests.support.waiting import TIMEOUT_SECONDS, wait_until
 
 SENDER = "desk@example.com"
 NOTIFY = "team@example.com"
@@ -62,7 +62,7 @@ class Process:
             assert self.popen.poll() is None, self.output
             return condition()
 
-        return wait_until(met, timeout=40)
+        return wait_until(met)
 
     def answers(self, path="/healthz"):
         with contextlib.suppress(httpx.TransportError):
@@ -71,7 +71,7 @@ class Process:
     def stop(self):
         """Asks for a drain, and returns the exit code."""
         self.popen.terminate()
-        return self.popen.wait(40)
+        return self.popen.wait(TIMEOUT_SECONDS)
 
     def kill(self):
         if self.popen.poll() is None:
@@ -96,7 +96,7 @@ class Site:
         self.database_url, self.folder = database_url, folder
         self.settings = {"database_url": database_url, **QUICK, **settings}
         self.database = Database(database_url)
-        self.http = httpx.Client(trust_env=False, timeout=30, verify=False)
+        self.http = httpx.Client(trust_env=False, timeout=TIMEOUT_SECONDS, verify=False)
         self.processes = []
         self._api = self._sql = None
         self.key_id, self.key = self.add_account("acme", notify=[NOTIFY])
@@ -211,15 +211,15 @@ class Site:
     def message(self, receipt, bearer=None):
         return self.get(f"/v1/messages/{receipt['id']}", bearer=bearer).raise_for_status().json()
 
-    def wait_for_state(self, receipt, state, bearer=None, timeout=20):
+    def wait_for_state(self, receipt, state, bearer=None):
         """Returns the message once it is in that state."""
         try:
-            return wait_until(lambda: (now := self.message(receipt, bearer))["state"] == state and now, timeout)
+            return wait_until(lambda: (now := self.message(receipt, bearer))["state"] == state and now)
         except AssertionError:
             raise AssertionError(f"Never {state}: {self.message(receipt, bearer)}") from None
 
-    def wait_until_drained(self, timeout=40):
-        wait_until(lambda: not self.count("outbox"), timeout)
+    def wait_until_drained(self):
+        wait_until(lambda: not self.count("outbox"))
 
     def connect(self, **options):
         return psycopg.connect(self.database_url, options="-c search_path=outboxd", row_factory=dict_row, **options)

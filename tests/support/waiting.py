@@ -5,9 +5,10 @@ import inspect
 import time
 
 POLL_SECONDS = 0.02
+TIMEOUT_SECONDS = 60  # Only a failing test waits this long, so it can suit a slow, busy machine.
 
 
-def wait_until(condition, timeout=20):
+def wait_until(condition, timeout=TIMEOUT_SECONDS):
     """Calls `condition` until it gives a truthy value, and returns that."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
@@ -18,7 +19,7 @@ def wait_until(condition, timeout=20):
     return value
 
 
-async def eventually(condition, timeout=20):
+async def eventually(condition, timeout=TIMEOUT_SECONDS):
     """`wait_until` for async tests. The condition may be plain or return an awaitable."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout

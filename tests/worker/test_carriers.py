@@ -45,6 +45,6 @@ def test_mail_that_nothing_can_carry_waits_and_is_critical_until_something_can(s
         # Its only carrier is down, behind a healthy provider, and then comes back.
         relay.stop()
         site.update_account(route=["http", "new"])
-        wait_until(lambda: "paused or unreachable" in (site.message(receipt)["cause"] or ""), timeout=40)
+        wait_until(lambda: "paused or unreachable" in (site.message(receipt)["cause"] or ""))
         relay.start()
-        site.wait_for_state(receipt, "sent", timeout=60)
+        site.wait_for_state(receipt, "sent")

@@ -51,7 +51,7 @@ def test_spam_delays_no_good_mail_and_fails_once_other_mail_has_passed(site, rel
         assert len(site.wait_for_state(site.send(), "sent")["attempts"]) == 1
         return site.states().get("failed") == spam
 
-    wait_until(good_mail_passes_and_the_spam_has_failed, timeout=40)
+    wait_until(good_mail_passes_and_the_spam_has_failed)
 
 
 @pytest.mark.parametrize("reply", ["554 5.7.1 Relay access denied", "550 Weiterleitung verboten"])

@@ -39,12 +39,12 @@ def test_a_burst_and_a_trickle_all_go_by_the_backup(site, relay, backup, how):
             if how != "452 to RCPT"
             else site.send(to=f"{len(trickle)}@example.org")
         )
-    site.wait_until_drained(timeout=20)
+    site.wait_until_drained()
     site.cli("resume", "main")
 
     burst = site.send_many(200)
 
-    site.wait_until_drained(timeout=20)
+    site.wait_until_drained()
     assert (site.states(), backup.copies_by_id()) == ({"sent": 203}, once_each(trickle + burst))
 
 

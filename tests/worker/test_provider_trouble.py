@@ -72,7 +72,7 @@ def test_one_mail_that_makes_the_relay_hang_up_stops_no_other(site, relay):
     site.send(to="cursed@example.org")
     site.send_many(50)
     site.start_worker(providers={"main": relay.settings(connections=1)})
-    wait_until(lambda: len(relay.copies) == 50, timeout=40)
+    wait_until(lambda: len(relay.copies) == 50)
     assert site.count("attempts WHERE result <> 'sent'") >= 1
 
 

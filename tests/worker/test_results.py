@@ -136,5 +136,5 @@ def test_rows_that_cannot_be_read_or_composed_fail_alone(site, relay):
 def test_the_largest_message_arrives_whole(site, relay):
     content = "QUJD" * (39 * 1024 * 256)
     site.start_worker()
-    site.wait_for_state(site.send(attachments=[{"filename": "big.bin", "content": content}]), "sent", timeout=60)
+    site.wait_for_state(site.send(attachments=[{"filename": "big.bin", "content": content}]), "sent")
     assert content.encode() in relay.copies[0].raw.replace(b"\r\n", b"")

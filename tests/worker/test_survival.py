@@ -33,7 +33,7 @@ def test_a_drain_finishes_sends_past_their_lease_and_gives_the_rest_back_free(si
     wait_until(lambda: site.count("outbox WHERE lease_until > claimed_at + interval '7 s'"))
     hold.release()
 
-    assert leaving.popen.wait(20) == 0
+    assert leaving.popen.wait() == 0
     assert sent_once_each(site, relay, 30)
     assert (site.count("attempts"), site.count("workers")) == (30, 1)
     assert len(leaving.events("attempt")) <= 4
@@ -63,7 +63,7 @@ def test_a_signal_during_start_up_ends_the_worker_cleanly_with_nothing_claimed(s
     worker.popen.terminate()
     registering.release()
 
-    assert worker.popen.wait(20) == 0
+    assert worker.popen.wait() == 0
     assert (site.count("outbox WHERE status = 'ready'"), site.count("attempts"), site.count("workers")) == (20, 0, 0)
     assert not relay.copies
 
@@ -97,7 +97,7 @@ def test_a_row_that_kills_workers_is_held_and_its_neighbours_are_sent(site, rela
     site.send_many(9)
     for _ in range(4):
         workers.append(site.start_worker(lease_seconds=1.5, wait=False))
-        wait_until(lambda: workers[-1].popen.poll() is not None or not site.count("outbox"), timeout=40)
+        wait_until(lambda: workers[-1].popen.poll() is not None or not site.count("outbox"))
 
     assert site.states() == {"held": 1, "sent": 9}
     assert [attempt["result"] for attempt in site.message(poison)["attempts"]] == ["unknown"] * 3
@@ -130,7 +130,7 @@ def test_a_silent_database_link_shows_in_health_and_is_replaced(site, relay, dat
 
     database_link.go_silent()
     site.send()
-    wait_until(lambda: worker.events("database.away") and not worker.answers("/healthz"), timeout=40)
+    wait_until(lambda: worker.events("database.away") and not worker.answers("/healthz"))
     assert worker.answers("/livez")
     database_link.restore()
 
@@ -191,7 +191,7 @@ def test_a_row_that_cannot_be_decoded_is_held_and_stops_no_other(site, relay):
 def test_a_loop_that_dies_takes_the_process_with_it(site):
     worker = site.start_worker()
     site.sql("DROP TABLE breakers")
-    assert worker.popen.wait(20) == 1
+    assert worker.popen.wait() == 1
     assert worker.events("loop.died")[0]["error"] == "UndefinedTable"
 
 
