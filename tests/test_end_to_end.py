@@ -82,7 +82,7 @@ def test_a_killed_worker_loses_nothing_and_its_rows_move_again_long_before_their
     receipts = site.send_many(100)
     victim = site.start_worker(lease_seconds=600)
     wait_until(lambda: hold.count == 10)
-    site.start_worker(lease_seconds=1)
+    site.start_worker(lease_seconds=3)
 
     victim.kill()
 

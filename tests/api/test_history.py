@@ -2,6 +2,7 @@
 
 from tests.support.relay import Hold
 from tests.support.site import MESSAGE, new_key
+from tests.support.waiting import wait_until
 
 
 def listed(site, **params):
@@ -75,7 +76,8 @@ def test_a_message_that_is_being_sent_can_be_neither_cancelled_nor_erased(site, 
     relay.answer("dot", hold := Hold())
     site.start_worker()
     receipt = site.send()
-    site.wait_for_state(receipt, "sending")
+    wait_until(hold.reached.is_set)
+    assert site.message(receipt)["state"] == "sending"
 
     assert (cancel(site, receipt).status_code, delete(site, receipt).status_code) == (409, 409)
 

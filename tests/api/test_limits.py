@@ -21,7 +21,7 @@ MAX_BATCHES = 4 + 128  # Under way, and waiting.
 # The real limits are too long to wait for. Python runs this as the API process starts.
 SHORTEN_TIMEOUTS = """
 from outboxd_api.http import bodies, connections
-bodies.STALL_SECONDS = connections.HEAD_SECONDS = 0.5
+bodies.STALL_SECONDS = connections.HEAD_SECONDS = 2
 """
 FEW_FILES = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))"
 

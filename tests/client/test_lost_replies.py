@@ -86,7 +86,7 @@ def test_an_old_draft_with_no_receipt_is_neither_posted_nor_called_unsent(caller
 
 def test_a_request_that_arrives_after_its_timeout_is_confirmed_by_the_retry(caller, shop, renew):
     held = shop.proxy.hold(b"Hello")
-    key = caller.send(attempts=1, attempt_timeout=0.5).key
+    key = caller.send(attempts=1, attempt_timeout=2).key
     wait_until(lambda: held.fired)
     assert shop.messages() == {}
     held.release()

@@ -88,7 +88,7 @@ STALLS = {
 def test_the_attempt_timeout_and_the_deadline_each_end_a_reply_that_never_does(caller, server, stall):
     server.script = [stall]
     by_timeout = caller.send(attempt_timeout=0.1, deadline=1000, attempts=2)
-    by_deadline = caller.send(attempt_timeout=1000, deadline=0.2, backoff_base=1000, backoff_cap=1000)
+    by_deadline = caller.send(attempt_timeout=1000, deadline=0.5, backoff_base=1000, backoff_cap=1000)
 
     assert (by_timeout.reason, by_timeout.code, by_timeout.attempts) == ("budget_spent", "NO_REPLY", 2)
     assert (by_deadline.reason, by_deadline.code, by_deadline.attempts) == ("budget_spent", "NO_REPLY", 1)

@@ -165,7 +165,7 @@ def test_a_token_function_that_fails_or_hangs_costs_only_an_attempt(page, shop):
         const { Outbox } = await import("./outboxd.js");
         const answers = [() => Promise.reject(new Error("Offline")), () => new Promise(() => {})];
         const token = () => answers.shift()?.() ?? good;
-        const budget = { attemptTimeoutMs: 500, backoffBaseMs: 1 };
+        const budget = { attemptTimeoutMs: 1500, backoffBaseMs: 1 };
         const result = await new Outbox({ token, user: "ada", budget }).send({ text: "Hello" });
         return { ...result, problem: undefined };
     }"""

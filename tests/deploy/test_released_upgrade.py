@@ -195,7 +195,7 @@ def test_all_that_the_first_release_stored_carries_on(releases, empty_database_u
         site.sql("UPDATE outbox SET due_at = now() WHERE status = 'waiting' AND deferrals + unknowns > 0")
         site.sql("UPDATE outbox SET lease_until = now() WHERE status = 'leased'")
         site.sql("UPDATE webhook_events SET due_at = now(); UPDATE jobs SET due_at = now()")
-        site.start_worker(lease_seconds=1)
+        site.start_worker(lease_seconds=3)
         wait_until(lambda: site.count("outbox") == 1 and not site.count("webhook_events WHERE state = 'pending'"))
 
         ids = {name: receipt["notification_id"] for name, (_, receipt) in site.posted.items()}

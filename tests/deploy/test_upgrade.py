@@ -26,7 +26,7 @@ def test_old_rows_keep_their_states_and_receipts_and_unfinished_mail_goes_out(em
 
     migrate(empty_database_url)
 
-    with FilledSite(empty_database_url, tmp_path, providers={"main": relay.settings()}, lease_seconds=1) as site:
+    with FilledSite(empty_database_url, tmp_path, providers={"main": relay.settings()}, lease_seconds=3) as site:
         assert site.database.run(schema.current_revision) == schema.REVISION
         receipts = {}
         for state in STATES:

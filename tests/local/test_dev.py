@@ -89,7 +89,8 @@ def busy_ports():
     with contextlib.ExitStack() as listeners:
         for port in USUAL_PORTS.values():
             with contextlib.suppress(OSError):
-                listeners.enter_context(socket.create_server((HOST, port)))
+                # Shared, so that a port stays busy when a test in another process lets go of it.
+                listeners.enter_context(socket.create_server((HOST, port), reuse_port=True))
         yield
 
 

@@ -133,8 +133,11 @@ def test_only_the_issuers_current_access_tokens_for_us_are_taken(site, issuer):
 
 def test_a_token_that_expires_is_refused_although_it_is_cached(site, issuer):
     assert status(site, issuer.client_token()) == 201
-    token = issuer.sign(exp=(expiry := time.time() + 1))
-    assert status(site, token) == 201
+    for lifetime in (1, 3, 9):  # On a slow machine, the first may have expired when it arrives.
+        token = issuer.sign(exp=(expiry := time.time() + lifetime))
+        if (first := status(site, token)) == 201:
+            break
+    assert first == 201
     wait_until(lambda: time.time() > expiry)
     assert status(site, token) == 401
 

@@ -102,6 +102,10 @@ class Night(Outbox):
         views = {"main": ProviderHealth(trouble, trouble and 90, 10, 86_400, **provider)}
         self.database.run(workers.register, Heartbeat(new_id(), name, "1.2.3", False, 7, views))
 
+    def renew_heartbeats(self):
+        """For a test that may last longer than a worker may stay silent."""
+        self.sql("UPDATE workers SET seen_at = now()")
+
     def view(self, message_id):
         return self.database.run(messages.view, message_id)
 

@@ -64,6 +64,7 @@ def test_every_page_shows_text_as_text_within_the_screen_in_light_and_dark(night
         console.emulate_media(color_scheme=scheme)
         console.set_viewport_size({"width": width, "height": 800})
         for path in [*paths, "/runs", "/runs/1", "/providers", "/workers", "/audit"]:
+            night.renew_heartbeats()
             response = console.goto(console.base + path)
             assert "default-src 'none'" in response.headers["content-security-policy"]
             assert MARKUP in (shown := console.inner_text("main")), path

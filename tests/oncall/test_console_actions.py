@@ -28,6 +28,7 @@ def test_pause_and_resume_act_once_and_only_on_the_state_shown(night, console):
     assert len(night.json("audit", "--action", "provider")) == 3
 
     night.command("resume", "main"), night.open_breaker(BreakerKey("main", 0, ""), "451 Try later")
+    night.renew_heartbeats()
     console.goto(f"{console.base}/providers")
     button(console, "Resume main").click()
     expect(console.get_by_role("row", name="main")).to_contain_text("healthy")

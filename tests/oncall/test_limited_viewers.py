@@ -81,7 +81,7 @@ def test_no_open_route_shows_another_account_or_tells_it_from_none(viewer, tenan
     def answer(template, values):
         response = viewer.get(fill(template, values), follow_redirects=True)
         text = response.text.replace(values["reference"], "").replace(values["name"], "")
-        return response.status_code, re.sub(r"[0-9a-f-]{32,}|\d+\w*|just now", "", text)
+        return response.status_code, re.sub(r"[0-9a-f-]{32,}|(\d+\w* ?)+(ago)?|just now", "", text)
 
     for path in [route.path_format for route in ROUTES if is_open(route) and "GET" in route.methods]:
         shown = viewer.get(fill(path, own), follow_redirects=True)

@@ -111,7 +111,7 @@ def test_the_console_adds_edits_and_deletes_a_stream(night, admin_url, page):
     press("Save stream")
     assert settings_of(night.json("streams", "list")[0]) == ["digests", "normal", ["bulk", "main"], 500, False]
 
-    page.get_by_label("Edit digests").click()
-    page.wait_for_timeout(300)
+    with page.expect_navigation():
+        page.get_by_label("Edit digests").click()
     press("Delete stream")
     assert night.json("streams", "list") == []

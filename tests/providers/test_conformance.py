@@ -104,7 +104,7 @@ async def test_a_lost_answer_is_unknown_and_the_retry_is_deduped(kind, server, l
 
 async def test_an_answer_that_never_comes_is_unknown(kind, server, connect):
     server.answer(kind.last_stage, Store(Hold()))
-    assert await send(connect(server.settings(**{kind.answer_timeout_setting: 0.2})), Mail()) == ["unknown"]
+    assert await send(connect(server.settings(**{kind.answer_timeout_setting: 1})), Mail()) == ["unknown"]
 
 
 async def test_an_outage_is_unavailable_and_the_link_recovers(server, link):

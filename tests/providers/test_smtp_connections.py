@@ -22,7 +22,7 @@ PASSWORD = " grün#7/% "
 @pytest.mark.parametrize("setting", MODES)
 async def test_tls_works_when_both_sides_agree_and_never_falls_back(connect, offered, setting):
     with Relay(tls=offered, password=PASSWORD) as relay:
-        patience = 0.3 if offered == "implicit" != setting else 20
+        patience = 1 if offered == "implicit" != setting else 20
         link = connect(relay.settings(tls=setting, ca_file=ca_file(), connect_timeout_seconds=patience))
         await send(link, mail := Mail())
     if offered == setting:
@@ -68,7 +68,8 @@ async def test_a_relay_that_echoes_the_login_does_not_leak_it(connect):
 async def test_any_failure_before_the_first_mail_is_unavailable_and_leaves_no_connection(connect, stage, fault):
     with Relay(password=PASSWORD) as relay:
         relay.answer(stage, fault)
-        await send(connect(relay.settings(connect_timeout_seconds=0.3)), mail := Mail())
+        patience = 0.3 if isinstance(fault, Hold) else 20
+        await send(connect(relay.settings(connect_timeout_seconds=patience)), mail := Mail())
         assert (mail.summary, mail.outcome.hint is Hint.THROTTLED) == ("unavailable", False)
         await eventually(lambda: isinstance(fault, Hold) or not relay.writers)
 

@@ -19,6 +19,11 @@ ANN, BOB, CAT = "ann@example.org", "bob@example.org", "cat@example.org"
 NO_SUCH_USER = "550 5.1.1 No such user"
 
 
+def timeout_for(fault):
+    """Short only if the test must wait it out, because it also limits the replies that do come."""
+    return 1 if isinstance(fault, Hold) else 60
+
+
 @pytest.fixture
 async def link(relay, connect):
     return connect(relay.settings())
@@ -84,13 +89,16 @@ async def test_no_body_is_sent_when_data_is_accepted_for_nobody(relay, link):
 @pytest.mark.parametrize("fault", [DROP, Hold(), "what?", b"\r\n"], ids=["lost", "silent", "garbled", "empty"])
 async def test_a_fresh_connection_that_fails_before_the_dot_defers(relay, connect, stage, fault):
     relay.answer(stage, fault, times=1)
-    assert await send(connect(relay.settings(timeout_seconds=0.3)), Mail(), Mail()) == ["deferred", "sent"]
+    assert await send(connect(relay.settings(timeout_seconds=timeout_for(fault))), Mail(), Mail()) == [
+        "deferred",
+        "sent",
+    ]
     assert len(relay.copies) == 1
 
 
 @pytest.mark.parametrize("fault", [DROP, Hold(), "421 4.7.0 Enough for one session", "451 4.4.2 Timeout", "530 Log in"])
 async def test_a_stale_connection_is_replaced_silently(relay, connect, fault):
-    link = connect(relay.settings(timeout_seconds=0.5))
+    link = connect(relay.settings(timeout_seconds=timeout_for(fault)))
     await send(link, Mail())
     relay.answer("mail", fault, times=1)
     assert await send(link, Mail(), Mail()) == ["sent", "sent"]
@@ -136,8 +144,8 @@ async def test_a_garbled_or_endless_answer_to_the_dot_is_unknown(relay, link, re
 
 
 async def test_the_answer_to_the_dot_is_awaited_longer_than_others(relay, connect):
-    relay.answer("dot", Delay(0.7))
-    assert await send(connect(relay.settings(timeout_seconds=0.3)), Mail()) == ["sent"]
+    relay.answer("dot", Delay(1.3))
+    assert await send(connect(relay.settings(timeout_seconds=1)), Mail()) == ["sent"]
 
 
 async def test_a_reply_may_have_many_lines_and_stray_bytes(relay, link):

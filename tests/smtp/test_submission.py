@@ -23,6 +23,7 @@ from outboxd_cli.local.ports import HOST
 from tests.smtp.site import mail, new_address, submit
 from tests.support.npm import npm_folder
 from tests.support.postfix import ForwardingPostfix
+from tests.support.quotas import extend_quota_windows
 from tests.support.relay import authority, ca_file
 from tests.support.site import SENDER
 from tests.support.waiting import wait_until
@@ -221,7 +222,9 @@ def test_a_refused_mail_names_its_cause_and_leaves_the_connection_usable(smtp):
 def test_a_quota_defers_and_a_revoked_key_stops_an_open_connection(smtp):
     _, key = smtp.site.add_account("small", daily_quota=1)
     with smtp.log_in(key) as client:
-        assert [submit(client, mail())[:3] for _ in range(2)] == ["250", "451"]
+        assert submit(client, mail()).startswith("250")
+        extend_quota_windows(smtp.site)
+        assert submit(client, mail()).startswith("451")
         client.mail(SENDER), client.rcpt("ada@example.org")
         smtp.site.sql("UPDATE credentials SET revoked_at = now() WHERE secret_hash = %s", hash_secret(key))
         assert client.data(mail())[0] == 530

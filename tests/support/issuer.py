@@ -37,7 +37,8 @@ class Issuer(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         port = free_port()
-        self.url, self.http = f"http://{HOST}:{port}", self.enter_context(httpx.Client(trust_env=False, verify=False))
+        self.url = f"http://{HOST}:{port}"
+        self.http = self.enter_context(httpx.Client(trust_env=False, verify=False, timeout=30))
         script = Path(__file__).with_suffix(".mjs").read_text()
         command = ["node", "--input-type=module", "--eval", script, str(port)]
         child = Child("The issuer", command, folder / "issuer.log", cwd=npm_folder("oidc-provider"))

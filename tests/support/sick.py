@@ -13,6 +13,7 @@ REJECTIONS = {
 STALLS = {"never greets": "connect", "greets and stalls": "mail"}
 BEFORE_ANY_COPY = [*REJECTIONS, *STALLS]
 ALL = [*BEFORE_ANY_COPY, "hangs after the dot", "loses every reply"]
+NO_TIMEOUTS = {"connect_timeout_seconds": 600, "timeout_seconds": 600}  # So that only failover can end a stall.
 
 
 def sicken(relay, how):

@@ -19,8 +19,8 @@ def backup():
         yield server
 
 
-def start_worker(site, main, backup, failover_seconds=1):
-    providers = {"main": main.settings(), "backup": backup.settings(order=2)}
+def start_worker(site, main, backup, failover_seconds=1, **timeouts):
+    providers = {"main": main.settings(**timeouts), "backup": backup.settings(order=2)}
     return site.start_worker("--no-jobs", providers=providers, failover_seconds=failover_seconds, **NO_RETRIES)
 
 
@@ -31,14 +31,12 @@ def once_each(receipts):
 @pytest.mark.parametrize("how", sick.BEFORE_ANY_COPY)
 def test_a_burst_and_a_trickle_all_go_by_the_backup(site, relay, backup, how):
     sick.sicken(relay, how)
-    start_worker(site, relay, backup)
+    start_worker(site, relay, backup, **sick.NO_TIMEOUTS)
     trickle = []
     for priority in ("normal", "high", "normal"):
-        trickle.append(
-            site.wait_for_state(site.send(to=f"{len(trickle)}@example.org", priority=priority), "sent")
-            if how != "452 to RCPT"
-            else site.send(to=f"{len(trickle)}@example.org")
-        )
+        trickle.append(site.send(to=f"{len(trickle)}@example.org", priority=priority))
+        if how != "452 to RCPT":  # One such reply may be about its recipient alone, so it moves no mail.
+            site.wait_for_state(trickle[-1], "sent")
     site.wait_until_drained()
     site.cli("resume", "main")
 

@@ -31,10 +31,12 @@ def test_a_partial_refusal_retries_only_who_is_still_owed_with_the_same_bytes(si
 def test_deferred_mail_is_retried_until_it_goes_or_its_time_is_up(site, relay):
     relay.answer("rcpt", "450 4.2.0 Greylisted", to="later@example.org", times=2)
     relay.answer("dot", "451 4.3.0 Try again", to="never@example.org")
-    site.start_worker(give_up_seconds=3)
+    patient = site.start_worker()
     later, never = site.send(to="later@example.org"), site.send(to="never@example.org")
 
     assert results(site.wait_for_state(later, "sent")) == ["deferred", "deferred", "sent"]
+    patient.stop()
+    site.start_worker(give_up_seconds=0.1)
     assert site.wait_for_state(never, "failed")["cause"].startswith("gave up: 451")
 
 

@@ -26,11 +26,12 @@ def once_each(receipts):
 @pytest.mark.parametrize("how", ["throttles", "greets and stalls"])
 def test_trouble_spills_no_bulk_mail_on_a_backup_that_its_route_does_not_name(site, relay, backup, how):
     site.add_stream("bulk", route=["main"])
-    relay.answer("mail", "454 4.7.0 Throttling failure: rate exceeded") if how == "throttles" else sick.sicken(
-        relay, how
-    )
+    if how == "throttles":
+        relay.answer("mail", "454 4.7.0 Throttling failure: rate exceeded")
+    else:
+        sick.sicken(relay, how)
     bulk = site.send_many(300, stream="bulk")
-    start_worker(site, relay, backup)
+    start_worker(site, relay, backup, **sick.NO_TIMEOUTS)
 
     reset = site.wait_for_state(site.send(), "sent")
 
