@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.proxy import Proxy
 from tests.support.relay import Hold
+from tests.support.scripted import once_each
 from tests.support.site import MESSAGE, NOTIFY, SENDER, new_key
 from tests.support.waiting import wait_until
 
@@ -72,7 +73,7 @@ def test_four_workers_send_five_thousand_messages_once_each(site, relay):
 
     site.wait_until_drained()
 
-    assert relay.copies_by_id() == {receipt["notification_id"]: 1 for receipt in receipts}
+    assert relay.copies_by_id() == once_each(receipts)
     assert site.states() == {"sent": 5000}
     assert all(worker.events("attempt") for worker in workers)
 
@@ -87,7 +88,7 @@ def test_a_killed_worker_loses_nothing_and_its_rows_move_again_long_before_their
     victim.kill()
 
     site.wait_until_drained()
-    assert relay.copies_by_id() == {receipt["notification_id"]: 1 for receipt in receipts}
+    assert relay.copies_by_id() == once_each(receipts)
     assert 10 <= site.count("attempts WHERE result = 'unknown'") <= 30
 
 

@@ -8,18 +8,17 @@ from urllib.parse import urljoin
 import pytest
 
 from outboxd_api.http.path_prefix import parse_prefix
-from tests.support.services import new_database
-from tests.support.site import MESSAGE, Site, new_key
+from tests.support.site import MESSAGE, new_key
 
 CLIENTS = Path(__file__).parent / "clients"
 TEXT = "Grüße " * 300_000
 
 
 @pytest.fixture(scope="module")
-def site(postgres_url, migrated_template, tmp_path_factory):
-    with new_database(postgres_url, migrated_template) as url, Site(url, tmp_path_factory.mktemp("site")) as running:
-        (running.folder / "body.json").write_text(json.dumps(MESSAGE | {"text": TEXT}))
-        yield running
+def site(open_site):
+    site = open_site()
+    (site.folder / "body.json").write_text(json.dumps(MESSAGE | {"text": TEXT}))
+    return site
 
 
 def statuses(*command):

@@ -81,7 +81,7 @@ def test_a_retry_replays_whatever_has_changed_since(site):
 
 def test_the_same_key_is_separate_and_hidden_in_each_account_client_and_user(site):
     key = "invoice-run-0000042"
-    tokens = [site.request("POST", "/v1/tokens", json={"user": user}).json()["token"] for user in ("ada", "bo")]
+    tokens = [site.token(user) for user in ("ada", "bo")]
     keys = [site.key, site.add_key(client="billing")[1], site.add_account("other", notify=["o@example.org"])[1]]
 
     receipts = []

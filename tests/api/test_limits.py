@@ -104,7 +104,7 @@ def test_batches_past_the_limit_get_429_and_hold_up_no_single_post(site, databas
 
 def test_stalled_uploads_use_up_only_their_callers_share(site, other, start_upload):
     site.start_api(provider_events={"main": {"kind": "resend", "secret": f"whsec_{'a' * 32}"}})
-    token, neighbour = (site.request("POST", "/v1/tokens", json={"user": user}).json()["token"] for user in "ab")
+    token, neighbour = (site.token(user) for user in "ab")
     large, medium = (json.dumps({"text": "a"}).encode().ljust(size) for size in (2 * MIB, 100_000))
     too_many = (429, "TOO_MANY_REQUESTS", "outcome_unconfirmed")
 

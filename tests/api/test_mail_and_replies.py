@@ -5,17 +5,13 @@ from email.utils import formataddr
 
 from tests.jobs.steps import queued_events, subscribe
 from tests.mail.reading import file
+from tests.support.dump import dump
 from tests.support.resend import Resend, error
 from tests.support.site import MESSAGE, SENDER
 from tests.support.waiting import wait_until
 
 LINK = "https://shop.example.net/reset/tulip?t=s3cr3t"
 SUBJECT = "Biopsy results"
-
-
-def everything_stored(site):
-    tables = site.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'outboxd'")
-    return str([site.sql(f"SELECT CAST(t AS text) FROM {table['tablename']} t") for table in tables])
 
 
 def test_a_libraries_request_reaches_both_kinds_of_provider_as_readers_need_it(site, relay):
@@ -68,7 +64,7 @@ def test_nothing_that_a_provider_quoted_is_left_after_erasure(site, relay):
             assert site.request("DELETE", f"/v1/messages/{receipt['id']}", bearer=bearer).status_code == 204
 
     assert min(site.count(table) for table in ("suppressions", "webhook_events", "breakers")) > 0
-    left = everything_stored(site) + worker.output + site.api.output
+    left = dump(site.database_url) + worker.output + site.api.output
     assert [word for word in ("s3cr3t", "tulip", "Biopsy") if word in left] == []
 
 

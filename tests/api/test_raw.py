@@ -6,17 +6,10 @@ import pytest
 
 from outboxd.intake.idempotency import key_from_name
 from outboxd.oncall.search import one_message
-from tests.api.test_mail_and_replies import everything_stored
+from tests.support.dump import dump
+from tests.support.raw_mail import BODY, HEAD, raw
 from tests.support.relay import Relay
-from tests.support.services import new_database
-from tests.support.site import SENDER, Site
-
-HEAD = f"From: Desk <{SENDER}>\r\nTo: Ada <ada@example.org>\r\nSubject: =?utf-8?q?Gr=C3=BC=C3=9Fe?=\r\n".encode()
-BODY = "Grüße\r\n.\r\n..\r\n trailing \r\n".encode()
-
-
-def raw(head=HEAD, body=BODY, **fields):
-    return {"raw": b64encode(head + b"\r\n" + body).decode(), **fields}
+from tests.support.site import SENDER
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +19,10 @@ def relay():
 
 
 @pytest.fixture(scope="module")
-def site(postgres_url, migrated_template, relay, tmp_path_factory):
-    with (
-        new_database(postgres_url, migrated_template) as url,
-        Site(url, tmp_path_factory.mktemp("raw"), providers={"main": relay.settings()}) as site,
-    ):
-        site.start_worker("--no-jobs", wait=False)
-        yield site
+def site(open_site, relay):
+    site = open_site(providers={"main": relay.settings()})
+    site.start_worker("--no-jobs", wait=False)
+    return site
 
 
 def test_raw_mail_keeps_its_headers_and_body_whatever_its_envelope(site, relay):
@@ -64,5 +54,5 @@ def test_nothing_of_sensitive_raw_mail_is_left_once_it_is_sent(site, relay):
 
     assert "[content]" in site.wait_for_state(receipt, "sent")["attempts"][0]["reply"]
     assert site.count("contents WHERE message_id = %s", receipt["id"]) == 0
-    left = everything_stored(site) + "".join(process.output for process in site.processes)
+    left = dump(site.database_url) + "".join(process.output for process in site.processes)
     assert [word for word in ("s3cr3t", "tulip", "Biopsy") if word in left] == []

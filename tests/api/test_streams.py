@@ -50,6 +50,6 @@ def test_a_stream_with_a_quota_spends_only_its_own_and_a_browser_cannot_reach_it
     assert "5 messages a day for the stream bulk" in results[4]["problem"]["detail"]
     assert [post(site, stream=one).status_code for one in ("receipts", "receipts", None)] == [201, 429, 429]
     site.database.run(streams.update, "test", "acme", "bulk", {"daily_quota": 6})
-    token = site.request("POST", "/v1/tokens", json={"user": "ada"}).json()["token"]
+    token = site.token("ada")
     assert site.post({"text": "Help", "stream": "bulk"}, bearer=token).status_code == 403
     assert [post(site, stream="bulk").status_code for _ in range(2)] == [201, 429]

@@ -8,13 +8,9 @@ from tests.support.site import NOTIFY, new_key
 SHOP = "https://shop.example.com"
 
 
-def mint(site, user="customer-7", **fields):
-    return site.request("POST", "/v1/tokens", json={"user": user} | fields).raise_for_status().json()["token"]
-
-
 def test_a_tokens_mail_goes_to_the_notify_addresses_and_names_its_user(site, relay):
     site.start_worker()
-    token = mint(site, 7, reply_to="Ada <ada@example.org>", expires_in=900.0)
+    token = site.token(7, reply_to="Ada <ada@example.org>", expires_in=900.0)
     receipt = site.post({"subject": "Help", "text": "It broke."}, bearer=token).json()
     site.wait_until_drained()
 
@@ -31,7 +27,7 @@ def test_a_tokens_mail_goes_to_the_notify_addresses_and_names_its_user(site, rel
 
 
 def test_a_blank_message_is_refused_but_one_that_was_once_accepted_still_replays(site):
-    token, key = mint(site), new_key()
+    token, key = site.token(), new_key()
     for text in (" ", "\r\n\t", "\u00a0\u3000", "\u200b\ufeff\ufe0f", "\u3164"):
         refusal = site.post({"subject": "Help", "text": text}, bearer=token).json()
         assert refusal["errors"] == [{"field": "text", "cause": "must not be blank"}]
@@ -42,7 +38,7 @@ def test_a_blank_message_is_refused_but_one_that_was_once_accepted_still_replays
 
 
 def test_a_token_can_do_nothing_but_post_text_and_read_its_receipts(site):
-    token, key = mint(site), new_key()
+    token, key = site.token(), new_key()
     receipt = site.post({"text": "a", "to": None}, key, bearer=token).json()
     assert site.get(f"/v1/receipts/{key}", bearer=token).json() == receipt
 
@@ -59,16 +55,16 @@ def test_a_token_can_do_nothing_but_post_text_and_read_its_receipts(site):
 def test_a_renewed_token_keeps_its_scope_and_its_rate_limit(site):
     site.start_api(token_messages_per_minute=2)
     key = new_key()
-    first = site.post({"text": "a"}, key, bearer=mint(site))
+    first = site.post({"text": "a"}, key, bearer=site.token())
     extend_quota_windows(site)
 
-    assert site.post({"text": "a"}, key, bearer=mint(site)).content == first.content
-    assert [site.post({"text": "b"}, bearer=mint(site)).status_code for _ in range(2)] == [201, 429]
-    assert site.post({"text": "b"}, bearer=mint(site, "another")).status_code == 201
+    assert site.post({"text": "a"}, key, bearer=site.token()).content == first.content
+    assert [site.post({"text": "b"}, bearer=site.token()).status_code for _ in range(2)] == [201, 429]
+    assert site.post({"text": "b"}, bearer=site.token("another")).status_code == 201
 
 
 def test_a_token_dies_with_its_time_or_its_parent_key(site):
-    lapsed, orphaned = mint(site, "lapsed"), mint(site, "orphaned")
+    lapsed, orphaned = site.token("lapsed"), site.token("orphaned")
     assert [site.post({"text": "a"}, bearer=token).status_code for token in (lapsed, orphaned)] == [201, 201]
 
     site.sql(
@@ -82,7 +78,7 @@ def test_a_token_dies_with_its_time_or_its_parent_key(site):
 def test_only_an_accounts_own_origins_may_post_for_it(site):
     site.update_account(cors_origins=[SHOP])
     site.add_account("other", cors_origins=["https://other.example.com"])
-    token = mint(site)
+    token = site.token()
 
     def preflight(origin):
         return site.http.options(f"{site.api.url}/v1/messages", headers={"Origin": origin}).headers
@@ -103,10 +99,10 @@ def test_only_an_accounts_own_origins_may_post_for_it(site):
 def test_browsers_can_spend_only_half_of_the_daily_quota_and_one_user_less(site):
     site.start_api(token_messages_per_minute=2)
     site.update_account(daily_quota=6)
-    greedy = mint(site, "greedy")
+    greedy = site.token("greedy")
     assert [site.post({"text": "a"}, bearer=greedy).status_code for _ in range(2)] == [201, 201]
     extend_quota_windows(site)
 
     assert "a day for this user" in site.post({"text": "a"}, bearer=greedy).json()["detail"]
-    assert [site.post({"text": "a"}, bearer=mint(site, user)).status_code for user in "ab"] == [201, 429]
+    assert [site.post({"text": "a"}, bearer=site.token(user)).status_code for user in "ab"] == [201, 429]
     assert [site.post().status_code for _ in range(4)] == [201, 201, 201, 429]

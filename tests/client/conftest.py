@@ -9,8 +9,6 @@ from tests.client.node import Node
 from tests.client.scripted import ScriptedServer
 from tests.client.shop import Shop
 from tests.support.proxy import Proxy
-from tests.support.services import new_database
-from tests.support.site import Site
 
 
 @pytest.fixture
@@ -26,9 +24,8 @@ def drafts(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def shared_site(postgres_url, migrated_template, tmp_path_factory):
-    with new_database(postgres_url, migrated_template) as url, Site(url, tmp_path_factory.mktemp("site")) as site:
-        yield site
+def shared_site(open_site):
+    return open_site()
 
 
 @pytest.fixture

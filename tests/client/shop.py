@@ -16,8 +16,7 @@ class Shop:
         self._id = site.database.run(accounts.get_by_name, self.name).id
 
     def token(self, user="ada"):
-        response = self.site.request("POST", "/v1/tokens", json={"user": user}, bearer=self.key)
-        return response.raise_for_status().json()["token"]
+        return self.site.token(user, self.key)
 
     def messages(self):
         """The ID of each stored message by its key, which must have no other."""

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from outboxd_cli.local.ports import HOST
-from tests.deploy.test_roles import command, execute, roles  # noqa: F401
+from tests.deploy.as_role import command, execute
 from tests.jobs.samples import MAILGUN_SECRET, mailgun_event
 from tests.smtp.site import mail, start_smtp, submit
 from tests.support.dump import tables_with
@@ -21,7 +21,7 @@ ZOE = f"Zoe Quill <{ADDRESS}>"
 AUDITED = "INSERT INTO audit (actor, action, detail) VALUES ('me', '{}', '{{\"deleted_account_id\": 1}}');"
 
 
-def test_mail_by_every_way_in_is_erased(roles, relay, tmp_path):  # noqa: F811
+def test_mail_by_every_way_in_is_erased(roles, relay, tmp_path):
     execute(roles.owner, command(roles.admin, "sources", "schema", "--table", "outboxd_outbox"))
     with Site(roles.owner, tmp_path, providers={"main": relay.settings()}) as site:
         site.start_worker("--no-jobs", database_url=roles.worker, wait=False)
@@ -44,7 +44,7 @@ def test_mail_by_every_way_in_is_erased(roles, relay, tmp_path):  # noqa: F811
             assert submit(client, mail(f"Reply-To: {ZOE}")).startswith("250")
 
         def ask_for_help(key=new_key()):  # noqa: B008
-            token = site.request("POST", "/v1/tokens", json={"user": ADDRESS, "reply_to": ADDRESS}).json()["token"]
+            token = site.token(ADDRESS, reply_to=ADDRESS)
             return site.post({"text": "Help"}, key=key, bearer=token).raise_for_status().json()
 
         asked = ask_for_help()
@@ -72,7 +72,7 @@ def test_mail_by_every_way_in_is_erased(roles, relay, tmp_path):  # noqa: F811
         assert [process for process in site.processes if "quill" in process.output.lower()] == []
 
 
-def test_the_functions_can_only_remove_and_only_in_an_audited_operation(roles, tmp_path):  # noqa: F811
+def test_the_functions_can_only_remove_and_only_in_an_audited_operation(roles, tmp_path):
     def redact(column, value):
         return f"SELECT redact('audit', '{json.dumps({'(0,1)': {column: json.dumps(value)}})}');"
 

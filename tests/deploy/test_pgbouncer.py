@@ -8,6 +8,7 @@ from sqlalchemy import text
 from outboxd.store.db import Database, schema
 from outboxd_migrations.migrate import migrate
 from tests.support.pgbouncer import PgBouncer
+from tests.support.scripted import once_each
 
 pytestmark = pytest.mark.needs("pgbouncer")
 
@@ -25,7 +26,7 @@ def test_an_api_and_two_workers_share_two_connections(site, relay, prepared_stat
             receipts = list(senders.map(lambda _: site.send(), range(150)))
         site.wait_until_drained()
 
-        assert relay.copies_by_id() == {receipt["notification_id"]: 1 for receipt in receipts}
+        assert relay.copies_by_id() == once_each(receipts)
         assert site.message(receipts[0])["state"] == "sent"
         assert [process.stop() for process in processes] == [0, 0, 0]
     assert [event for process in processes for event in process.events() if event["level"] == "error"] == []

@@ -1,16 +1,10 @@
 """deploy/roles.sql: each process works under its role, and can do no more than it must."""
 
-import json
-import re
 import smtplib
-import uuid
-from pathlib import Path
-from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import psycopg
 import pytest
-from typer.testing import CliRunner
 
 from outboxd.auth.signatures import new_secret
 from outboxd.auth.unsubscribe_tokens import Subscription, seal
@@ -21,17 +15,13 @@ from outboxd.services.authenticate import authorize
 from outboxd.services.oauth_clients import OAuthClientDefinition
 from outboxd.store.db import Database, commit_probe
 from outboxd_cli.local.ports import HOST
-from outboxd_cli.main import build
-from outboxd_migrations.migrate import migrate
+from tests.deploy.as_role import command, execute
 from tests.jobs.samples import DEAD, MAILGUN_SECRET, mailgun_event
 from tests.smtp.site import mail, start_smtp, submit
 from tests.support.relay import STORE_THEN_DROP
-from tests.support.services import new_database
-from tests.support.site import Site, as_environment, new_key
+from tests.support.site import Site, new_key
 from tests.support.waiting import wait_until
 
-SCRIPT = (Path(__file__).parents[2] / "deploy/roles.sql").read_text()
-ROLES = ("owner", "api", "worker", "admin")
 NOBODY_MAY = [
     "UPDATE receipts SET message_id = gen_random_uuid()",
     "UPDATE receipts SET expires_at = now()",
@@ -70,42 +60,6 @@ FORBIDDEN = {
     ],
     "admin": ["UPDATE receipts SET fingerprint = NULL", "DELETE FROM audit", "DELETE FROM attempts"],
 }
-
-
-@pytest.fixture
-def roles(postgres_url):
-    """A URL for each role. The owner is no superuser. Roles span a server, so these have a prefix of their own."""
-    prefix = f"test_{uuid.uuid4().hex}"
-    script = re.sub(r"outboxd_(?=api|worker|admin)", f"{prefix}_", SCRIPT)
-    with psycopg.connect(postgres_url, autocommit=True) as superuser:
-        try:
-            with new_database(postgres_url) as url:
-                parts = urlsplit(url)
-                host = parts.netloc.rpartition("@")[2]
-                urls = {role: parts._replace(netloc=f"{prefix}_{role}:secret@{host}").geturl() for role in ROLES}
-                superuser.execute(f"CREATE ROLE {prefix}_owner LOGIN CREATEROLE PASSWORD 'secret'")
-                superuser.execute(f"ALTER DATABASE {parts.path[1:]} OWNER TO {prefix}_owner")
-                migrate(urls["owner"])
-                execute(urls["owner"], script)
-                for role in ROLES[1:]:
-                    superuser.execute(f"ALTER ROLE {prefix}_{role} PASSWORD 'secret'")
-                yield SimpleNamespace(script=script, **urls)
-        finally:
-            for role in reversed(ROLES):
-                superuser.execute(f"DROP ROLE IF EXISTS {prefix}_{role}")
-
-
-def execute(url, statement):
-    with psycopg.connect(url, options="-c search_path=outboxd") as connection:
-        connection.execute(statement)
-
-
-def command(url, *arguments, **settings):
-    """In this process, to spare the start of one."""
-    environment = as_environment({"database_url": url} | settings)
-    done = CliRunner().invoke(build([arguments[0]]), arguments, env=environment, catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return json.loads(done.stdout) if "--json" in arguments else done.stdout
 
 
 def test_every_table_has_a_decision_and_a_new_one_without_stops_the_script(roles):
@@ -198,7 +152,7 @@ def test_each_process_does_its_work_under_its_role(roles, relay, redis_url, tmp_
         site.wait_for_state(site.send(to="gone@example.org"), "failed")
         site.wait_for_state(held := site.send(to="unsure@example.org", if_unsure="hold"), "held")
         later = site.send(send_at="2100-01-01T00:00:00Z")
-        token = site.request("POST", "/v1/tokens", json={"user": "bob"}).raise_for_status().json()["token"]
+        token = site.token("bob")
         for _ in range(2):
             site.post({"text": "Help"}, key=new_key(), bearer=token).raise_for_status()
         site.request("POST", f"/v1/messages/{later['id']}/cancel").raise_for_status()

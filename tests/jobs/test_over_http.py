@@ -123,7 +123,7 @@ def test_an_account_lists_adds_and_removes_its_own_suppressions_and_a_browser_to
         return [entry["address"] for entry in page["suppressions"]], page["next_cursor"]
 
     _, other = outbox.add_account("other")
-    token = outbox.request("POST", "/v1/tokens", json={"user": "ada"}).json()["token"]
+    token = outbox.token("ada")
     first = add(" Ada <A/b+c@Bücher.example> ").json()
     assert (first["address"], first["cause"]) == ("a/b+c@xn--bcher-kva.example", "asked")
     assert add("a/b+c@bücher.example").json() == first

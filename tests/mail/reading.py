@@ -9,7 +9,6 @@ from email.header import decode_header, make_header
 from email.utils import getaddresses
 
 import msgspec
-from hypothesis import HealthCheck, settings
 
 from outboxd.mail.composer import compose
 from outboxd.mail.content import Content, Mailbox
@@ -21,8 +20,6 @@ NOTIFICATION_ID = "7b0c1a52-93de-5f04-8a6b-2c4d6e8f0a1b"
 SENDER = Mailbox("app@example.com", "Acme")
 NOTIFY = Mailbox("ops@example.com")
 DATE = 1_800_000_000
-
-seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
 
 def request(document):

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from outboxd.mail.addresses import format_mailbox, parse_mailbox
 from outboxd.mail.content import Mailbox
-from tests.mail.reading import seeded
 
 
 @pytest.mark.parametrize(
@@ -88,7 +87,7 @@ def test_a_bad_mailbox_is_refused_without_being_repeated(text, cause):
     assert "secret" not in str(refusal.value)
 
 
-@settings(seeded, max_examples=500)
+@settings(max_examples=500)
 @given(
     st.text("aZ9." + string.punctuation.replace("?", ""), max_size=6) | st.text("aZ9.?+", max_size=6),
     st.sampled_from(["example.com", "A-b.Test", "xn--bcher-kva.example"]) | st.text("aZ9.-_", max_size=6),
@@ -102,7 +101,7 @@ def test_whatever_email_validator_takes_is_read_the_same(local_part, domain):
     assert parse_mailbox(address).address == expected
 
 
-@settings(seeded, max_examples=300)
+@settings(max_examples=300)
 @given(st.text(st.sampled_from('a "\\<>@,;.\t()é') | st.characters(categories=["L", "S"]), max_size=256))
 def test_a_formatted_mailbox_reads_back(name):
     mailbox = Mailbox("ada@example.com", name.strip())

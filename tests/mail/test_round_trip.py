@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from outboxd.errors import InvalidFields
 from outboxd.mail.content import Mailbox
 from outboxd.mail.request import MessageRequest
-from tests.mail.reading import NOTIFICATION_ID, file, mail, mailboxes, parse, seeded
+from tests.mail.reading import NOTIFICATION_ID, file, mail, mailboxes, parse
 
 SCHEMA = jsonschema_rs.validator_for(MessageRequest.model_json_schema())
 TRAPS = [*" \t\"\\,;:<>@().'%*=_é語🎉\u00a0", "=?", "?=", "=?utf-8?q?a=0D=0AX-Test:_1?=", "word ", "x" * 70, "é" * 30]
@@ -52,7 +52,7 @@ def crlf(text):
     return re.sub(r"\r\n|\r|\n", "\r\n", text)
 
 
-@settings(seeded, max_examples=200)
+@settings(max_examples=200)
 @given(lines(2000, "z" * 989, " " * 990), lines(900))
 def test_subjects_and_custom_headers_read_back_and_add_no_header(subject, note):
     raw = mail({"text": "Hi", "subject": subject, "headers": {"X-Note": note}})
@@ -63,7 +63,6 @@ def test_subjects_and_custom_headers_read_back_and_add_no_header(subject, note):
     assert all(len(word) <= 75 and b64decode(word[10:-2]).decode() for word in re.findall(rb"=\?utf-8\?b\?\S+", raw))
 
 
-@seeded
 @given(people, people, people)
 def test_mailboxes_read_back(senders, to, reply_to):
     raw = mail({"text": "Hi", "from": typed(senders[0]), "to": [*map(typed, to)], "reply_to": [*map(typed, reply_to)]})
@@ -73,7 +72,7 @@ def test_mailboxes_read_back(senders, to, reply_to):
         assert [found.addr_spec for found in parse(raw)[header].addresses] == [each.address for each in expected]
 
 
-@settings(seeded, max_examples=200)
+@settings(max_examples=200)
 @given(bodies, st.sampled_from(["text", "html"]))
 @example("é" + "x" * 69 + " \n", "text")
 def test_a_lone_body_reads_back_ending_in_a_line_break(body, field):
@@ -85,7 +84,6 @@ def test_a_lone_body_reads_back_ending_in_a_line_break(body, field):
         assert max(map(len, raw.partition(b"\r\n\r\n")[2].split(b"\r\n"))) <= 76
 
 
-@seeded
 @given(bodies, bodies, st.lists(files, max_size=2), st.lists(files, max_size=2))
 def test_bodies_and_files_read_back(text, html, inline, attached):
     inline = [{**each, "content_id": f"id{number}"} for number, each in enumerate(inline)]
@@ -99,7 +97,7 @@ def test_bodies_and_files_read_back(text, html, inline, attached):
         assert part["Content-ID"] == (f"<{sent['content_id']}>" if "content_id" in sent else None)
 
 
-@settings(seeded, max_examples=400)
+@settings(max_examples=400)
 @given(st.sampled_from(["to", "subject", "name", "value", "content", "content_type", "content_id"]), st.data())
 def test_odd_input_is_either_refused_or_fits_the_schema_and_composes(field, data):
     pieces = [*TRAPS, "\n", "\0", "a@example.com", "text/plain", "; a=b", "message/rfc822", "YQ==", "YWJj", "z" * 990]

@@ -63,7 +63,7 @@ def test_a_clients_token_acts_as_a_key_and_keeps_its_scope_when_renewed(site, is
 def test_a_users_token_has_its_own_scope_and_a_browser_tokens_limits(site, issuer):
     ada, renewed, bob = (issuer.user_tokens(user)["access_token"] for user in ("ada", "ada", "bob"))
     client, key = issuer.client_token(), new_key()
-    namesake = site.request("POST", "/v1/tokens", json={"user": "ada"}, bearer=client).json()["token"]
+    namesake = site.token("ada", bearer=client)
     receipt = site.post({"text": "a"}, key, bearer=ada).json()
 
     assert site.post({"text": "a"}, key, bearer=renewed).json() == receipt

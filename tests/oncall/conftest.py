@@ -38,13 +38,22 @@ def admin_url(night, request):
 
 
 @pytest.fixture
-def console(night, admin_url, page):
-    """A page that is signed in, by keyboard alone."""
-    page.base, page.key = admin_url, night.operator()
-    page.goto(admin_url)
-    sign_in(page)
-    page.wait_for_url(f"{admin_url}/")
-    return page
+def open_console(night, admin_url, page):
+    """A function that asks for a path, signs in by keyboard alone, and returns the page."""
+
+    def open_console(path="/", role="operator"):
+        page.base, page.key = admin_url, night.operator(role=role)
+        page.goto(admin_url + path)
+        sign_in(page)
+        page.wait_for_url(admin_url + path)
+        return page
+
+    return open_console
+
+
+@pytest.fixture
+def console(open_console):
+    return open_console()
 
 
 @pytest.fixture

@@ -3,18 +3,13 @@
 import pytest
 
 from outboxd.errors import Unauthorized
-from tests.oncall.browsing import sign_in
 
 pytestmark = [pytest.mark.needs("chromium"), pytest.mark.usefixtures("dns")]
 
 
 @pytest.fixture
-def console(night, admin_url, page):
-    page.base, page.key = admin_url, night.operator(role="admin")
-    page.goto(f"{admin_url}/accounts")
-    sign_in(page)
-    page.wait_for_url(f"{admin_url}/accounts")
-    return page
+def console(open_console):
+    return open_console("/accounts", "admin")
 
 
 def submit(section, button, **fields):

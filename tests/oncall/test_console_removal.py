@@ -2,17 +2,14 @@
 
 import json
 
-from tests.oncall.browsing import sign_in
 from tests.support.dump import tables_with
 
 
-def test_an_admin_exports_and_erases_a_person_and_deletes_the_account(night, admin_url, page):
+def test_an_admin_exports_and_erases_a_person_and_deletes_the_account(night, admin_url, open_console):
     night.accept(to=["Zoe Quill <zoe@example.org>", "carol@example.org"])
     night.accept()
-    page.key, urls = night.operator("root", "admin"), []
+    page, urls = open_console("/accounts/acme", "admin"), []
     page.on("request", lambda request: urls.append(request.url))
-    page.goto(f"{admin_url}/accounts/acme")
-    sign_in(page)
 
     page.get_by_label("Their address").fill("nobody")
     page.get_by_role("button", name="Erase…").click()

@@ -3,7 +3,6 @@
 from outboxd.oncall import doctor
 from outboxd.store import counts
 from outboxd.store.queue.claims import Partition
-from tests.oncall.browsing import sign_in
 
 PATH = "/v1/accounts/acme/streams"
 
@@ -88,10 +87,8 @@ def test_a_route_that_no_worker_has_is_blamed_on_its_stream(night):
     assert [one.delivery.message_id for one in night.claim(partition=Partition(route=("main",)))] == [stuck]
 
 
-def test_the_console_adds_edits_and_deletes_a_stream(night, admin_url, page):
-    page.key = night.operator("root", "admin")
-    page.goto(f"{admin_url}/accounts/acme")
-    sign_in(page)
+def test_the_console_adds_edits_and_deletes_a_stream(night, open_console):
+    page = open_console("/accounts/acme", "admin")
     section = page.locator("#streams")
 
     def press(name):

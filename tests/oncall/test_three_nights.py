@@ -3,6 +3,7 @@
 import shlex
 
 from tests.support.relay import STORE_THEN_DROP, Relay
+from tests.support.scripted import once_each
 from tests.support.waiting import wait_until
 
 GO = ("--reason", "cause removed", "--yes")
@@ -30,7 +31,7 @@ def test_a_wrong_smtp_password_is_named_and_its_mail_goes_without_a_replay(site)
         site.start_worker(providers={"main": relay.settings()})
         site.wait_until_drained()
 
-        assert relay.copies_by_id() == {receipt["notification_id"]: 1 for receipt in receipts}
+        assert relay.copies_by_id() == once_each(receipts)
         assert site.cli_json("status")["level"] == "ok"
         assert site.count("runs") == 0
 
@@ -57,7 +58,7 @@ def test_500_mails_that_a_relay_rejected_for_an_hour_are_replayed_with_one_comma
     assert "warning" not in replay.stdout
     site.wait_until_drained()
 
-    assert relay.copies_by_id() == {receipt["notification_id"]: 1 for receipt in [*receipts, live]}
+    assert relay.copies_by_id() == once_each([*receipts, live])
     assert site.cli_json("status")["failures"] == []
 
 

@@ -74,6 +74,11 @@ class Copy:
         return message_from_bytes(self.raw, policy=policy.default)
 
 
+def once_each(receipts):
+    """What `copies_by_id` returns if each of these messages arrived once, and no other."""
+    return {receipt["notification_id"]: 1 for receipt in receipts}
+
+
 class ScriptedServer:
     """Listens on loopback from a thread of its own. After `stop`, `start` listens on the same port again."""
 

@@ -23,6 +23,7 @@ from outboxd_cli.local.ports import HOST, free_port
 from tests.support import forking
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay
+from tests.support.services import new_database
 from tests.support.waiting import TIMEOUT_SECONDS, wait_until
 
 SENDER = "desk@example.com"
@@ -190,6 +191,11 @@ class Site:
     def get(self, path, **options):
         return self.request("GET", path, **options)
 
+    def token(self, user="ada", bearer=None, **fields):
+        """Mints a browser token."""
+        response = self.request("POST", "/v1/tokens", json={"user": user} | fields, bearer=bearer)
+        return response.raise_for_status().json()["token"]
+
     def send(self, bearer=None, **fields):
         """Posts a message, and returns its receipt."""
         response = self.post(MESSAGE | fields, bearer=bearer)
@@ -257,3 +263,15 @@ def site(database_url, redis_url, relay, tmp_path):
     """Its workers send to `relay`, and retry quickly."""
     with Site(database_url, tmp_path, redis_url=redis_url, providers={"main": relay.settings()}) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def open_site(postgres_url, migrated_template, tmp_path_factory):
+    """A function that opens a site for all of a module's tests to share."""
+    with contextlib.ExitStack() as stack:
+
+        def open_site(**settings):
+            url = stack.enter_context(new_database(postgres_url, migrated_template))
+            return stack.enter_context(Site(url, tmp_path_factory.mktemp("site"), **settings))
+
+        yield open_site

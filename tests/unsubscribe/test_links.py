@@ -13,22 +13,17 @@ from outboxd_cli.local.ports import HOST, free_port
 from tests.jobs.steps import prune, queued_events, subscribe
 from tests.oncall.browsing import reverse_proxy
 from tests.support.relay import Relay
-from tests.support.services import new_database
-from tests.support.site import MESSAGE, SENDER, Site
+from tests.support.site import MESSAGE, SENDER
 
 ONE_CLICK = {"List-Unsubscribe": "One-Click"}
 
 
 @pytest.fixture(scope="module")
-def shop(postgres_url, migrated_template, tmp_path_factory):
+def shop(open_site):
     """Its public URL is that of a proxy, which serves the API under /mail."""
     port = free_port()
-    with (
-        new_database(postgres_url, migrated_template) as url,
-        Relay() as relay,
-        reverse_proxy(f"http://{HOST}:{port}", "/mail") as (public_url, strays),
-        Site(url, tmp_path_factory.mktemp("unsubscribe"), providers={"main": relay.settings()}) as site,
-    ):
+    with Relay() as relay, reverse_proxy(f"http://{HOST}:{port}", "/mail") as (public_url, strays):
+        site = open_site(providers={"main": relay.settings()})
         site.relay, site.public_url, site.strays = relay, public_url, strays
         site.database.run(streams.create, "test", "acme", "digest", {"unsubscribe": True})
         site.database.run(streams.create, "test", "acme", "receipts", {})

@@ -1,6 +1,6 @@
 """Raw mail passes over the providers that cannot carry it, and waits quietly if none can."""
 
-from tests.api.test_raw import BODY, raw
+from tests.support.raw_mail import BODY, raw
 from tests.support.relay import Relay
 from tests.support.resend import Resend
 from tests.support.waiting import wait_until

@@ -7,25 +7,16 @@ import pytest
 from tests.support import sick
 from tests.support.relay import STORE_THEN_DROP, Hold, Relay
 from tests.support.resend import Resend, error
+from tests.support.scripted import once_each
 from tests.support.waiting import wait_until
 
 NO_RETRIES = {"retry_base_seconds": 10**7, "retry_cap_seconds": 10**7}
 GO = ("--reason", "test", "--yes")
 
 
-@pytest.fixture
-def backup():
-    with Relay() as server:
-        yield server
-
-
 def start_worker(site, main, backup, failover_seconds=1, **timeouts):
     providers = {"main": main.settings(**timeouts), "backup": backup.settings(order=2)}
     return site.start_worker("--no-jobs", providers=providers, failover_seconds=failover_seconds, **NO_RETRIES)
-
-
-def once_each(receipts):
-    return {receipt["notification_id"]: 1 for receipt in receipts}
 
 
 @pytest.mark.parametrize("how", sick.BEFORE_ANY_COPY)

@@ -4,23 +4,13 @@ import pytest
 
 from outboxd.services import streams
 from tests.support import sick
-from tests.support.relay import Relay
+from tests.support.scripted import once_each
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def backup():
-    with Relay() as server:
-        yield server
 
 
 def start_worker(site, main, backup, **settings):
     providers = {"main": main.settings(**settings), "backup": backup.settings(order=2)}
     return site.start_worker("--no-jobs", providers=providers, failover_seconds=0.5)
-
-
-def once_each(receipts):
-    return {receipt["notification_id"]: 1 for receipt in receipts}
 
 
 @pytest.mark.parametrize("how", ["throttles", "greets and stalls"])
