@@ -108,6 +108,6 @@ def test_a_second_migrator_finishes_an_index_that_the_first_left_invalid(databas
             admin.execute("""
                 SELECT pg_terminate_backend(pid) FROM pg_stat_progress_create_index WHERE datname = current_database()
             """)
-            assert isinstance(first.exception(), DatabaseUnavailable)
+            assert isinstance(first.exception(60), DatabaseUnavailable)
         second.result()
         assert schema_of(url) == schema_of(database_url)
