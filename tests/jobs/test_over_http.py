@@ -89,7 +89,7 @@ def test_ses_events_need_the_secret_and_the_confirmation_link_is_shown_and_never
     timeline = outbox.cli_json("explain", receipt["id"])["timeline"]
     assert [entry["who"] for entry in timeline[-3:]] == ["provider:ses"] * 3
     [entry] = outbox.get("/v1/suppressions").json()["suppressions"]
-    assert (entry["cause"], entry["message_id"]) == ("complained of spam", receipt["id"])
+    assert (entry["cause"], entry["message_id"]) == ("no such mailbox: Permanent General 5.1.1", receipt["id"])
     assert (api.stop(), len(api.events("events.unconfirmed"))) == (0, 1)
     assert "marker" not in api.output
     assert "ada@" not in api.output

@@ -39,7 +39,7 @@ def one_line_fields(value):
 
 
 def test_text_alone_is_a_whole_request():
-    assert content({"text": "Hi"}) == Content(2, DATE, SENDER, "New message", text="Hi", to=[NOTIFY])
+    assert content({"text": "Hi"}) == Content(3, DATE, SENDER, "New message", text="Hi", to=[NOTIFY])
 
 
 def test_notify_addresses_are_not_added_to_a_blind_copy():

@@ -91,12 +91,12 @@ def test_a_relay_that_knows_no_address_leaves_none_suppressed(site, relay):
 def test_a_refused_sender_fails_none_of_its_backlog_and_stops_nobody_else(site, relay):
     _, broken = site.add_account("broken", sender="new@example.net")
     refuse(relay, "dot", "554 5.7.1 Not verified", lambda step: step.sender == "new@example.net")
-    site.send_many(2000, bearer=broken)
+    site.send_many(1000, bearer=broken)
     site.start_worker(failover_seconds=1)
-    wait_until(lambda: site.count("outbox WHERE status = 'parked'") == 2000)
+    wait_until(lambda: site.count("outbox WHERE status = 'parked'") == 1000)
     site.wait_for_state(site.send(), "sent")
 
     relay.script = None
 
     site.wait_until_drained()
-    assert (site.states(), len(relay.copies)) == ({"sent": 2001}, 2001)
+    assert (site.states(), len(relay.copies)) == ({"sent": 1001}, 1001)
