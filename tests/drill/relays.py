@@ -58,8 +58,13 @@ class ScriptedRelays:
         self._journal, self._greylisted, self._rules = journal, set(), ()
 
     def providers(self, worker):
+        """Mail over SMTP names its worker. Resend would refuse a retry that named another."""
         return {
-            name: server.settings(connections=CONNECTIONS, headers={WORKER_HEADER: str(worker)}, order=order)
+            name: server.settings(
+                connections=CONNECTIONS,
+                order=order,
+                headers={WORKER_HEADER: str(worker)} if isinstance(server, Relay) else None,
+            )
             for order, (name, server) in enumerate(self.servers.items(), 1)
         }
 

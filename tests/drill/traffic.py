@@ -90,6 +90,8 @@ class Traffic:
 
     def _drawn(self, chance, way):
         stream = chance.choices([None, COUNTED, WITH_UNSUBSCRIBE, ROUTED], [60, 28, 10, 2])[0]
+        if stream == ROUTED and way == "smtp":  # Resend could not carry it.
+            stream = None
         count = 1 if stream == WITH_UNSUBSCRIBE else chance.choices([1, 2, 3], [90, 5, 5])[0]
         operation = self._new(
             chance.choices(["", GONE, GREYLISTED], [997, 1, 2] if way == "batch" else [96, 1, 3], k=count),
