@@ -17,6 +17,7 @@ from outboxd_cli.local.ports import HOST
 from outboxd_cli.local.postgres import SUPERUSER, Postgres
 from tests.support.waiting import wait_until
 
+SETTINGS = {"fsync": "on", "log_lock_waits": "on"}
 SMALL_DISK = "400m"
 # Unmounts once the drill closes the pipe, which the kernel does even if the drill is killed.
 UNMOUNT_AT_EXIT = 'read -r _; umount --lazy "$0"'
@@ -49,7 +50,7 @@ class OneServer:
         return self.primary.child.log.read_text(errors="replace").count(text)
 
     def _first_server(self):
-        return self._start(Postgres())
+        return self._start(Postgres(settings=SETTINGS))
 
     def _start(self, server):
         self.servers.append(self._stack.enter_context(server))
@@ -105,7 +106,7 @@ class OnSmallDisk(OneServer):
         self._disk = folder / "postgres"
         self._disk.mkdir()
         self._stack.enter_context(_mounted(self._disk))
-        return self._start(Postgres(folder, settings={"min_wal_size": "32MB", "max_wal_size": "64MB"}))
+        return self._start(Postgres(folder, settings=SETTINGS | {"min_wal_size": "32MB", "max_wal_size": "64MB"}))
 
 
 @contextlib.contextmanager
@@ -154,7 +155,7 @@ class WithStandby(OneServer):
         self._synchronize()
 
     def _first_server(self):
-        return self._start(Postgres(settings={"wal_keep_size": "1GB", "shared_buffers": "512MB"}))
+        return self._start(Postgres(settings=SETTINGS | {"wal_keep_size": "1GB", "shared_buffers": "512MB"}))
 
     def _clone(self):
         home, owner = self.standby.folder / "postgres", (self.primary.folder / "postgres").stat()

@@ -13,11 +13,11 @@ from tests.drill.operators import Operator
 from tests.drill.schedule import Schedule
 from tests.drill.senders import Senders
 from tests.drill.stage import Stage
-from tests.drill.traffic import MAX_BACKLOG, Traffic
+from tests.drill.traffic import Traffic
 from tests.drill.witness import Witness
 
 PROGRESS_SECONDS = 15
-STALLED_SECONDS = 90
+STALLED_SECONDS, MAX_BACKLOG = 90, 5000
 
 
 def run(drill, seed, folder, source=None, say=lambda line: None):

@@ -45,8 +45,8 @@ def in_doubt(**fields):
     return history(message={"unknowns": {BOB: 1}}, **{"copies": TWICE} | fields)
 
 
-def expiring(count, samples):
-    return history(changes=[Change(f"key{n}", None, None, "expired", 110) for n in range(count)], samples=samples)
+def expiring(times, samples):
+    return history(changes=[Change("other", None, None, "expired", at) for at in times], samples=samples)
 
 
 EXPIRES, HOLD = {"expires_in": 10}, {"if_unsure": "hold"}
@@ -74,7 +74,8 @@ GOOD = {
     "ok within the grace, and once the mail has gone": history(copies=LATE, samples=[Sample(111, []), Sample(131, [])]),
     "ok while mail waits for its time": history({"send_at": 129}, copies=LATE, samples=[Sample(120, [])]),
     "not ok while mail is stuck": history(copies=LATE, samples=[Sample(120, ["held", "delay"])]),
-    "ok after a few have expired": expiring(19, [Sample(112, [])]),
+    "ok after a few have expired": expiring([110] * 19 + [113], [Sample(112, [])]),
+    "ok once mail has stopped expiring": expiring([110] * 30, [Sample(112, [])]),
 }
 
 BAD = {
@@ -141,7 +142,7 @@ BAD = {
     "a trace dropped": ("webhooks_carry_their_trace", history({"trace_id": "t"})),
     "ok while mail is stuck": ("status_is_not_ok_in_trouble", history(copies=LATE, samples=[Sample(113, [])])),
     "only an unrelated warning": ("status_is_not_ok_in_trouble", history(copies=LATE, samples=[Sample(113, ["held"])])),
-    "ok while mail expires": ("status_is_not_ok_in_trouble", expiring(20, [Sample(112, [])])),
+    "ok while mail expires": ("status_is_not_ok_in_trouble", expiring([110] * 20 + [113], [Sample(112, [])])),
 }
 
 

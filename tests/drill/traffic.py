@@ -14,7 +14,7 @@ SINGLE_WAYS = {"post": 3, "smtp": 1, "table": 1}  # With their weights.
 BULK_WAYS = {"batch": 24, "table": 1}
 SINGLE_SENDERS, BULK_SENDERS = 16, 4
 BATCHES_A_SECOND = 5
-MAX_BACKLOG = 3000  # Bulk senders wait while more than this many messages are unsent.
+BACKLOG_SECONDS = 2  # Bulk senders wait while more is unsent than they post in this time.
 SHARE_SENT_TWICE_AT_ONCE = SHARE_REPEATING_AN_OLD_KEY = 0.02
 SHARE_EXPIRING, SHARE_SCHEDULED, SHARE_CAPPED, SHARE_TRACED = 0.02, 0.05, 0.02, 0.3
 EXPIRES_IN = FAILOVER_SECONDS + 9  # The margin is for slow machines.
@@ -72,7 +72,7 @@ class Traffic:
 
     async def _send_bulk(self, chance, api, pace, until):
         while not until():
-            if self._witness.backlog > MAX_BACKLOG:
+            if self._witness.backlog > BACKLOG_SECONDS * self.drill.bulk_a_second:
                 await asyncio.sleep(0.05)
                 continue
             size = chance.randint(2, min(MAX_ITEMS, 2 * self.drill.bulk_a_second // BATCHES_A_SECOND))

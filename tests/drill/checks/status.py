@@ -48,10 +48,11 @@ def _ends_a_wait(change):
 
 
 def _being_lost(history):
-    """Mail is being lost while many messages have expired in the last few seconds."""
+    """Mail is being lost when many messages have expired within a few seconds, and more expire within those seconds."""
     times = sorted(one.at for one in history.changes if one.address is None and one.after == "expired")
     for first, last in zip(times, times[MANY_LOST - 1 :], strict=False):
-        yield last + LOSS_GRACE_SECONDS, first + LOSS_WINDOW_SECONDS, "mail was expiring"
+        still_expiring_at = times[bisect_right(times, first + LOSS_WINDOW_SECONDS) - 1]
+        yield last + LOSS_GRACE_SECONDS, still_expiring_at, "mail was expiring"
 
 
 INVARIANTS = [status_is_not_ok_in_trouble]
