@@ -11,7 +11,7 @@ from outboxd.services import accounts
 from outboxd.services.accounts import (
     AccountSettings,
     normalize_mailbox,
-    parse_address_or_domain,
+    parse_allowed_sender,
     parse_origin,
     parse_provider_name,
 )
@@ -30,7 +30,7 @@ def _repeatable(name: str, metavar: str, parse: Callable[[str], str], descriptio
 
 _SENDER = typer.Option("--from", metavar="ADDRESS", parser=checked(normalize_mailbox), help="The default sender.")
 _NOTIFY = _repeatable("--notify", "ADDRESS", normalize_mailbox, "Gets mail that names no recipient.")
-_ALLOWED = _repeatable("--allow-from", "ADDRESS_OR_DOMAIN", parse_address_or_domain, "Another sender for messages.")
+_ALLOWED = _repeatable("--allow-from", "ADDRESS_OR_DOMAIN", parse_allowed_sender, "Another sender for messages.")
 _ORIGINS = _repeatable("--cors-origin", "URL", parse_origin, "A site whose pages may post.")
 _ROUTE = _repeatable("--provider", "NAME", parse_provider_name, "Only these send its mail, in this order.")
 _IF_UNSURE = typer.Option(help="What to do when a provider may or may not have a mail.")

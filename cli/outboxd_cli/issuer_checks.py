@@ -5,6 +5,7 @@ from outboxd.errors import OutboxdError
 from outboxd.net import code_flow, discovery
 from outboxd.net.discovery import IssuerRefused, Metadata
 from outboxd.oncall.doctor import Finding
+from outboxd.oncall.formatting import counted
 
 
 async def check_issuer(table: str, settings: IssuerSettings) -> Finding:
@@ -12,7 +13,7 @@ async def check_issuer(table: str, settings: IssuerSettings) -> Finding:
         metadata = await discovery.discover(settings)
         if not (keys := await discovery.fetch_keys(settings, metadata)):
             return Finding(table, "error", "The issuer publishes no usable key.", "Give it an RSA, EC or Ed25519 key.")
-        text = f"The issuer answers, and publishes {len(keys)} key{'s' * (len(keys) != 1)}."
+        text = f"The issuer answers, and publishes {counted(len(keys), 'key')}."
         if not isinstance(settings, SsoSettings):
             return Finding(table, "ok", text)
         discovery.checked_endpoint("sign-in page", metadata.authorization_endpoint)

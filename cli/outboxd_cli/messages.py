@@ -105,19 +105,8 @@ def explain_message(
 def _row(message: ListedMessage, filters: MessageFilter) -> list[object]:
     outcome, others = message.outcome, len(message.recipients) - 1
     to = message.leading_recipient(filters).address + (f" +{others}" if others else "")
-    cause = "; ".join(
-        filter(
-            None,
-            [
-                outcome.cause,
-                *outcome.reported.values(),
-                *(
-                    f"{one.address} is suppressed{f' in {one.stream}' if one.stream else ''}"
-                    for one in outcome.suppressions
-                ),
-            ],
-        )
-    )
+    stopped = [f"{one.address} is suppressed" + f" in {one.stream}" * bool(one.stream) for one in outcome.suppressions]
+    cause = "; ".join(filter(None, [outcome.cause, *outcome.reported.values(), *stopped]))
     return [
         message.id,
         badge(outcome.state),

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from outboxd.oncall.formatting import counted
 from outboxd.services import sso
 from outboxd.store.identity.sso_sessions import list_all
 from outboxd_cli.connecting import actor, run
@@ -23,4 +24,4 @@ def list_sessions(as_json: AsJson = False) -> None:
 def revoke(name: Annotated[str, typer.Argument(help="The person's name or subject.")]) -> None:
     """End a person's sessions. To keep them out, first take them out of their groups at the issuer."""
     count = run(sso.revoke_sessions, actor(), name)
-    say(f"Ended {count} session{'s' * (count != 1)} of {name}.")
+    say(f"Ended {counted(count, 'session')} of {name}.")

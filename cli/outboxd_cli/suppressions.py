@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_address
 from outboxd.mail.headers import check_one_line
 from outboxd.mail.stream_names import parse_stream_name
 from outboxd.oncall import suppression_csv, suppression_list
@@ -16,7 +16,7 @@ from outboxd.oncall.suppression_list import Selection
 from outboxd.services import suppressions
 from outboxd.store.identity import accounts
 from outboxd_cli.connecting import actor, admin_context, run
-from outboxd_cli.options import checked
+from outboxd_cli.options import Yes, checked
 from outboxd_cli.terminal import AsJson, say, show, show_table
 
 app = typer.Typer(no_args_is_help=True, help="Addresses that an account no longer mails.")
@@ -24,7 +24,6 @@ app = typer.Typer(no_args_is_help=True, help="Addresses that an account no longe
 PAGE = 100
 MAX_LINES_SHOWN = 20
 
-_address = checked(lambda given: parse_mailbox(given).address)
 Reason = Annotated[
     str, typer.Option(metavar="TEXT", parser=checked(check_one_line), help="Shown on the mail that this stops.")
 ]
@@ -87,7 +86,7 @@ def export(
 @app.command()
 def add(
     account: str,
-    addresses: Annotated[list[str], typer.Argument(metavar="ADDRESS...", parser=_address)],
+    addresses: Annotated[list[str], typer.Argument(metavar="ADDRESS...", parser=checked(parse_address))],
     reason: Reason = "added by an operator",
     stream: Stream = None,
 ) -> None:
@@ -130,7 +129,7 @@ def remove(
     until: Until = None,
     domain: Annotated[str | None, typer.Option("--domain", metavar="DOMAIN", help="Every address there.")] = None,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")] = False,
+    yes: Yes = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what the filters match, and stop.")] = False,
 ) -> None:
     """Lift suppressions: those named, or all that match. Mail that was stopped stays so until it is replayed."""

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from outboxd.mail.request import MAX_SUBJECT
+from outboxd.mail.request_fields import MAX_SUBJECT
 from outboxd_api.public.routes.messages import MAX_TOKEN_BODY
 from tests.client.scripted import ACCEPTED, problem, reply
 from tests.support.waiting import wait_until

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from outboxd.errors import IdempotencyConflict, WrongState
 from outboxd.oncall.bulk import execution
-from outboxd.store.queue import claims
+from outboxd.store.queue import leases
 from tests.support.outbox import ending
 from tests.support.waiting import wait_until
 
@@ -54,7 +54,7 @@ def test_a_cancel_takes_mail_that_is_between_retries_reserved_or_in_an_attempt(n
     assert (plan.preview.count, run.result().passed_over) == (4, {"its state is sent": 1})
     assert night.states() == {"cancelled": 3, "sent": 1}
     claim = reserved.delivery.message_id, reserved.delivery.lease.token
-    assert not night.database.run(claims.lock_unchanged, [claim]).claims
+    assert not night.database.run(leases.lock_unchanged, [claim]).claims
 
 
 def test_a_cancel_does_not_wait_for_ever_for_an_attempt(night, monkeypatch):

@@ -47,11 +47,13 @@ def test_the_filter_by_recipient_state(night):
 def test_the_search_box_takes_what_people_type(night):
     [order] = night.accept(to="SRS0=x=y@shop.example.com", metadata={"order": "1042", "buyer": "bo@example.net"})
     [other] = night.accept(to="ada@example.com")
+    [local] = night.accept(to="root@localhost")
     request_id = f"{other[:14]}7000-8000-000000000000"
     night.sql(
         "UPDATE audit SET detail = jsonb_build_object('request_id', %s::text) WHERE message_id = %s", request_id, other
     )
     searches = {
+        local: ["@localhost"],
         order: ["order = 1042", "order: 1042", '"order": "1042"', "buyer=bo@example.net", "srs0=x=y@shop.example.com"],
         other: ["@example.com", "*@EXAMPLE.com", "example.com", "mailto:ada@example.com", f"Request-Id: {request_id}"],
     }

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from psycopg.types.json import Json, Jsonb
 
-from outboxd.mail.request import MAX_BODY
+from outboxd.mail.request_fields import MAX_BODY
 from outboxd.services import source_reader
 from outboxd.store.identity import credentials
 from tests.sources.shop import INSERT, Shop, accepted

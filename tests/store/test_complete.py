@@ -9,7 +9,7 @@ from outboxd.delivery.model import ProviderInfo
 from outboxd.delivery.results import Blame
 from outboxd.services import complete, maintenance
 from outboxd.services.start import StartRequest, release_unacknowledged
-from outboxd.store.queue import claims
+from outboxd.store.queue import leases
 from outboxd.store.reports import messages
 from tests.support.outbox import POLICY, ending
 from tests.support.waiting import wait_until
@@ -72,7 +72,7 @@ def test_a_late_sent_for_some_survives_the_new_holders_failure(outbox):
     late.attempt.outcomes[1] = ending(stale, "deferred").attempt.outcomes[1]
 
     outbox.settle(late)
-    assert outbox.database.run(claims.renew, [ending(current, "sent").claim()], 15) == set()
+    assert outbox.database.run(leases.renew, [ending(current, "sent").claim()], 15) == set()
     outbox.settle(ending(current, "refused"))
 
     message = outbox.database.run(messages.view, message_id)
@@ -83,7 +83,7 @@ def test_only_lapsed_leases_are_reclaimed_and_not_just_after_the_server_started(
     outbox.accept(2)
     renewed, lapsed = outbox.claim()
     outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s'")
-    outbox.database.run(claims.renew, [ending(renewed, "sent").claim()], 15)
+    outbox.database.run(leases.renew, [ending(renewed, "sent").claim()], 15)
 
     assert outbox.database.run(maintenance.expire_leases, 86_400, POLICY) == []
     assert [one.message_id for one in outbox.database.run(maintenance.expire_leases, 0, POLICY)] == [
@@ -107,7 +107,7 @@ def test_renewing_settling_and_reclaiming_at_once_neither_deadlock_nor_lose_a_se
             outbox.sql("UPDATE outbox SET lease_until = now() - interval '1 s'")
             racers = [
                 pool.submit(outbox.database.run, maintenance.expire_leases, 0, POLICY),
-                pool.submit(outbox.database.run, claims.renew, [one.claim() for one in endings[::3]], 15),
+                pool.submit(outbox.database.run, leases.renew, [one.claim() for one in endings[::3]], 15),
                 pool.submit(outbox.settle, *endings[::-2]),
                 pool.submit(outbox.settle, *endings[::2]),
             ]

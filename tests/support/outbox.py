@@ -17,7 +17,7 @@ from outboxd.runtime.ids import new_id
 from outboxd.services import accept, complete
 from outboxd.services.authenticate import authenticate
 from outboxd.services.complete import Completion
-from outboxd.store.queue import claims, providers
+from outboxd.store.queue import claims, leases, providers
 from outboxd.store.queue.claims import ClaimRequest, Partition
 from tests.support.site import MESSAGE, Site, new_key
 
@@ -64,7 +64,7 @@ class Outbox(Site):
         """Claims rows and starts them all."""
         claimed = self.reserve(max_rows, **fields)
         ids = [one.delivery.message_id for one in claimed]
-        self.database.run(claims.mark_started, ids, claim_request(**fields).provider)
+        self.database.run(leases.mark_started, ids, claim_request(**fields).provider)
         return claimed
 
     def reserve(self, max_rows=10, **fields):

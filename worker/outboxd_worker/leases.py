@@ -8,7 +8,7 @@ from typing import NoReturn
 from outboxd.errors import DatabaseError
 from outboxd.runtime.logs import describe_error, log
 from outboxd.store.db import AsyncDatabase
-from outboxd.store.queue import claims
+from outboxd.store.queue import leases
 from outboxd.store.queue.claims import Claim
 from outboxd_worker.mail import ClaimedMail, Trust
 
@@ -76,6 +76,6 @@ class Leases:
         asked_at = time.monotonic()
         ageing = safe_until(asked_at - older_than, self.seconds)
         if due := {claim: mail for claim, mail in self._held.items() if mail.safe_until <= ageing}:
-            kept = await self._database.run(claims.renew, list(due), self.seconds)
+            kept = await self._database.run(leases.renew, list(due), self.seconds)
             for claim, mail in due.items():
                 mail.safe_until = safe_until(asked_at, self.seconds) if claim in kept else 0

@@ -1,7 +1,7 @@
 """Assembles the public API."""
 
 import contextlib
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -14,9 +14,6 @@ from starlette.types import ASGIApp
 
 from outboxd.config.settings import load_settings
 from outboxd.runtime.logs import configure_logs
-from outboxd.runtime.wakeups import Wakeups
-from outboxd.services.batch_writer import BatchWriter
-from outboxd.services.commit_watch import CommitWatch
 from outboxd.services.source_poller import SourcePoller
 from outboxd_api.http import health
 from outboxd_api.http.access_log import AccessLogMiddleware
@@ -26,10 +23,9 @@ from outboxd_api.http.serving import in_background
 from outboxd_api.public import openapi
 from outboxd_api.public.auth_cache import AuthCache
 from outboxd_api.public.cors import Cors
-from outboxd_api.public.credential_lookups import CredentialLookups
 from outboxd_api.public.dependencies import Services
+from outboxd_api.public.intake import Intake
 from outboxd_api.public.pacing import AccountPacer
-from outboxd_api.public.pools import Pools
 from outboxd_api.public.routes import events, history, messages, root, suppressions, tokens, unsubscribe
 
 DESCRIPTION = """\
@@ -41,29 +37,23 @@ message and return the same receipt. Email itself is at-least-once: the message'
 def create_app() -> ASGIApp:
     settings = load_settings()
     configure_logs(settings.log_level)
-    pools = Pools.open(settings)
-    commit_watch = CommitWatch(pools.writers)
+    intake = Intake(settings)
+    pools, commit_watch = intake.pools, intake.commit_watch
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        wakeups = Wakeups(settings.redis_url)
-        batch_writer = BatchWriter(pools.writers, pools.large_writer, commit_watch, settings, wakeups.announce)
-        lookups = CredentialLookups(pools.credentials)
-        loops: list[Coroutine[Any, Any, object]] = [
-            wakeups.publish_forever(),
-            commit_watch.probe_forever(),
-            lookups.look_up_forever(),
-        ]
+        loops = intake.loops()
         for name, source in settings.sources.items():
-            loops.append(SourcePoller(name, source, pools.sources, batch_writer.accept).run_forever())
+            loops.append(SourcePoller(name, source, pools.sources, intake.writer.accept).run_forever())
         access_tokens = None
         if settings.oauth:
             from outboxd_api.public.access_tokens import AccessTokens  # Its libraries are slow to import.
 
             access_tokens = AccessTokens(settings.oauth, pools.access_tokens)
             loops += [access_tokens.issuer.refresh_forever(), access_tokens.lookups.look_up_forever()]
-        async with in_background(*loops, *batch_writer.writers()):
-            yield {"services": Services(pools.callers, AuthCache(lookups, access_tokens), batch_writer, AccountPacer())}
+        async with in_background(*loops):
+            auth_cache = AuthCache(intake.credentials, access_tokens)
+            yield {"services": Services(pools.callers, auth_cache, intake.writer, AccountPacer())}
         await pools.close()
 
     app = FastAPI(

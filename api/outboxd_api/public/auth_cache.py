@@ -13,7 +13,7 @@ from outboxd.errors import Forbidden, Unauthorized
 from outboxd.services.authenticate import require_valid
 from outboxd_api.http.bearer import bearer_secret
 from outboxd_api.http.headers import headers_of
-from outboxd_api.public.credential_lookups import CredentialLookups
+from outboxd_api.public.batched_lookups import BatchedLookups
 
 if TYPE_CHECKING:
     from outboxd_api.public.access_tokens import AccessTokens
@@ -28,7 +28,9 @@ Credential = str | bytes  # An Authorization header, or the hash that an access 
 class AuthCache:
     """Looks each credential up once in CACHE_SECONDS. Requests use the previous result until the new one is there."""
 
-    def __init__(self, credentials: CredentialLookups, access_tokens: "AccessTokens | None" = None) -> None:
+    def __init__(
+        self, credentials: BatchedLookups[bytes, Principal], access_tokens: "AccessTokens | None" = None
+    ) -> None:
         self._credentials, self._access_tokens = credentials, access_tokens
         self._period = self._bad_keys = 0
         self._lookups: dict[Credential, asyncio.Task[Principal]] = {}

@@ -15,14 +15,10 @@ from outboxd.config.settings import Settings
 from outboxd.errors import OutboxdError
 from outboxd.runtime.logs import log
 from outboxd.runtime.monitoring import serve_monitoring
-from outboxd.runtime.wakeups import Wakeups
-from outboxd.services.batch_writer import BatchWriter
-from outboxd.services.commit_watch import CommitWatch
 from outboxd_api.http.connections import raise_file_limit
 from outboxd_api.http.serving import in_background, listen
 from outboxd_api.public.auth_cache import AuthCache
-from outboxd_api.public.credential_lookups import CredentialLookups
-from outboxd_api.public.pools import Pools
+from outboxd_api.public.intake import Intake
 from outboxd_api.smtp.channel import HANDSHAKE_SECONDS
 from outboxd_api.smtp.sessions import Sessions
 from outboxd_api.smtp.submitter import Submitter
@@ -78,20 +74,17 @@ async def _serve(
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(signal_number, stopping.set)
-    pools, wakeups = Pools.open(settings), Wakeups(settings.redis_url)
-    commit_watch, lookups = CommitWatch(pools.writers), CredentialLookups(pools.credentials)
-    batch_writer = BatchWriter(pools.writers, pools.large_writer, commit_watch, settings, wakeups.announce)
-    sessions = Sessions(Submitter(AuthCache(lookups), batch_writer), tls, min(MAX_CONNECTIONS, raise_file_limit()))
-
-    loops = [wakeups.publish_forever(), commit_watch.probe_forever(), lookups.look_up_forever()]
-    async with in_background(*loops, sessions.time_out_forever(), *batch_writer.writers()):
+    intake = Intake(settings)
+    submitter = Submitter(AuthCache(intake.credentials), intake.writer)
+    sessions = Sessions(submitter, tls, min(MAX_CONNECTIONS, raise_file_limit()))
+    async with in_background(*intake.loops(), sessions.time_out_forever()):
         host, port = listener.getsockname()[:2]
         encryption: dict[str, Any] = {"ssl": tls, "ssl_handshake_timeout": HANDSHAKE_SECONDS} if implicit else {}
         server = await loop.create_server(sessions.new_channel, sock=listener.dup(), backlog=2048, **encryption)
         if metrics_port is not None:
             checks = {
                 "/healthz": lambda: _fault_of(asyncio.sleep(0), loop),
-                "/readyz": lambda: "stopping" if stopping.is_set() else _fault_of(commit_watch.check(), loop),
+                "/readyz": lambda: "stopping" if stopping.is_set() else _fault_of(intake.commit_watch.check(), loop),
             }
             serve_monitoring(host, metrics_port, checks)
         log.info("listening", host=host, port=port)
@@ -99,7 +92,7 @@ async def _serve(
         server.close()
         listener.close()
         await sessions.drain(settings.drain_seconds)
-    await pools.close()
+    await intake.pools.close()
 
 
 def _fault_of(check: Coroutine[Any, Any, None], loop: asyncio.AbstractEventLoop) -> str | None:

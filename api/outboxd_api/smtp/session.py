@@ -9,7 +9,7 @@ from prometheus_client import Counter
 
 from outboxd.errors import OutboxdError, Unauthorized
 from outboxd.mail.raw import MAX_RAW
-from outboxd.mail.request import MAX_RECIPIENTS
+from outboxd.mail.request_fields import MAX_RECIPIENTS
 from outboxd.runtime.logs import log
 from outboxd_api.smtp import commands
 from outboxd_api.smtp.channel import Channel

@@ -5,7 +5,7 @@ import shlex
 import uuid
 
 from outboxd.config.sources import DEFAULT_TABLE
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_address, parse_mailbox
 from outboxd.store.identity.accounts import Account
 from outboxd_cli.local.keys import RECIPIENT
 from outboxd_cli.local.packages import service_programs
@@ -20,7 +20,7 @@ def post(account: Account, key: str, port: int) -> str:
 
 
 def smtp(account: Account, key: str, port: int) -> str:
-    sender, recipient = shlex.quote(parse_mailbox(account.sender).address), shlex.quote(_recipient(account))
+    sender, recipient = shlex.quote(parse_address(account.sender)), shlex.quote(_recipient(account))
     options = f"--user dev:{key} --mail-from {sender} --mail-rcpt {recipient} --crlf --upload-file -"
     mail = r"To: %s\nSubject: Over SMTP\n\nSent with curl.\n"
     return f"printf '{mail}' {recipient} | curl -sS smtp://{HOST}:{port} {options}"

@@ -9,7 +9,7 @@ from outboxd.errors import OutboxdError, TooLarge
 from outboxd.intake.admission import parse_submission
 from outboxd.intake.idempotency import key_from_name
 from outboxd.intake.model import RowRefusal, SourceRow, Submission
-from outboxd.mail.request import MAX_BODY
+from outboxd.mail.request_fields import MAX_BODY
 from outboxd.mail.strict_json import parse_json
 
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 2, 600

@@ -43,7 +43,25 @@ def parse_mailbox(text: str) -> Mailbox:
     if len(text) > MAX_MAILBOX:
         raise ValueError(f"must have at most {MAX_MAILBOX} characters")
     name, address = _split(check_one_line(encoded_words.unfold(text)).strip())
-    return Mailbox(_parse_address(address.strip()), _parse_name(name.strip()) if name else "")
+    return Mailbox(_normal_address(address.strip()), _parse_name(name.strip()) if name else "")
+
+
+def parse_address(text: str) -> str:
+    """Like `parse_mailbox`, and drop any name."""
+    return parse_mailbox(text).address
+
+
+def parse_domain(text: str) -> str:
+    """Return a domain as it is stored in addresses, or raise ValueError."""
+    return parse_address(f"a@{text}").removeprefix("a@")
+
+
+def parse_address_or_domain(text: str) -> str:
+    """Return an address, or `@domain` for `@domain`, `*@domain` or a bare domain. A lone word is neither."""
+    local_part, at, domain = text.rpartition("@")
+    if local_part in ("", "*") and (at or "." in domain):
+        return f"@{parse_domain(domain)}"
+    return parse_address(text)
 
 
 def format_mailbox(mailbox: Mailbox) -> str:
@@ -81,17 +99,17 @@ def _parse_name(name: str) -> str:
     return name
 
 
-def _parse_address(address: str) -> str:
+def _normal_address(address: str) -> str:
     local_part, at, domain = address.rpartition("@")
     if not at:
         raise ValueError("must be an address with an @, such as ada@example.com or Ada <ada@example.com>")
-    address = f"{_parse_local_part(local_part)}@{_parse_domain(domain)}"
+    address = f"{_normal_local_part(local_part)}@{_normal_domain(domain)}"
     if len(address.encode()) > MAX_ADDRESS:
         raise ValueError(f"the address must have at most {MAX_ADDRESS} bytes")
     return address
 
 
-def _parse_local_part(given: str) -> str:
+def _normal_local_part(given: str) -> str:
     """Return it in quotes only if SMTP needs them, so that a mailbox has one spelling to suppress and search for."""
     quoted = _QUOTED.fullmatch(given)
     if not quoted and "@" in given:
@@ -118,7 +136,7 @@ def _is_dot_atom(local_part: str) -> bool:
 
 
 @lru_cache(maxsize=8192)
-def _parse_domain(domain: str) -> str:
+def _normal_domain(domain: str) -> str:
     domain = domain.removesuffix(".")
     with suppress(ValueError):  # The libraries' own texts quote the input.
         if domain.lower().startswith("[ipv6:") and domain.endswith("]") and "%" not in domain:

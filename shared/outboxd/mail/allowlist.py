@@ -5,7 +5,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_address_or_domain
 
 IS_EMPTY = "is empty. Remove it to send to everyone, or give [] to send to nobody"
 _EXAMPLE = "such as ada@example.com or @example.com"
@@ -40,16 +40,10 @@ def _split(text: str) -> object:
 
 
 def _parse_entry(place: int, entry: object) -> str:
-    text = entry.strip() if isinstance(entry, str) else ""
-    local_part, at, domain = text.rpartition("@")
     try:
-        if local_part not in ("", "*"):
-            return _fold(parse_mailbox(text).address)
-        if at or "." in domain:  # A lone word, such as "all" or "none", is not meant as a domain.
-            return _fold(parse_mailbox(f"a@{domain}").address).removeprefix("a")
+        return _fold(parse_address_or_domain(entry.strip() if isinstance(entry, str) else ""))
     except ValueError:
-        pass
-    raise ValueError(f"entry {place} must be one address or one whole domain, {_EXAMPLE}")
+        raise ValueError(f"entry {place} must be one address or one whole domain, {_EXAMPLE}") from None
 
 
 def _fold(address: str) -> str:

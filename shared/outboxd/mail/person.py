@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,10 +10,9 @@ from typing import Self
 
 import email_validator
 
-from outboxd.mail import erased, mime
+from outboxd.mail import erased
 from outboxd.mail.addresses import parse_mailbox
-from outboxd.mail.content import Content, Mailbox
-from outboxd.mail.readable import readable
+from outboxd.mail.content import Mailbox
 
 # Only alphabets that put spaces between words. In other scripts an address may touch the text around it.
 _LETTER = r"0-9A-Za-z\u00c0-\u052f"
@@ -114,23 +113,3 @@ def _any_name(names: Iterable[str]) -> str:
     """Return a pattern for whole names, the longest first. It matches no part of anyone's address."""
     each = [r"\s+".join(map(re.escape, name.split())) for name in sorted(names, key=len, reverse=True)]
     return rf"(?<![{_LETTER}@])(?<![{_LETTER}][.-])(?:{'|'.join(each) or _NOTHING})(?![{_LETTER}]|[\w.+\"-]*@)"
-
-
-def mailboxes_in(content: Content) -> Iterator[Mailbox]:
-    """Yield the mailboxes of a mail's envelope and of all its headers."""
-    yield from (content.sender, *content.to, *content.cc, *content.bcc, *content.reply_to)
-    raw_fields = mime.split(content.raw.head)[0] if content.raw else []
-    for value in (*content.headers.values(), *(field.value for field in raw_fields)):
-        with suppress(ValueError):  # Most headers are no lists of addresses.
-            yield from mime.mailboxes(value) if "@" in value else ()
-
-
-def texts_in(content: Content) -> Iterator[str]:
-    """Yield all that a mail says, but for what is inside its files."""
-    if content.raw:
-        yield from (part.decode(errors="replace") for part in (content.raw.head, content.raw.body))
-    shown = readable(content)
-    yield from (mailbox.address for mailbox in mailboxes_in(content))
-    yield from (mailbox.name for mailbox in mailboxes_in(content))
-    yield from (shown.subject, shown.text or "", shown.html or "", shown.envelope_sender, *shown.headers.values())
-    yield from (text for file in shown.attachments for text in (file.filename, file.content_id or ""))

@@ -1,6 +1,7 @@
 """Shows raw MIME as the fields of any other mail, for people to read and for searches. It is never sent this way."""
 
 from base64 import b64encode
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec import structs
@@ -44,6 +45,25 @@ def readable(content: Content) -> Content:
         },
         attachments=files,
     )
+
+
+def mailboxes_in(content: Content) -> Iterator[Mailbox]:
+    """Yield the mailboxes of a mail's envelope and of all its headers."""
+    yield from (content.sender, *content.to, *content.cc, *content.bcc, *content.reply_to)
+    raw_fields = mime.split(content.raw.head)[0] if content.raw else []
+    for value in (*content.headers.values(), *(field.value for field in raw_fields)):
+        with suppress(ValueError):  # Most headers are no lists of addresses.
+            yield from mime.mailboxes(value) if "@" in value else ()
+
+
+def texts_in(content: Content) -> Iterator[str]:
+    """Yield all that a mail says, but for what is inside its files."""
+    if content.raw:
+        yield from (part.decode(errors="replace") for part in (content.raw.head, content.raw.body))
+    shown = readable(content)
+    yield from (text for mailbox in mailboxes_in(content) for text in (mailbox.address, mailbox.name))
+    yield from (shown.subject, shown.text or "", shown.html or "", shown.envelope_sender, *shown.headers.values())
+    yield from (text for file in shown.attachments for text in (file.filename, file.content_id or ""))
 
 
 def _mailboxes(fields: list[mime.HeaderField], name: str) -> list[Mailbox]:

@@ -15,7 +15,7 @@ from outboxd.config.issuers import OPENID_METADATA, IssuerSettings
 from outboxd.config.urls import parse_secure_url
 from outboxd.errors import IssuerUnavailable
 from outboxd.net.errors import why_no_connection
-from outboxd.net.http import open_client
+from outboxd.net.http import open_client, read_start
 from outboxd.net.tls import tls_context
 
 TIMEOUT_SECONDS = 10
@@ -81,7 +81,7 @@ async def call(
     authorization: str | None = None,
 ) -> Document:
     """Get a JSON document, or post a form for one. Raise IssuerUnavailable, which names `what` was asked."""
-    url, body = checked_endpoint(what, url), b""
+    url = checked_endpoint(what, url)
     headers = {"Accept": "application/json, */*"} | ({"Authorization": authorization} if authorization else {})
     try:
         async with (
@@ -89,8 +89,7 @@ async def call(
             open_client(tls_context(settings.ca_file)) as client,
             client.request("POST" if form else "GET", url, data=form, headers=headers, allow_redirects=False) as reply,
         ):
-            while len(body) < MAX_BYTES and (more := await reply.content.read(MAX_BYTES)):
-                body += more
+            body = await read_start(reply, MAX_BYTES)
     except TimeoutError:
         raise IssuerUnavailable(f"The issuer's {what} did not answer in {TIMEOUT_SECONDS} s.") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:

@@ -22,9 +22,9 @@ def open_client(tls: ssl.SSLContext | None = None, guard: AddressGuard | None = 
     )
 
 
-async def read_start(response: aiohttp.ClientResponse) -> bytes:
-    """Read the body, up to about MAX_RESPONSE_BYTES."""
+async def read_start(response: aiohttp.ClientResponse, limit: int = MAX_RESPONSE_BYTES) -> bytes:
+    """Read the body, up to about `limit` bytes."""
     body = b""
-    while len(body) < MAX_RESPONSE_BYTES and (more := await response.content.read(MAX_RESPONSE_BYTES)):
+    while len(body) < limit and (more := await response.content.read(limit)):
         body += more
     return body

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from outboxd.delivery.model import RecipientState, State
 from outboxd.errors import Forbidden, NotFound, checked_field, invalid, require_text
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_address_or_domain
 from outboxd.mail.stream_names import parse_stream_name
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.formatting import parse_span
@@ -116,11 +116,7 @@ def _stream(connection: Connection, context: AdminContext, given: str, account: 
 
 
 def _address(given: str) -> str:
-    """Read an address, or a domain with or without its @."""
-    local_part, _, domain = (given := given.strip().removeprefix("mailto:")).rpartition("@")
-    if local_part in ("", "*") and "." in domain:
-        return parse_mailbox(f"a@{domain}").address.removeprefix("a")
-    return parse_mailbox(given).address
+    return parse_address_or_domain(given.strip().removeprefix("mailto:"))
 
 
 def _unquoted(given: str) -> str:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from outboxd.delivery.results import CauseCode
 from outboxd.errors import checked_field, require_text
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_domain
 from outboxd.mail.headers import check_one_line
 from outboxd.mail.stream_names import parse_stream_name
 from outboxd.oncall import suppression_csv
@@ -122,4 +122,4 @@ def _address_or_domain(given: str) -> str:
     local_part, _, domain = given.rpartition("@")
     if local_part or is_hash(given):
         return use_cases.parse_address_or_hash(given)
-    return parse_mailbox(f"a@{domain}").address[1:]
+    return f"@{parse_domain(domain)}"

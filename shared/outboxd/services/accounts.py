@@ -11,8 +11,8 @@ from outboxd.auth.names import parse_name
 from outboxd.config.providers import PROVIDER_NAME
 from outboxd.delivery.model import IfUnsure
 from outboxd.errors import WrongState, checked_field, invalid
-from outboxd.mail.addresses import format_mailbox, parse_mailbox
-from outboxd.mail.request import MAX_RECIPIENTS
+from outboxd.mail.addresses import format_mailbox, parse_address, parse_domain, parse_mailbox
+from outboxd.mail.request_fields import MAX_RECIPIENTS
 from outboxd.services.saved import Saved
 from outboxd.store import audit
 from outboxd.store.identity import accounts
@@ -74,11 +74,9 @@ def normalize_mailbox(given: str) -> str:
     return format_mailbox(parse_mailbox(given))
 
 
-def parse_address_or_domain(given: str) -> str:
+def parse_allowed_sender(given: str) -> str:
     domain = given.strip().removeprefix("*").removeprefix("@")
-    if "@" in domain:
-        return parse_mailbox(given).address.lower()
-    return parse_mailbox(f"anyone@{domain}").address.partition("@")[2]
+    return parse_address(given).lower() if "@" in domain else parse_domain(domain)
 
 
 def parse_origin(given: str) -> str:
@@ -97,7 +95,7 @@ def parse_provider_name(given: str) -> str:
 
 LIST_PARSERS: dict[str, Callable[[str], str]] = {
     "notify": normalize_mailbox,
-    "allowed_senders": parse_address_or_domain,
+    "allowed_senders": parse_allowed_sender,
     "cors_origins": parse_origin,
     "route": parse_provider_name,
 }

@@ -19,7 +19,7 @@ from outboxd.services.save import save_deliveries
 from outboxd.services.start import StartRequest, StartResult, start
 from outboxd.store import suppressions
 from outboxd.store.db import db_now
-from outboxd.store.queue import attempts, claims, deliveries, retries
+from outboxd.store.queue import attempts, deliveries, leases, retries
 from outboxd.store.queue.breakers import BreakerRow
 from outboxd.store.queue.claims import Claim
 from outboxd.store.suppressions import NewSuppression
@@ -61,7 +61,7 @@ def complete_and_start(
     # Erasing writes the message's row, and that lock always comes before the outbox row's.
     deliveries.lock_messages(connection, [one.delivery.message_id for one in completions if one.delivery.sensitive])
     starting = [claim for request in starts for claim in request.claims]
-    held, paced_by, now, has_breakers = claims.lock_unchanged(
+    held, paced_by, now, has_breakers = leases.lock_unchanged(
         connection, [one.claim() for one in completions] + starting
     )
     # Work on copies: if this transaction fails, the next starts from what was claimed.

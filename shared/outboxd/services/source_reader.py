@@ -11,7 +11,7 @@ from outboxd.auth.principal import Principal
 from outboxd.errors import Internal, OutboxdError
 from outboxd.intake.model import RowRefusal, SourceRow, Submission
 from outboxd.intake.rows import parse_row, refusal_of
-from outboxd.mail.request import MAX_BODY
+from outboxd.mail.request_fields import MAX_BODY
 from outboxd.runtime.logs import describe_error, log
 from outboxd.services.accept import AcceptResult
 from outboxd.store.sources.connection import Link, SourceConnection

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from outboxd.delivery.model import ProviderInfo
 from outboxd.services.pacing import ReplayPacer
 from outboxd.services.save import save_deliveries
-from outboxd.store.queue import claims, deliveries, providers
+from outboxd.store.queue import deliveries, leases, providers
 from outboxd.store.queue.claims import Claim
 
 RESERVE_AHEAD_SECONDS = 0.25
@@ -47,13 +47,13 @@ def start(connection: Connection, request: StartRequest, held: Collection[Claim]
     else:
         lost |= {claim for claim in request.claims if claim in held and not pacer.take_turn(claim)}
         delays = {claim: 0.0 for claim in request.claims if claim not in lost}
-    claims.mark_started(connection, [message_id for message_id, _ in delays], request.provider)
+    leases.mark_started(connection, [message_id for message_id, _ in delays], request.provider)
     return StartResult(delays, lost, wait)
 
 
 def release_unacknowledged(connection: Connection, token: str) -> None:
     """Release the rows of a claim whose reply was lost. Nothing was sent, so no attempt is recorded."""
-    locked = deliveries.lock_readable(connection, claims.leased_under(connection, token))
+    locked = deliveries.lock_readable(connection, leases.leased_under(connection, token))
     released = [delivery for delivery in locked if delivery.lease and delivery.lease.token == token]
     for delivery in released:
         delivery.lease = None

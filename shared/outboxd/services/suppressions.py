@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from outboxd.delivery.results import CauseCode
 from outboxd.errors import WrongState, invalid
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_address
 from outboxd.mail.stream_names import parse_stream_name
 from outboxd.services.authenticate import authenticate, authorize
 from outboxd.store import audit, erased_addresses, suppressions
@@ -17,7 +17,7 @@ from outboxd.store.suppressions import NO_STREAM, NewSuppression, Suppression, S
 
 def parse_address_or_hash(given: str) -> str:
     """Read an entry's address as a list shows it, which for an erased person is a hash."""
-    return given.strip() if erased_addresses.is_hash(given.strip()) else parse_mailbox(given).address
+    return given.strip() if erased_addresses.is_hash(given.strip()) else parse_address(given)
 
 
 def parse_stream_filter(given: str) -> str:

@@ -16,7 +16,7 @@ from outboxd.errors import (
     invalid,
     require_text,
 )
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_address
 from outboxd.oncall import suppression_csv, suppression_list
 from outboxd.oncall.suppression_list import ImportResult, Seen, Selection
 from outboxd.store.identity import streams
@@ -90,7 +90,7 @@ def import_list(request: Request, access: SignedIn, upload: Annotated[dict[str, 
     try:
         if bool(file) == bool(address):
             raise invalid("file", "choose a file, or else type an address")
-        data = file or checked_field("address", lambda given: parse_mailbox(given).address, address).encode()
+        data = file or checked_field("address", parse_address, address).encode()
         column, reason = typed.get("column"), typed.get("reason") or ("imported" if file else "added by an operator")
         stream = typed.get("stream") or None
         result = suppression_list.import_csv(access.context, selection.account, data, column, reason, stream)

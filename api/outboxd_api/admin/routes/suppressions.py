@@ -4,7 +4,7 @@ from fastapi import Request
 from msgspec import Struct, structs
 
 from outboxd.errors import checked_field, require_text
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_address
 from outboxd.mail.headers import check_one_line
 from outboxd.mail.stream_names import parse_stream_name
 from outboxd.oncall import suppression_list
@@ -57,7 +57,7 @@ def list_suppressions(
 @router.post("/accounts/{name}/suppressions")
 def add_suppression(context: AsOperator, name: str, body: SuppressionRequest) -> Suppression:
     """Stop one stream's mail to an address, or else all of the account's. It is safe to repeat."""
-    address = checked_field("address", lambda given: parse_mailbox(given).address, body.address)
+    address = checked_field("address", parse_address, body.address)
     stream = checked_field("stream", parse_stream_name, body.stream) if body.stream else None
     cause = checked_field("cause", check_one_line, require_text("cause", body.cause))
     account_id = context.database.run(context.account, name).id

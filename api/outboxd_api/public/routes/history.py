@@ -11,7 +11,7 @@ from outboxd.delivery.model import RecipientState, State
 from outboxd.errors import NotFound, invalid
 from outboxd.intake import idempotency
 from outboxd.intake.model import Receipt
-from outboxd.mail.request import StreamName
+from outboxd.mail.request_fields import StreamName
 from outboxd.mail.validation import MailboxField, field_path
 from outboxd.services import cancel, history
 from outboxd.store.reports.message_filter import MessageFilter

@@ -15,7 +15,8 @@ from outboxd.errors import OutboxdError
 from outboxd.intake import idempotency
 from outboxd.intake.admission import parse_submission
 from outboxd.intake.model import Receipt, Submission
-from outboxd.mail.request import MAX_BODY, MessageRequest
+from outboxd.mail.request import MessageRequest
+from outboxd.mail.request_fields import MAX_BODY
 from outboxd.mail.strict_json import parse_json
 from outboxd.mail.traces import parse_traceparent, trace_fields
 from outboxd.mail.validation import RequestBody, validate

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from msgspec import Struct
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from outboxd.mail.request import StreamName
+from outboxd.mail.request_fields import StreamName
 from outboxd.mail.strict_json import parse_json
 from outboxd.mail.validation import MailboxField, OneLine, RequestBody, validate
 from outboxd.services import suppressions

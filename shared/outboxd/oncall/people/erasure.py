@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from outboxd.delivery import actions
 from outboxd.delivery.model import Delivery
 from outboxd.errors import WrongState, require_text
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_address
 from outboxd.mail.person import Person
 from outboxd.oncall.context import AdminContext
 from outboxd.oncall.people import redacting
@@ -76,7 +76,7 @@ def _survey(context: AdminContext, recipient: str, name: str | None) -> Survey:
     person, run = parse_person(recipient), context.database.run
     account = None if name is None else run(context.account, require_text("account", name))
     for one in run(accounts_in, account):
-        if person.has_address(parse_mailbox(one.sender).address):
+        if person.has_address(parse_address(one.sender)):
             raise WrongState(
                 f"That is the default sender of the account {one.name}, so nearly all of its mail would be erased. "
                 "Give the account another sender first, or delete the account."
@@ -169,7 +169,7 @@ def _without(found: Survey, message_ids: Collection[str]) -> Survey:
 def _lists_without(account: Account, person: Person) -> dict[str, list[str]]:
     """Return those of the account's lists that have the person, without them."""
     kept = {
-        "notify": [one for one in account.notify if not person.has_address(parse_mailbox(one).address)],
+        "notify": [one for one in account.notify if not person.has_address(parse_address(one))],
         "allowed_senders": [one for one in account.allowed_senders if not person.has_address(one)],
     }
     return {name: entries for name, entries in kept.items() if entries != getattr(account, name)}

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from outboxd.errors import NotFound, require_text
-from outboxd.mail.addresses import parse_mailbox
+from outboxd.mail.addresses import parse_address
 from outboxd.mail.content import Content
 from outboxd.mail.person import Person
 from outboxd.mail.readable import readable
@@ -92,9 +92,7 @@ def _export(connection: Connection, actor: str, found: Survey) -> Export:
             for entry in suppressions.search(connection, SuppressionFilter(owner.id, person.address))
         ],
         default_recipient_of=[
-            owner.name
-            for owner in owners
-            if any(person.has_address(parse_mailbox(one).address) for one in owner.notify)
+            owner.name for owner in owners if any(person.has_address(parse_address(one)) for one in owner.notify)
         ],
         other_records=_other_records(connection, found),
     )

@@ -9,7 +9,8 @@ from outboxd.errors import invalid, require_text
 from outboxd.mail import redaction
 from outboxd.mail.addresses import parse_mailbox
 from outboxd.mail.content import Mailbox
-from outboxd.mail.person import Person, mailboxes_in, texts_in
+from outboxd.mail.person import Person
+from outboxd.mail.readable import mailboxes_in, texts_in
 from outboxd.runtime.chunks import chunks
 from outboxd.store.db import SEARCH, transaction
 from outboxd.store.identity import accounts

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from outboxd.store.db import SEARCH, rows_as, to_array, transaction
+from outboxd.store.db import SEARCH, row_as, to_array, transaction
 from outboxd.store.identity import credentials
 
 # The function refuses to work unless the audit trail has this.
@@ -90,7 +90,7 @@ _PURGE = "SELECT purge_account(:id, :table, :link, {versions})"
 
 @transaction(SEARCH)
 def data_of(connection: Connection, account_id: int) -> AccountData | None:
-    return next(iter(rows_as(AccountData, connection.execute(_DATA, {"id": account_id}))), None)
+    return row_as(AccountData, connection.execute(_DATA, {"id": account_id}))
 
 
 def stop_posts(connection: Connection, account_id: int) -> int:
@@ -115,13 +115,11 @@ def message_ids(connection: Connection, account_id: int, limit: int) -> list[tup
 
 def delete_messages(connection: Connection, account_id: int, ids: Sequence[str]) -> None:
     """Delete locked messages with all their rows."""
-    for table, column, link in [*((name, "message_id", "message_id") for name in OF_MESSAGES), _MESSAGES]:
+    parts = [(name, "message_id", "message_id") for name in OF_MESSAGES]
+    for table, column, link in [*parts, ("messages", "id", "account_id")]:
         versions = f"ARRAY(SELECT ctid FROM {table} WHERE {column} = ANY(CAST(:ids AS uuid[])))"
         parameters = {"id": account_id, "table": table, "link": link, "ids": to_array(ids)}
         connection.execute(text(_PURGE.format(versions=versions)), parameters)
-
-
-_MESSAGES = ("messages", "id", "account_id")
 
 
 @transaction(SEARCH)
