@@ -111,6 +111,14 @@ def test_options_come_from_headers_unless_the_request_gives_them():
     assert request.metadata == {"a": "b", "order": "7"}
 
 
+def test_a_field_that_is_written_as_never_set_leaves_the_option_to_its_header():
+    mail = b"X-Outboxd-Stream: news\r\nX-Outboxd-Priority: low\r\nX-Outboxd-Send-At: 2030-01-31T09:00:00Z\r\n"
+    mail += b"X-Outboxd-Sensitive: yes\r\n" + FROM
+    request = submission(mail, stream="", priority="", send_at="0001-01-01T00:00:00Z", sensitive=False).request
+    assert (request.stream, request.priority, request.sensitive) == ("news", "low", False)
+    assert request.send_at.year == 2030
+
+
 def test_the_fingerprint_covers_what_a_mail_says_and_not_how():
     def same(old, new, **fields):
         assert old in MULTIPART

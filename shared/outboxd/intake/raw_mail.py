@@ -25,7 +25,9 @@ def with_option_headers(request: MessageRequest, document: dict[str, Any]) -> Me
         return request
     if request.expires_at or request.expires_in:
         options = {name: value for name, value in options.items() if not name.startswith("expires_")}
-    given = {name: value for name, value in document.items() if value is not None}
+    # A library may write a field that was never set as "" or as a zero time. Validation has made those None.
+    unset = {name for name in options if getattr(request, name) is None}
+    given = {name: value for name, value in document.items() if value is not None and name not in unset}
     return validate(MessageRequest, options | given | {"raw": request.raw, "traceparent": request.traceparent})
 
 
