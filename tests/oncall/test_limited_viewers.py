@@ -6,7 +6,8 @@ import pytest
 
 from outboxd.delivery.breaker import BreakerKey
 from outboxd.runtime.ids import new_id
-from outboxd.store.queue import providers
+from outboxd.store.queue import providers, workers
+from outboxd.store.queue.workers import Heartbeat, ProviderHealth
 from outboxd_api.admin.app import ROUTERS
 
 ROUTES = [route for router in ROUTERS for route in router.routes]
@@ -105,6 +106,17 @@ def test_counts_and_shared_ids_cover_only_the_viewers_accounts(night, viewer, te
     explained = viewer.get("/v1/messages/shared").json()
     assert explained["id"] == tenants["acme"]["reference"]
     assert "Provider main is backing off" in explained["why"]
+
+
+def test_mail_of_a_deleted_stream_is_explained_as_it_is_to_an_operator(night, viewer):
+    night.add_stream("news", route=["bulk"])
+    [message_id] = night.accept(stream="news")
+    night.command("streams", "delete", "acme", "news")
+    views = {"bulk": ProviderHealth(None, None, 10, None, dedicated=True)}
+    night.database.run(providers.register, ["bulk"])
+    night.database.run(workers.register, Heartbeat(new_id(), "box:2", "1", False, 0, views))
+
+    assert "waits its turn" in viewer.get(f"/v1/messages/{message_id}").json()["why"]
 
 
 def test_only_a_viewer_can_be_limited_and_only_to_accounts_that_exist(night):

@@ -62,12 +62,13 @@ def _explain(connection: Connection, context: AdminContext, reference: str) -> E
     loaded = deliveries.load(connection, [message_id])
     if not loaded:
         raise NotFound(f"That key made message {message_id}, which has since been pruned.")
-    [delivery], message, snapshot = loaded, messages.view(connection, message_id), fleet.read(connection, context)
+    [delivery], message = loaded, messages.view(connection, message_id)
+    destination = overview.destination(connection, delivery)
+    snapshot = fleet.read(connection, context, needed=[*destination.route, destination.provider])
     # A worker may have moved it on between the two reads. Show the state that the advice is about.
     message.state = delivery.public_state
     now = snapshot.at
     risk, until = (None, None) if actions.why_not_replay(delivery, now) else actions.replay_risk(delivery, now)
-    destination = overview.destination(connection, delivery)
     [outcome] = outcomes.read(connection, [message])
     why, steps = diagnose(message, delivery, destination, snapshot, outcome)
     why += "".join(f" It says of {to}: {words}" for to, words in outcome.reported.items())

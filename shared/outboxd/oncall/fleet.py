@@ -1,6 +1,6 @@
 """A snapshot of the workers, providers and pauses, which shows whether anything can send."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -97,7 +97,8 @@ class Fleet(Struct):
         return [one for one in self.route(names) if one.connections and one.name not in troubled]
 
 
-def read(connection: Connection, context: AdminContext) -> Fleet:
+def read(connection: Connection, context: AdminContext, needed: Collection[str] = ()) -> Fleet:
+    """A limited viewer gets only the providers that their accounts use now, and those that are `needed`."""
     now, everyone = db_now(connection), workers.list_all(connection)
     live = [worker for worker in everyone if worker.live]
     shared = {name: providers.ProviderRow(name) for name in context.providers}
@@ -108,7 +109,7 @@ def read(connection: Connection, context: AdminContext) -> Fleet:
     of_provider = {key.provider: row.state for key, row in opened.items() if not key.account_id}
     statuses = [_provider(shared[name], of_provider.get(name), live) for name in sorted(shared)]
     if context.only_accounts is not None:
-        statuses = _for_limited_viewer(connection, statuses, context.only_accounts)
+        statuses = _for_limited_viewer(connection, statuses, context.only_accounts, needed)
     return Fleet(
         now,
         statuses,
@@ -132,14 +133,14 @@ def read(connection: Connection, context: AdminContext) -> Fleet:
 
 
 def _for_limited_viewer(
-    connection: Connection, statuses: list[ProviderStatus], only_accounts: Sequence[str]
+    connection: Connection, statuses: list[ProviderStatus], only_accounts: Sequence[str], needed: Collection[str]
 ) -> list[ProviderStatus]:
     """Keep the providers that these accounts use, and hide why each is down: a cause may quote anyone's mail."""
     routed = {name for account, _, route in streams.routes(connection) if account in only_accounts for name in route}
     return [
         structs.replace(one, why=one.why and "ask an operator for the cause")
         for one in statuses
-        if one.name in routed or (one.workers and not one.dedicated)
+        if one.name in routed or one.name in needed or (one.workers and not one.dedicated)
     ]
 
 
