@@ -57,5 +57,6 @@ def enable(account: str, client_id: ClientId) -> None:
 @app.command()
 def remove(account: str, client_id: ClientId) -> None:
     """Disable a client and forget it. Its messages stay."""
-    run(oauth_clients.remove, actor(), account, client_id)
+    if not run(oauth_clients.remove, actor(), account, client_id):
+        raise oauth_clients.not_found(account, client_id)
     print(f"{client_id} is removed.")

@@ -17,7 +17,7 @@ def test_a_put_can_be_repeated_and_does_not_undo_a_disable(night, as_admin):
     for wanted in ({"send_only": True}, {"client": "default", "subject": "shop@clients"}):
         assert as_admin.put(shop, json=wanted).json().items() >= (wanted | {"enabled": False}).items()
     assert as_admin.get(PATH).json() == [as_admin.get(shop).json()]
-    assert [as_admin.delete(shop).status_code, as_admin.get(shop).status_code] == [204, 404]
+    assert [as_admin.request(method, shop).status_code for method in ("DELETE", "DELETE", "GET")] == [204, 204, 404]
     assert actions(night) == ["create", "disable", "update", "update", "remove"]
 
 

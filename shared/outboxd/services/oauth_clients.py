@@ -69,7 +69,11 @@ def get(connection: Connection, account: str, client_id: str) -> OAuthClient:
     client_id = checked_field("client_id", _parse_identifier, client_id)
     if (found := oauth_clients.find(connection, client_id)) and found.account == account:
         return found
-    raise NotFound(f"The account {account} has no OAuth client {client_id}. See `outboxd oauth-clients list`.")
+    raise not_found(account, client_id)
+
+
+def not_found(account: str, client_id: str) -> NotFound:
+    return NotFound(f"The account {account} has no OAuth client {client_id}. See `outboxd oauth-clients list`.")
 
 
 def set_enabled(connection: Connection, actor: str, account: str, client_id: str, enabled: bool) -> None:
@@ -81,12 +85,18 @@ def set_enabled(connection: Connection, actor: str, account: str, client_id: str
         audit.record(connection, actor, action, detail={"account": account, "client_id": found.client_id})
 
 
-def remove(connection: Connection, actor: str, account: str, client_id: str) -> None:
-    """Disable a client and forget it. Its messages stay, and it finds them again if it is added as before."""
+def remove(connection: Connection, actor: str, account: str, client_id: str) -> bool:
+    """Disable a client and forget it. Its messages stay, and it finds them again if it is added as before.
+
+    Return False if there is no such client. One of another account is an error, because its tokens still work.
+    """
     accounts.lock(connection, account)
+    if not oauth_clients.find(connection, checked_field("client_id", _parse_identifier, client_id)):
+        return False
     found = get(connection, account, client_id)
     oauth_clients.delete(connection, found.client_id)
     audit.record(connection, actor, "oauth_client.remove", detail={"account": account, "client_id": found.client_id})
+    return True
 
 
 def _parse_identifier(given: str) -> str:
