@@ -6,6 +6,7 @@ import typer
 
 from outboxd.services import oauth_clients
 from outboxd.services.oauth_clients import OAuthClientDefinition
+from outboxd.store.identity import accounts
 from outboxd.store.identity.oauth_clients import list_all
 from outboxd_cli.connecting import actor, run
 from outboxd_cli.terminal import AsJson, show, show_table
@@ -37,7 +38,8 @@ def add(
 def list_clients(account: Annotated[str | None, typer.Argument()] = None, as_json: AsJson = False) -> None:
     """List the clients, of one account or of all."""
     columns = {"Client ID": "client_id", "Account": "account", "Scope": "client", "Subject": "subject"}
-    show_table(run(list_all, account), as_json, columns | {"Send only": "send_only", "Enabled": "enabled"})
+    found = run(list_all, account and run(accounts.get_by_name, account).name)
+    show_table(found, as_json, columns | {"Send only": "send_only", "Enabled": "enabled"})
 
 
 @app.command()

@@ -45,6 +45,7 @@ def test_the_commands_manage_a_client_which_is_never_listed_as_a_key(night):
     [client] = night.json("oauth-clients", "list")
     assert (client["client_id"], client["send_only"], client["enabled"]) == ("shop", True, False)
     assert "oauth:shop" in night.command("oauth-clients", "list", "acme").out
+    assert "acne" in night.command("oauth-clients", "list", "acne", code=1).err
     assert [key["id"] for key in night.json("keys", "list")] == [night.key_id]
     for command in ("enable", "enable", "remove"):
         night.command("oauth-clients", command, "acme", "shop")
