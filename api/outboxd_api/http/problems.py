@@ -57,10 +57,15 @@ def problem_response(error: OutboxdError, request_id: str) -> Response:
     return Response(msgspec.json.encode(problem_of(error, request_id)), error.status, headers, MEDIA_TYPE)
 
 
-async def answer_error(request: Request, error: OutboxdError) -> Response:
+def log_with_request(request: Request, error: OutboxdError) -> None:
+    """Add the error to the request's log line."""
     request.scope["log"]["code"] = error.code
     if isinstance(error, DatabaseError):
         request.scope["log"]["cause"] = error.cause
+
+
+async def answer_error(request: Request, error: OutboxdError) -> Response:
+    log_with_request(request, error)
     return problem_response(error, request.scope["request_id"])
 
 

@@ -26,14 +26,14 @@ def parse_mail(argument: str) -> tuple[str, int]:
         raise Refusal("501 5.5.4 SIZE must be a number of bytes.")
     if int(size) > MAX_RAW:
         raise Refusal(f"552 5.3.4 {TOO_LARGE}")
-    return path and _parse_address(path, "501 5.1.7 The sender"), int(size)
+    return path and _address_in(path, "501 5.1.7 The sender"), int(size)
 
 
 def parse_rcpt(argument: str) -> str:
     path, parameters = _parse_path("RCPT", "TO", argument)
     if parameters:
         raise Refusal("555 5.5.4 RCPT takes no parameters.")
-    return _parse_address(path, "501 5.1.3 The recipient")
+    return _address_in(path, "501 5.1.3 The recipient")
 
 
 def decode_response(line: bytes) -> str:
@@ -62,7 +62,7 @@ def _parse_path(verb: str, keyword: str, argument: str) -> tuple[str, dict[str, 
     return (found[2] or found[3] or "").strip(), parameters
 
 
-def _parse_address(path: str, refusal: str) -> str:
+def _address_in(path: str, refusal: str) -> str:
     try:
         return parse_mailbox(_SOURCE_ROUTE.sub("", path)).address
     except ValueError as error:

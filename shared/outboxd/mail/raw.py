@@ -49,7 +49,7 @@ class RawMail:
 
     def stored(self) -> RawMime:
         missing = [name for name in _ADDED_IF_MISSING if not self.value(name)]
-        kept = [field.line for field in self.fields if not (field.name in missing or _is_removed(field.name))]
+        kept = [field.line for field in self.fields if not (field.name in missing or _REMOVED.fullmatch(field.name))]
         return RawMime.of(b"".join(kept), missing, self.body)
 
 
@@ -105,7 +105,3 @@ def _mailboxes(name: str, value: str) -> list[Mailbox]:
         return mime.mailboxes(value)
     except ValueError as error:
         raise ValueError(f"its {name.title()} header is not valid: {error}") from None
-
-
-def _is_removed(name: str) -> bool:
-    return _REMOVED.fullmatch(name) is not None

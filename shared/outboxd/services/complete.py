@@ -41,7 +41,7 @@ class Completion(Struct, gc=False):
     def claim(self) -> Claim:
         return self.delivery.message_id, self.lease.token
 
-    def sender(self) -> BreakerKey:
+    def breaker_key(self) -> BreakerKey:
         return BreakerKey(self.lease.provider, self.delivery.account_id, self.delivery.sender)
 
 
@@ -128,6 +128,7 @@ class _Judge:
     def __init__(
         self, connection: Connection, completions: Sequence[Completion], policy: RetryPolicy, has_breakers: bool
     ) -> None:
+        # The senders whose mail failed, and those whose mail was sent. A plain tuple is quicker to make for each mail.
         failing, passing = set(), set()
         for completion in completions:
             if attempt := completion.attempt:
@@ -135,7 +136,7 @@ class _Judge:
                 if worst.result is Result.SENT:
                     passing.add((completion.lease.provider, completion.delivery.account_id, completion.delivery.sender))
                 elif worst.blame is not Blame.CONNECTION or worst.hint is Hint.THROTTLED:
-                    failing.add(completion.sender())
+                    failing.add(completion.breaker_key())
         self.breakers = health.LockedBreakers(
             connection, failing, map(BreakerKey._make, passing if has_breakers else ())
         )
@@ -144,6 +145,7 @@ class _Judge:
         self._retries: dict[int, int] = {}
 
     def weigh(self, completion: Completion, delivery: Delivery, attempt: AttemptResult) -> AttemptResult:
+        """Record the attempt in its breakers, and return it with the blame for its failures decided."""
         if not self.breakers.rows:
             return attempt
 
@@ -152,7 +154,7 @@ class _Judge:
                 self._retries[account_id] = retries.count(self._connection, account_id, MAX_RETRIES_COUNTED)
             return self._retries[account_id]
 
-        breakers = self.breakers.of(completion.sender())
+        breakers = self.breakers.of(completion.breaker_key())
         judgement = evidence.judge(delivery, attempt, breakers, self._policy.failover_seconds, count_retries)
         self.withdrawn += judgement.withdrawn
         return judgement.attempt

@@ -23,6 +23,7 @@ from outboxd.store.reports.message_filter import MessageFilter
 from outboxd_api.admin import parameters, prefix
 from outboxd_api.admin.access import SignedOut, by_session, own_form
 from outboxd_api.admin.console import form_secrets, place
+from outboxd_api.http.problems import log_with_request
 
 _POLICY = "default-src 'none'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 STRICT_POLICY = f"{_POLICY}; style-src 'self'; img-src 'self'; script-src 'self'; connect-src 'self'"
@@ -122,8 +123,6 @@ async def _read_form(request: Request) -> None:
 
 
 def _error_page(request: Request, error: OutboxdError) -> Response:
-    request.scope["log"]["code"] = error.code
-    if isinstance(error, DatabaseError):
-        request.scope["log"]["cause"] = error.cause
+    log_with_request(request, error)
     was_form, request_id = "form" in request.scope, request.scope["request_id"]
     return render(request, "error", error, place=place.of(request), was_form=was_form, request_id=request_id)

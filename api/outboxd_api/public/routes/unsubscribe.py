@@ -5,10 +5,11 @@ from urllib.parse import unquote, urlsplit
 from fastapi import APIRouter, Request, Response
 
 from outboxd.auth.unsubscribe_tokens import PATH
-from outboxd.errors import DatabaseError, OutboxdError
+from outboxd.errors import OutboxdError
 from outboxd.services import unsubscribe
 from outboxd.store.db import AsyncDatabase
 from outboxd_api.http.bodies import SMALL_BODY, Body
+from outboxd_api.http.problems import log_with_request
 from outboxd_api.public import unsubscribe_page
 
 
@@ -24,9 +25,7 @@ def router(database: AsyncDatabase, public_url: str | None) -> APIRouter:
                 await body.read()
             found = await database.run(unsubscribe.follow_link if is_post else unsubscribe.read_link, token)
         except OutboxdError as error:
-            request.scope["log"]["code"] = error.code
-            if isinstance(error, DatabaseError):
-                request.scope["log"]["cause"] = error.cause
+            log_with_request(request, error)
             return unsubscribe_page.failure(error)
         request.scope["log"]["message_id"] = found.message_id
         return unsubscribe_page.done(found.stream) if is_post else unsubscribe_page.question(found.stream)
