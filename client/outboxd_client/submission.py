@@ -15,7 +15,7 @@ from outboxd_client.steps import Exchange, Sleep, Steps, use_store
 
 KEY_TAKEN = Problem(
     "IDEMPOTENCY_CONFLICT",
-    "An unconfirmed draft with another body has this key. Retry that draft to learn its fate.",
+    "An unconfirmed draft with another body has this key. Retry that draft first.",
     outcome="payload_mismatch",
 )
 

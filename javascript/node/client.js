@@ -8,7 +8,7 @@ import { encode, isSameMessage } from "./message.js";
 
 const KEY_TAKEN = {
   code: "IDEMPOTENCY_CONFLICT",
-  detail: "An unconfirmed draft with another body has this key. Retry that draft to learn its fate.",
+  detail: "An unconfirmed draft with another body has this key. Retry that draft first.",
   outcome: "payload_mismatch",
 };
 

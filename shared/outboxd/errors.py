@@ -105,7 +105,9 @@ class IdempotencyExpired(OutboxdError):
     status, code, outcome = 409, "IDEMPOTENCY_EXPIRED", "key_expired"
 
     def __init__(self, message_id: str) -> None:
-        super().__init__(f"This key made message {message_id}, and its receipt has expired. Look the message up.")
+        super().__init__(
+            f"This idempotency key made message {message_id}, and its receipt has expired. Look the message up."
+        )
         self.message_id = message_id
 
 

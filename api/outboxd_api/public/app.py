@@ -29,7 +29,7 @@ from outboxd_api.public.pacing import AccountPacer
 from outboxd_api.public.routes import events, history, messages, root, suppressions, tokens, unsubscribe
 
 DESCRIPTION = """\
-Post an email under an idempotency key. For one client and key, retries with the same body commit at most one
+Post a message under an idempotency key. For one client and key, retries with the same body commit at most one
 message and return the same receipt. Email itself is at-least-once: the message's history says when a copy is in doubt.
 """
 

@@ -36,7 +36,7 @@ async def _api_key_principal(request: Request) -> Principal:
 async def _full_key_principal(request: Request) -> Principal:
     principal = await _api_key_principal(request)
     if principal.send_only:
-        raise Forbidden("This key can only post messages, read their receipts and mint browser tokens.")
+        raise Forbidden("This API key can only post messages, read their receipts and mint browser tokens.")
     return principal
 
 

@@ -24,7 +24,7 @@ IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",
     "in": "header",
     "required": True,
-    "description": "Make it at random when the message is first meant, save it, and send it with every attempt.",
+    "description": "Make one for each new message, save it, and send the same one with every retry.",
     "schema": KEY_SCHEMA,
 }
 TRACEPARENT = {
@@ -111,11 +111,11 @@ _EXAMPLE_RECEIPT = {
     "accepted_at": "2030-01-31T09:00:00.123456Z",
     "outcome": "accepted",
 }
-RECEIPT_CREATED = answer(Receipt, "The message is committed. A replay gets the same body.", 201)[201] | {
+RECEIPT_CREATED = answer(Receipt, "The message is accepted. A repeated request gets the same receipt.", 201)[201] | {
     "headers": {
         "Location": _header("Where the message's state can be read."),
-        "ETag": _header("The same for every replay."),
-        "Idempotency-Replayed": _header("`true` if an earlier attempt made the message."),
+        "ETag": _header("The same for every repeated request."),
+        "Idempotency-Replayed": _header("`true` if an earlier request made the message."),
         "Request-Id": _header("New for every response."),
     }
 }

@@ -110,7 +110,7 @@ def replay(stored: StoredReceipt, submission: Submission) -> Receipt:
         return receipt
     if stored.fingerprint and not stored.fingerprint.startswith(idempotency.FINGERPRINT_VERSION):
         raise Unavailable("This key was accepted by a newer release, whose fingerprint this one cannot compare.")
-    raise IdempotencyConflict("This key was used for a different message. A new message needs a new key.")
+    raise IdempotencyConflict("This idempotency key was used for a different message. A new message needs a new key.")
 
 
 def _stream_rules(principal: Principal, name: str) -> StreamRules:

@@ -85,7 +85,9 @@ def accept(connection: Connection, submissions: Sequence[Submission], settings: 
 
 
 def unsettled(submissions: Sequence[Submission]) -> list[AcceptResult]:
-    busy = IdempotencyInProgress("Another attempt with this key is still running. Send this one again.", retry_after=1)
+    busy = IdempotencyInProgress(
+        "Another request with this idempotency key is still under way. Send this one again.", retry_after=1
+    )
     return [busy] * len(submissions)
 
 

@@ -52,7 +52,7 @@ def get_receipt(connection: Connection, secret_hash: bytes, key: str) -> Receipt
     principal = authorize(connection, secret_hash)
     for stored in receipts.find(connection, [ScopedKey(principal.scope_id, key)]).values():
         return receipt_of(stored, principal)
-    raise ReceiptNotFound("No receipt has this key yet. An attempt may still commit: post again to settle it.")
+    raise ReceiptNotFound("This idempotency key has no receipt yet. To be sure, post the same message again.")
 
 
 def _hide_connection_in_causes(message: MessageSummary) -> None:

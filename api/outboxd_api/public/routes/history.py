@@ -85,7 +85,7 @@ async def delete_message(principal: ApiKeyAuth, message_id: MessageId, database:
 async def get_receipt(
     principal: AnyAuth, key: Annotated[str, Path(json_schema_extra=openapi.KEY_SCHEMA)], database: SharedDatabase
 ) -> Response:
-    """The receipt of an idempotency key. A 404 does not mean "not sent": an attempt may yet commit."""
+    """The receipt of an idempotency key. A 404 is not final: a request with this key may still be accepted."""
     return json_response(await database.run(history.get_receipt, principal.secret_hash, idempotency.parse_key(key)))
 
 

@@ -70,7 +70,7 @@ class BatchResults(Struct):
     openapi_extra=openapi.body(MessageRequest) | {"parameters": [openapi.IDEMPOTENCY_KEY, openapi.TRACEPARENT]},
 )
 async def post_message(request: Request) -> Response:
-    """Accepts one email. After a timeout, or any `outcome_unconfirmed`, send the same key and body again."""
+    """Accepts one message. After a timeout, or any `outcome_unconfirmed`, send the same key and body again."""
     _, auth_cache, batch_writer, pacer = services(request)
     principal = await auth_cache.principal(request)
     key = idempotency.parse_key(joined_header(request.scope, b"idempotency-key") or None)
@@ -103,7 +103,7 @@ async def post_message(request: Request) -> Response:
     openapi_extra=openapi.body(BatchRequest) | {"parameters": [openapi.TRACEPARENT]},
 )
 async def post_batch(request: Request) -> Response:
-    """Accepts up to 500 emails. Each has its own key and result, so a retry may regroup them or post one alone."""
+    """Accepts up to 500 messages. Each has its own key and result, so a retry may regroup them or post one alone."""
     _, auth_cache, batch_writer, pacer = services(request)
     principal = await auth_cache.api_key_principal(request)
     request_id = request.scope["request_id"]

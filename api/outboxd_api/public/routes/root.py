@@ -7,7 +7,7 @@ from fastapi.responses import PlainTextResponse
 DIRECTIONS = """\
 This is outboxd's API. These paths are under this address:
 
-  POST v1/messages                      Send a mail. It needs the headers Authorization and Idempotency-Key.
+  POST v1/messages                      Post a message. It needs the headers Authorization and Idempotency-Key.
   GET  openapi.json                     Every route, with examples.
   GET  static/support.html#token=TOKEN  The support form. POST v1/tokens makes a token.
   GET  healthz, readyz                  Liveness and readiness.
