@@ -39,14 +39,14 @@ def replay(
         bool, typer.Option("--allow-duplicates", help="Also replay mail that may have gone already.")
     ] = False,
     rate: Annotated[float | None, typer.Option(metavar="N", help="Make N messages due each second.")] = None,
-    again: Annotated[bool, typer.Option("--again", help="Also take mail that an earlier run has replayed.")] = False,
+    again: Annotated[bool, typer.Option("--again", help="Include mail that an earlier run has replayed.")] = False,
     via: Annotated[
         str | None,
         typer.Option(metavar="PROVIDER", help="Send it only through this provider, whatever its route or pin."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Queue mail again for the recipients still owed it, behind new mail. It shows the risk of a second copy first."""
+    """Send mail again, to the recipients who were not sent it. It first shows the risk of a second copy."""
     terms = {"action": "replay", "allow_duplicates": allow_duplicates, "rate": rate, "again": again, "via": via}
     _act(filters, terms, reason, yes, dry_run, as_json)
 
@@ -175,7 +175,7 @@ def _print_run(run: Run, preview: Preview) -> None:
     if run.action == "replay" and (risky := run.changed.get(Risk.MAY_DUPLICATE, 0)) > preview.risks[Risk.MAY_DUPLICATE]:
         say(badge("warning"), f": {risky:,} of them may duplicate, which is more than the preview showed.")
     for reason, count in run.passed_over.items():
-        say(badge("warning"), f": {count:,} from the preview passed over: {reason}.")
+        say(badge("warning"), f": {count:,} from the preview skipped: {reason}.")
     if run.state == "cancelled":
         say(badge("warning"), ": Someone cancelled this run before it had finished.")
     elif run.action == "replay" and run.changed_count:

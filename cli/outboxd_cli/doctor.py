@@ -65,7 +65,6 @@ def _check_redis(url: str | None) -> Finding:
     from redis.backoff import NoBackoff
     from redis.retry import Retry
 
-    without = "Mail still goes, as workers poll, but webhooks and pruning wait."
     if not url:
         return Finding(
             "redis",
@@ -78,6 +77,6 @@ def _check_redis(url: str | None) -> Finding:
         with Redis.from_url(url, retry=Retry(NoBackoff(), 0), **timeouts) as redis:
             redis.ping()
     except (RedisError, OSError, ValueError) as error:  # Its text may quote the URL.
-        text = f"It does not answer ({type(error).__name__}). {without}"
+        text = f"It does not answer ({type(error).__name__}). Mail and webhooks still go, a little later."
         return Finding("redis", "error", text, "Check redis_url, and that the server is up.")
     return Finding("redis", "ok", "It answers.")

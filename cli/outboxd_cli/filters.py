@@ -37,7 +37,7 @@ def _filters(
     since: Annotated[str | None, _option("TIME", "Accepted since: 2h, 30m, or a time (UTC by default).")] = None,
     until: Annotated[str | None, _option("TIME", "Accepted before.")] = None,
     sent_since: Annotated[str | None, _option("TIME", "Taken by a provider since.")] = None,
-    run: Annotated[int | None, _option("N", "Last replayed by this run.")] = None,
+    run: Annotated[int | None, _option("N", "Last replayed by this run: see `outboxd runs`.")] = None,
 ) -> MessageFilter:
     return MessageFilter(**{name: value for name, value in locals().items() if value not in (None, [])})
 

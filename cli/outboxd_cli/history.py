@@ -37,7 +37,7 @@ def list_runs(
     limit: Limit = 20,
     as_json: AsJson = False,
 ) -> None:
-    """List the latest replays, cancels and resolves."""
+    """List the latest runs. A run is one replay, cancel or resolve."""
     columns: Any = {"Run": "id", "Action": "action", "State": lambda one: badge(one.stage)}
     columns |= {"Changed": lambda one: f"{one.changed_count:,} of {one.planned:,}", "Waiting": "waiting"}
     columns |= {"Started": "started_at", "Who": "actor", "Why": "reason"}

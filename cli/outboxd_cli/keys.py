@@ -20,7 +20,7 @@ app = typer.Typer(no_args_is_help=True, help="API keys. They are stored hashed, 
 def create(
     account: str,
     client: Annotated[
-        str, typer.Option(metavar="NAME", parser=plain_name, help="The application. Its keys share one scope.")
+        str, typer.Option(metavar="NAME", parser=plain_name, help="The application. Its API keys share their messages.")
     ] = "default",
     send_only: Annotated[
         bool, typer.Option("--send-only", help="It cannot read, cancel or erase mail, or touch suppressions.")
@@ -44,6 +44,6 @@ def list_keys(account: Annotated[str | None, typer.Argument()] = None, as_json: 
 
 @app.command()
 def revoke(key_id: Annotated[UUID, typer.Argument(metavar="ID")]) -> None:
-    """Revoke a key and the browser tokens minted from it. Once this returns, nothing more commits under them."""
+    """Revoke a key and the browser tokens minted from it. Once this returns, they can post nothing more."""
     run(keys.revoke, actor(), str(key_id))
     print(f"Key {key_id} is revoked.")

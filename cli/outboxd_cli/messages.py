@@ -78,10 +78,10 @@ def explain_message(
     print_table(["Recipient", "State", "In doubt", "Cause", "Last reply"], recipients)
     say()
     facts = {
-        "Message": message.id,
-        "Notification": message.notification_id,
-        "Key": message.idempotency_key,
-        "Trace": message.trace_id,
+        "Message ID": message.id,
+        "Idempotency key": message.idempotency_key,
+        "Notification ID": message.notification_id,
+        "Trace ID": message.trace_id,
         "Account": message.account,
         "Stream": message.stream,
         "From": message.sender,
@@ -91,7 +91,7 @@ def explain_message(
     }
     for name, value in facts.items():
         if value:
-            say(styled(f"{name:<14}", "dim"), value)
+            say(styled(f"{name:<17}", "dim"), value)
     say()
     events = [[e.at, badge(e.what), e.who, "; ".join(filter(None, [e.text, *e.notes]))] for e in message.timeline]
     print_table(["Time", "Event", "By", "Detail"], [*events, [message.at, badge(message.outcome.state), None, "now"]])

@@ -21,7 +21,7 @@ def add(
     account: str,
     client_id: ClientId,
     client: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Share the scope of this client's API keys.")
+        str | None, typer.Option(metavar="NAME", help="Share messages with this client's API keys.")
     ] = None,
     subject: Annotated[
         str | None, typer.Option(help="The `sub` of its own tokens, if that is not its ID. Any other is a user's.")
@@ -44,7 +44,7 @@ def list_clients(account: Annotated[str | None, typer.Argument()] = None, as_jso
 
 @app.command()
 def disable(account: str, client_id: ClientId) -> None:
-    """Refuse the tokens of a client and of its users. Once this returns, nothing more commits under them."""
+    """Refuse the tokens of a client and of its users. Once this returns, they can post nothing more."""
     run(oauth_clients.set_enabled, actor(), account, client_id, False)
     print(f"{client_id} is disabled.")
 

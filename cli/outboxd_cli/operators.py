@@ -10,7 +10,9 @@ from outboxd_cli.connecting import actor, run
 from outboxd_cli.options import Name
 from outboxd_cli.terminal import AsJson, show, show_table
 
-app = typer.Typer(no_args_is_help=True, help="Keys to the console and the admin API, one for each person.")
+app = typer.Typer(
+    no_args_is_help=True, help="Operator keys, for the console and the admin API. Make one for each person."
+)
 
 _ROLES = (
     "A viewer reads. An operator also acts, and may open a mail's content. "

@@ -26,7 +26,9 @@ def checked(parse: Callable[[str], Parsed]) -> Callable[[str], Parsed]:
 
 plain_name = checked(parse_name)
 Name = Annotated[str, typer.Argument(metavar="NAME", parser=plain_name)]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail. A terminal is asked.")]
+Reason = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Why, for the audit trail. In a terminal, you are asked for it.")
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the preview, and change nothing.")]
 

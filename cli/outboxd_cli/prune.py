@@ -7,7 +7,7 @@ from outboxd_cli.terminal import AsJson, print_json, print_table
 
 
 def prune(as_json: AsJson = False) -> None:
-    """Remove what has outlived its window, as workers do by themselves. Unfinished and held mail is never touched."""
+    """Remove data whose retention time has passed, as workers do by themselves. Unfinished and held mail stays."""
     sweep = Sweep(load_settings())
     with admin_context() as context:
         while not sweep.done:

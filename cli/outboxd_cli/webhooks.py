@@ -18,7 +18,7 @@ from outboxd_cli.connecting import actor, run
 from outboxd_cli.options import checked
 from outboxd_cli.terminal import AsJson, show, show_table
 
-app = typer.Typer(no_args_is_help=True, help="The endpoints at which accounts hear of their mail, and their events.")
+app = typer.Typer(no_args_is_help=True, help="Webhook endpoints, and the events that outboxd sends to them.")
 
 MAX_ID = 2**31 - 1
 
@@ -132,5 +132,5 @@ def _show_secret(endpoint: EndpointSecret, as_json: bool) -> None:
     show(
         endpoint,
         as_json,
-        f"ID:     {endpoint.id}\nSecret: {endpoint.secret}\nSave the secret now. It is not shown again.",
+        f"ID:     {endpoint.id}\nSecret: {endpoint.secret}\nSave the secret now. It cannot be shown again.",
     )

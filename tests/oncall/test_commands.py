@@ -104,7 +104,7 @@ def test_explain_tells_the_whole_story_and_the_next_safe_step(night):
 def test_mail_tied_to_a_paused_provider_says_so(night):
     night.heartbeat()
     [covered] = night.covered()
-    assert "Its next try is at" in night.json("explain", covered)["why"]
+    assert "Its next attempt is at" in night.json("explain", covered)["why"]
     night.command("replay", covered, *GO), night.command("pause", "main", "--reason", "incident")
     assert "Only main may send it" in (why := night.json("explain", covered)["why"])
     assert why.endswith("paused: incident")

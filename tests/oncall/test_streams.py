@@ -74,10 +74,10 @@ def test_a_route_that_no_worker_has_is_blamed_on_its_stream(night):
 
     [problem] = night.json("status", code=2)["problems"]
 
-    assert "1 message of the stream digests of acme, for want of the provider typo" in problem["text"]
+    assert "1 message of the stream digests of acme, because none has the provider typo" in problem["text"]
     assert "outboxd streams update acme digests --provider" in problem["advice"]["text"]
     assert night.json(*problem["advice"]["command"].split()[1:], "--ids") == [stuck]
-    assert "for want of the provider typo" in night.json("explain", stuck)["why"]
+    assert "because none has the provider typo" in night.json("explain", stuck)["why"]
     assert "waits its turn" in night.json("explain", fine)["why"]
     [finding] = [one for one in doctor.check_database(night.database) if one.check == "routes"]
     assert "the stream digests of acme names typo" in finding.text

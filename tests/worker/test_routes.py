@@ -40,6 +40,6 @@ def test_mail_whose_route_no_worker_has_is_critical_until_the_route_is_changed(s
     status = site.cli_json("status", check=False)
 
     assert (status["level"], status["next_command"]) == ("critical", "outboxd accounts update acme --provider ''")
-    assert "for want of the provider typo" in site.cli_json("explain", receipt["id"])["why"]
+    assert "because none has the provider typo" in site.cli_json("explain", receipt["id"])["why"]
     site.cli("accounts", "update", "acme", "--provider", "")
     wait_until(lambda: relay.copies)

@@ -43,7 +43,7 @@ def _reason_and_steps(
         return _after_sending(delivery, outcome)
     opening = {
         State.HELD: "It may or may not have gone, so it waits for a person",
-        State.PARTIAL: "Only some recipients were sent it",
+        State.PARTIAL: "It was sent to only some recipients",
         State.FAILED: "It failed",
     }.get(delivery.state, "It was not sent")
     return f"{opening}: {delivery.cause or 'no cause was given'}", _next_steps(message, delivery, now)
@@ -61,7 +61,7 @@ def _after_sending(delivery: Delivery, outcome: Outcome) -> tuple[str, list[Advi
     if outcome.state == RecipientState.COMPLAINED:
         return f"{who} reported it as spam, says {provider}.", [Advice("Find out why it was unwanted.")]
     did = "delivered it to" if outcome.state == RecipientState.DELIVERED else "took it for"
-    extra = " An attempt's outcome is unknown, so there may be a second copy."
+    extra = " An attempt's result is unknown, so there may be a second copy."
     in_doubt = any(recipient.doubts for recipient in delivery.recipients)
     return f"{provider} {did} every recipient.{extra * in_doubt}", [NOTHING]
 
@@ -84,7 +84,7 @@ def _why_it_waits(
             why = f"It is parked, because {pause.describe()}: {pause.cause}"
             return why, [advice.about_sender(pause)]
     if stranded.is_stranded(destination, snapshot):
-        why = f"No worker can send it, for want of {stranded.needs(destination)}."
+        why = f"No worker can send it, because none has {stranded.needs(destination)}."
         return why, [stranded.advise(destination, MessageFilter(ids=[message.id]), snapshot)]
     if due_at > snapshot.at:
         return _why_not_yet(message, delivery, f"{timestamp(due_at)} ({relative(due_at, snapshot.at)})", snapshot.at)
@@ -92,7 +92,7 @@ def _why_it_waits(
         return "It is due, but no worker is running.", [advice.START_A_WORKER]
 
     routes = snapshot.route(destination.names)
-    pinned = f" Only {delivery.pinned_to} may send it, as that provider drops a repeat." if delivery.pinned_to else ""
+    pinned = f" Only {delivery.pinned_to} may send it, because it is pinned there." if delivery.pinned_to else ""
     if any(provider.connections for provider in routes):
         priority = delivery.priority.name.lower()
         why = f"It came due {relative(due_at, snapshot.at)}, and waits its turn at {priority} priority."
@@ -111,8 +111,8 @@ def _why_not_yet(message: MessageView, delivery: Delivery, when: str, now: datet
     if message.send_at and message.send_at > now:
         return f"Its sender scheduled it for {when}.", [NOTHING]
     if delivery.state is State.QUEUED:
-        return f"A replay gave it the slot {when}.", [NOTHING]
-    why = f"Its next try is at {when}. The last ended with: {delivery.cause}"
+        return f"A replay scheduled it for {when}.", [NOTHING]
+    why = f"Its next attempt is at {when}. The last ended with: {delivery.cause}"
     if actions.replay_risk(delivery, now)[0] is Risk.MAY_DUPLICATE:
         return why, [Advice("It is retried by itself, and that may send a second copy. Cancel it if that would harm.")]
     step = "It is retried by itself. If the cause is gone, a replay makes it due now."
@@ -140,4 +140,4 @@ def _next_steps(message: MessageView, delivery: Delivery, now: datetime) -> list
         return [*steps, advice.to("replay", this, text, risky=True)]
     fix = "Once no suppression stops it," if delivery.cause_code is CauseCode.SUPPRESSED else "Fix the cause, then"
     fix = "If it should go after all, replay it." if delivery.state is State.CANCELLED else f"{fix} replay it."
-    return [advice.to("replay", this, f"{fix} Those still owed it were never sent it, so there can be no second copy.")]
+    return [advice.to("replay", this, f"{fix} Nobody can get a second copy.")]

@@ -107,7 +107,7 @@ def _stranded(fleet: Fleet, queues: Sequence[Queue]) -> Iterator[HealthProblem]:
         if stranded.is_stranded(queue, fleet):
             alike.setdefault((mail_owner(queue.account, queue.stream), stranded.needs(queue)), []).append(queue)
     for (owner, needed), found in alike.items():
-        text = f"No worker can send {counted(sum(one.size for one in found))} of {owner}, for want of {needed}."
+        text = f"No worker can send {counted(sum(one.size for one in found))} of {owner}, because none has {needed}."
         one = found[0]
         filters = MessageFilter(state=_WAITING, account=one.account, stream=one.stream, waits_for=one.provider or None)
         yield HealthProblem("no_provider", "critical", text, stranded.advise(one, filters, fleet))

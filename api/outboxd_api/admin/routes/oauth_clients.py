@@ -30,5 +30,5 @@ def put_oauth_client(context: AsAdmin, account: str, client_id: str, body: OAuth
 
 @router.delete("/accounts/{account}/oauth-clients/{client_id:path}")
 def remove_oauth_client(context: AsAdmin, account: str, client_id: str) -> None:
-    """Once this returns, nothing more commits under the client's tokens. Its messages stay. It is safe to repeat."""
+    """Once this returns, the client's tokens can post nothing more. Its messages stay. It is safe to repeat."""
     context.database.run(oauth_clients.remove, context.actor, account, client_id)

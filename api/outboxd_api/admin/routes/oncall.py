@@ -96,7 +96,7 @@ def get_run(context: AsViewer, run_id: int) -> reports.RunReport:
 def start_run(
     access: OperatorAuth, body: RunRequest, idempotency_key: Annotated[str | None, Header()] = None
 ) -> RunResult:
-    """Run a bulk action, and answer when it has finished. A viewer may ask for a dry run."""
+    """Replay, cancel or resolve messages, and answer when the run has finished. A viewer may ask for a dry run."""
     bulk = BulkAction(**{name: getattr(body, name) for name in BulkAction.__struct_fields__})
     if body.dry_run:
         return RunResult(planning.preview(access.context, bulk), None)

@@ -95,7 +95,7 @@ def _preview(connection: Connection, context: AdminContext, bulk: BulkAction, as
         preview.warnings = list(forecast.warnings(snapshot, recent, included))
         preview.estimate_seconds = forecast.seconds_to_send(context, snapshot, recent, preview.count, bulk.rate)
     elif bulk.action == "cancel" and (doubted := preview.count - preview.risks[Risk.NEVER_SENT]):
-        preview.warnings = [f"{counted(doubted)} may have gone already. Cancelling calls nothing back."]
+        preview.warnings = [f"{counted(doubted)} may have gone already. Cancelling cannot undo that."]
     previews.save(connection, now, bulk.selection_hash(), to_json(plan))
     return preview
 
