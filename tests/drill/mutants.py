@@ -22,7 +22,7 @@ MUTANTS = [
         "no-claim-token-when-locking",
         [
             Edit(
-                "outboxd/store/queue/claims.py",
+                "outboxd/store/queue/leases.py",
                 "FROM ({_HELD}) held WHERE NOT overtaken",
                 "FROM (SELECT message_id, paced_by, unnest(CAST(:tokens AS uuid[])) AS claim_token FROM outbox"
                 " WHERE message_id = ANY(CAST(:ids AS uuid[]))) held",
