@@ -133,7 +133,7 @@ def _expiry(request: MessageRequest, now: datetime, inserted_at: datetime | None
 def _from_user(content: Content, submission: Submission) -> Content:
     """Put the user's ID before their text and their reference after it, where the text cannot forge them."""
     principal, text = submission.principal, content.text or ""
-    if not any(map(_is_visible, set(text))):
+    if not any(map(_is_visible, text[:1])) and not any(map(_is_visible, set(text))):  # The first nearly always is.
         raise invalid("text", "must not be blank")
     return structs.replace(
         content,

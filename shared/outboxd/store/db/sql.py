@@ -35,6 +35,11 @@ def to_array(uuids: Iterable[str]) -> str:
     return f"{{{','.join(uuids)}}}"
 
 
+def to_bytes_array(values: Iterable[bytes]) -> str:
+    """Like `to_array`, for bytea."""
+    return to_array([f"\\\\x{value.hex()}" for value in values])
+
+
 def literals(names: Iterable[str]) -> str:
     """Write our own constants as a list of SQL strings. Never pass it a user's text."""
     return ", ".join(f"'{name}'" for name in sorted(names))

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.auth.principal import Principal
 from outboxd.mail import erased
-from outboxd.store.db import lateral_join, row_as, rows_as, to_json
+from outboxd.store.db import lateral_join, row_as, rows_as, to_bytes_array, to_json
 
 
 class Scope(NamedTuple):
@@ -50,7 +50,7 @@ _PRINCIPALS = f"""
         SELECT revoked_at, expires_at, send_only FROM credentials
         WHERE id = coalesce(c.parent_id, c.id) {{locking}} LIMIT 1
     ) root
-    WHERE c.secret_hash = ANY(:hashes)
+    WHERE c.secret_hash = ANY(CAST(:hashes AS bytea[]))
 """
 _ROOT_LOCK = "hashtext('outboxd key'), hashtext(CAST({id} AS text))"
 
@@ -106,17 +106,17 @@ _REVOKE = text("""
 
 
 def find(connection: Connection, secret_hash: bytes) -> Principal | None:
-    return row_as(Principal, connection.execute(_FIND, {"hashes": [secret_hash]}))
+    return row_as(Principal, connection.execute(_FIND, {"hashes": to_bytes_array([secret_hash])}))
 
 
 def find_many(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes, Principal]:
-    found = rows_as(Principal, connection.execute(_FIND, {"hashes": list(secret_hashes)}))
+    found = rows_as(Principal, connection.execute(_FIND, {"hashes": to_bytes_array(secret_hashes)}))
     return {principal.secret_hash: principal for principal in found}
 
 
 def lock(connection: Connection, secret_hashes: Collection[bytes]) -> dict[bytes, Principal]:
     """Lock credentials against a revoke, and return them. It never waits: one that is being revoked is left out."""
-    found = rows_as(Principal, connection.execute(_LOCK, {"hashes": list(secret_hashes)}))
+    found = rows_as(Principal, connection.execute(_LOCK, {"hashes": to_bytes_array(secret_hashes)}))
     return {principal.secret_hash: principal for principal in found}
 
 

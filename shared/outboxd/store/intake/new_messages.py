@@ -8,7 +8,7 @@ from sqlalchemy import Connection, text
 
 from outboxd.intake.model import NewMessage, ScopedKey, StoredReceipt
 from outboxd.intake.quotas import Quota
-from outboxd.store.db import to_json
+from outboxd.store.db import to_bytes_array, to_json
 from outboxd.store.identity import credentials
 from outboxd.store.intake import quota_counters, receipts
 
@@ -90,7 +90,7 @@ def insert(
         message.content_at = content_at
         content_at += len(content)
     batch = {
-        "hashes": list(secret_hashes),
+        "hashes": to_bytes_array(secret_hashes),
         "candidates": to_json([message for message, _ in messages]),
         "contents": b"".join([content for _, content in messages]),
         "most_used": quota_counters.most_used(quotas),
