@@ -79,14 +79,10 @@ async def test_messages_are_listed_over_pages_by_each_filter(client):
         await listed(to="user+3@example.org")
 
 
-async def test_a_message_is_shown_and_found_with_its_stream(client, request):
-    if not isinstance(client.client, FakeClient | AsyncFakeClient):
-        shop = request.getfixturevalue("shop")
-        shop.site.add_stream("digests", shop.name)
-    receipt, _ = [(await client.send(message)).receipt for message in (HELLO | {"stream": "digests"}, HELLO)]
-    assert [(one["id"], one["stream"]) for one in await client.list_messages(stream="digests")] == [
-        (receipt.id, "digests")
-    ]
+async def test_a_message_is_shown_and_found_with_its_stream(client):
+    receipt, _ = [(await client.send(message)).receipt for message in (HELLO | {"stream": "newsletter"}, HELLO)]
+    [listed] = await client.list_messages(stream="newsletter")
+    assert (listed["id"], listed["stream"]) == (receipt.id, "newsletter")
 
 
 async def test_erasing_cancels_and_keeps_the_history(client):

@@ -3,9 +3,7 @@
 import asyncio
 import base64
 import json
-from urllib.parse import urlsplit
 
-import psycopg
 import pytest
 from psycopg.types.json import Json, Jsonb
 
@@ -14,6 +12,7 @@ from outboxd.services import source_reader
 from outboxd.store.identity import credentials
 from tests.sources.shop import INSERT, Shop, accepted
 from tests.support.pgbouncer import PgBouncer
+from tests.support.services import new_database
 from tests.support.site import MESSAGE
 from tests.support.waiting import eventually
 
@@ -181,22 +180,16 @@ async def test_a_source_works_through_pgbouncer(shop, new_poller, outbox):
 
 @pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
 async def test_the_database_may_have_any_encoding(postgres_url, new_poller, outbox, encoding):
-    name = f"shop_{encoding.lower()}"
-    with psycopg.connect(postgres_url, autocommit=True) as server:
-        server.execute(f"CREATE DATABASE {name} ENCODING {encoding} LOCALE 'C' LOCALE_PROVIDER libc TEMPLATE template0")
-        shop = Shop(urlsplit(postgres_url)._replace(path=f"/{name}").geturl())
-        try:
-            shop.sql(INSERT, "clé", json.dumps(MESSAGE | {"metadata": {"name": "café"}}, ensure_ascii=False))
-            shop.sql("INSERT INTO outboxd_outbox (key, message) VALUES (E'\\351', E'\\351')")
-            poller = new_poller(shop.source())
-            await poller.poll()
-            await poller.report()
+    template = f"template0 ENCODING {encoding} LOCALE 'C' LOCALE_PROVIDER libc"
+    with new_database(postgres_url, template) as url, (shop := Shop(url)).connection:
+        shop.sql(INSERT, "clé", json.dumps(MESSAGE | {"metadata": {"name": "café"}}, ensure_ascii=False))
+        shop.sql("INSERT INTO outboxd_outbox (key, message) VALUES (E'\\351', E'\\351')")
+        poller = new_poller(shop.source())
+        await poller.poll()
+        await poller.report()
 
-            assert accepted(outbox) == ["café"]
-            assert outbox.sql("SELECT error, rejected FROM sources") == [{"error": None, "rejected": 1}]
-        finally:
-            shop.connection.close()
-            server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        assert accepted(outbox) == ["café"]
+        assert outbox.sql("SELECT error, rejected FROM sources") == [{"error": None, "rejected": 1}]
 
 
 async def test_a_row_brings_its_trace_and_a_repeat_may_bring_another(shop, poller, outbox):

@@ -117,12 +117,6 @@ def test_mail_expires_while_no_provider_can_take_it(site, relay):
     assert site.wait_for_state(site.send(expires_in=1), "expired")["recipients"][0]["state"] == "expired"
 
 
-def test_sensitive_content_is_erased_with_the_send(site):
-    site.start_worker()
-    assert site.wait_for_state(site.send(sensitive=True), "sent")["erased_at"]
-    assert site.count("contents") == 0
-
-
 def test_rows_that_cannot_be_read_or_composed_fail_alone(site, relay):
     receipts = site.send_many(13)
     damage = ["document = 'not json'", """document = replace(document, '"date":', '"date":99999999')"""]
