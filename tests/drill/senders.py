@@ -10,6 +10,8 @@ from tests.drill.history import BAIT, CAPPED, OVER_QUOTA
 from tests.drill.smtp_sender import send_by_smtp
 
 BUDGET = Budget(attempt_timeout=2)  # Short, so that a frozen API is retried while it still holds the first attempt.
+# In place of an API's number: the second API, with the default timeout. It hears answers that come after a long wait.
+PATIENT = 2
 TEXT = "drill-mail-text"  # The body of every mail. No other field holds it.
 
 
@@ -23,6 +25,8 @@ class Senders:
             for account, key in stage.keys.items()
             for number, (front, api) in enumerate(zip(stage.fronts, stage.apis, strict=True))
         }
+        for account, key in stage.keys.items():
+            self._clients[account, PATIENT] = AsyncClient(stage.apis[1].process.url, key, drafts=MemoryDrafts())
         self.unconfirmed = {}  # By key.
         self.recent = deque(maxlen=500)  # The latest to be confirmed.
         self.confirmed = 0

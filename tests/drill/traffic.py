@@ -8,6 +8,7 @@ import time
 from outboxd_client.batch import MAX_ITEMS
 from tests.drill.history import BAIT, CAPPED, COUNTED, ROUTED, WITH_UNSUBSCRIBE, Operation
 from tests.drill.relays import GONE, GREYLISTED
+from tests.drill.senders import PATIENT
 from tests.drill.stage import FAILOVER_SECONDS
 
 SINGLE_WAYS = {"post": 3, "smtp": 1, "table": 1}  # With their weights.
@@ -42,9 +43,12 @@ class Traffic:
 
     async def flow(self, until):
         singles, bulk = Pace(self.drill.singles_a_second, 0), Pace(self.drill.bulk_a_second, 120)
+        apis = (0, 1, PATIENT)
         async with asyncio.TaskGroup() as tasks:
             for number in range(SINGLE_SENDERS):
-                tasks.create_task(self._send_singles(self._chance(f"single {number}"), number % 2, singles, until))
+                tasks.create_task(
+                    self._send_singles(self._chance(f"single {number}"), apis[number % 3], singles, until)
+                )
             for number in range(BULK_SENDERS):
                 tasks.create_task(self._send_bulk(self._chance(f"bulk {number}"), number % 2, bulk, until))
 

@@ -9,6 +9,7 @@ import redis
 
 from outboxd.store.db import schema
 from tests.drill.faults.registry import ALL, WITH_OUTAGES, fault, past_a_lease, seen, until_mail_is_stuck
+from tests.drill.senders import PATIENT
 from tests.drill.source import Edit, copy_source
 from tests.drill.stage import LEASE_SECONDS
 
@@ -52,11 +53,13 @@ async def fail_over_to_the_standby(stage, traffic, chance):
     database, gave_up = stage.database, "canceling wait for synchronous replication"
     before = database.count_in_log(gave_up)
     await asyncio.to_thread(database.cut_replication)
+    posting = asyncio.gather(*(traffic.post(traffic.bait(), PATIENT) for _ in range(3)))
     lost_commits = await seen(lambda: database.count_in_log(gave_up) > before)
     await asyncio.sleep(chance.uniform(1, 2))  # Senders now retry keys whose messages only the primary has.
     await asyncio.to_thread(database.crash_primary)
     promoted = await asyncio.to_thread(database.promote)
     await asyncio.to_thread(database.replace_standby)
+    await posting
     return promoted and lost_commits
 
 
