@@ -20,14 +20,9 @@ def double_click_across_pages(page, button):
     button.scroll_into_view_if_needed()
     box = button.bounding_box()
     place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    # The page times its guard with an animation. Stop that clock, or a slow machine's second click would come too late.
-    devtools = page.context.new_cdp_session(page)
-    devtools.send("Animation.enable")
-    devtools.send("Animation.setPlaybackRate", {"playbackRate": 0})
     with page.expect_navigation():
         page.mouse.click(*place)
     page.mouse.click(*place)
-    devtools.send("Animation.setPlaybackRate", {"playbackRate": 1})
 
 
 @contextlib.contextmanager

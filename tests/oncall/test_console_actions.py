@@ -68,6 +68,19 @@ def test_a_changed_option_gives_a_preview_that_no_stray_click_confirms(night, co
     assert night.count("outbox WHERE via = 'backup'") == 4
 
 
+def test_a_preview_that_has_its_reason_ignores_clicks_for_a_moment(night, console):
+    night.failed()
+    devtools = console.context.new_cdp_session(console)
+    devtools.send("Animation.enable")
+    devtools.send("Animation.setPlaybackRate", {"playbackRate": 0})  # An animation times that moment.
+    console.goto(f"{console.base}/preview?action=replay&state=failed&reason=fixed")
+    expect(button(console, "Replay 1 message")).to_have_css("pointer-events", "none")
+
+    devtools.send("Animation.setPlaybackRate", {"playbackRate": 1})
+    button(console, "Replay 1 message").click()
+    expect(console.get_by_text("Queued 1 of 1")).to_be_visible()
+
+
 def test_under_a_prefix_an_expired_sign_in_and_an_error_keep_the_form(night, admin_url, page):
     [message_id], page.key = night.retrying(), night.operator()
     with reverse_proxy(admin_url, "/ops/mail") as (base, strays), capture_logs() as logs:
