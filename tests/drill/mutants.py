@@ -70,8 +70,11 @@ MUTANTS = [
     ),
     Mutant(
         "no-wait-for-the-standby",
-        [Edit("outboxd/store/db/failures.py", 'if "SyncRepWaitForLSN" in sources:', "if False:")],
-        _briefly("main", "fail_over_to_the_standby"),
+        [
+            Edit("outboxd/store/db/modes.py", "('synchronous_commit') = 'off'", "('synchronous_commit') <> 'local'"),
+            Edit("outboxd/store/db/modes.py", "'synchronous_commit', 'on'", "'synchronous_commit', 'local'"),
+        ],
+        _briefly("main", "fail_over_to_the_standby", faults=1),
         breaks="receipts_name_their_message",
     ),
     Mutant(

@@ -23,7 +23,7 @@ class Fault(NamedTuple):
     name: str
     target: str
     passes: tuple[str, ...]
-    weight: int  # How often it comes up, beside the others of its pass. Long outages are rare.
+    weight: float  # How often it comes up, beside the others of its pass. Long outages are rare.
     strike: Callable
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import redis
 
 from outboxd.store.db import schema
-from tests.drill.faults.registry import ALL, WITH_OUTAGES, fault, past_a_lease, seen, until_mail_is_stuck
+from outboxd.store.db.modes import INDEX_ONLY
+from tests.drill.faults.registry import ALL, WITH_OUTAGES, fault, past_a_lease, until_mail_is_stuck
 from tests.drill.senders import PATIENT
 from tests.drill.source import Edit, copy_source
 from tests.drill.stage import LEASE_SECONDS
@@ -28,6 +29,7 @@ def upgrade():
     op.execute("ALTER TABLE messages ADD COLUMN added_{revision} int NOT NULL DEFAULT 0")
     op.execute("CREATE INDEX added_{revision} ON messages (added_{revision}, accepted_at)")
 """
+STANDBY_IS_BEHIND = "SELECT bool_or(sent_lsn < pg_current_wal_flush_lsn()) FROM pg_stat_replication"
 INDEX_IS_VALID = "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(%s)"
 
 
@@ -47,20 +49,29 @@ async def end_every_session(stage, traffic, chance):
     return await asyncio.to_thread(stage.database.value_of, END_SESSIONS)
 
 
-@fault("postgres", ("main",))
-async def fail_over_to_the_standby(stage, traffic, chance):
-    """First the standby is cut off for longer than outboxd waits for a commit, so the primary has commits to lose."""
-    database, gave_up = stage.database, "canceling wait for synchronous replication"
-    before = database.count_in_log(gave_up)
+async def fail_over(stage, traffic, cut_seconds):
+    """First the standby is cut off, so that the primary has commits to lose."""
+    database = stage.database
     await asyncio.to_thread(database.cut_replication)
     posting = asyncio.gather(*(traffic.post(traffic.bait(), PATIENT) for _ in range(3)))
-    lost_commits = await seen(lambda: database.count_in_log(gave_up) > before)
-    await asyncio.sleep(chance.uniform(1, 2))  # Senders now retry keys whose messages only the primary has.
+    await asyncio.sleep(cut_seconds)
+    had_more = await asyncio.to_thread(database.value_of, STANDBY_IS_BEHIND)
     await asyncio.to_thread(database.crash_primary)
     promoted = await asyncio.to_thread(database.promote)
     await asyncio.to_thread(database.replace_standby)
     await posting
-    return promoted and lost_commits
+    return promoted and had_more
+
+
+@fault("postgres", ("main",))
+async def fail_over_to_the_standby(stage, traffic, chance):
+    return await fail_over(stage, traffic, chance.uniform(1, 3))
+
+
+@fault("postgres", ("main",), weight=0.3)
+async def fail_over_after_commits_time_out(stage, traffic, chance):
+    """A commit whose wait for the standby is cancelled becomes visible on the primary, and is lost all the same."""
+    return await fail_over(stage, traffic, INDEX_ONLY.deadline_seconds + 3)
 
 
 @fault("postgres", ("main",))
