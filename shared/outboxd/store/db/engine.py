@@ -34,7 +34,9 @@ CONNECTION_DEFAULTS = {
 
 class Database:
     def __init__(self, url: str, *, prepared_statements: bool | None = None) -> None:
-        self._engine = create_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements, POOL_SIZE))
+        self._engine = create_engine(
+            "postgresql+psycopg://", **_engine_options(url, prepared_statements, POOL_SIZE, psycopg.RawCursor)
+        )
         event.listen(self._engine, "connect", _register_loaders)
 
     def run(self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
@@ -54,7 +56,9 @@ class Database:
 
 class AsyncDatabase:
     def __init__(self, url: str, *, prepared_statements: bool | None = None, size: int = POOL_SIZE) -> None:
-        self._engine = create_async_engine("postgresql+psycopg://", **_engine_options(url, prepared_statements, size))
+        self._engine = create_async_engine(
+            "postgresql+psycopg://", **_engine_options(url, prepared_statements, size, psycopg.AsyncRawCursor)
+        )
         event.listen(self._engine.sync_engine, "connect", _register_loaders)
 
     async def run(self, work: Callable[[Connection, *Arguments], Returned], *arguments: *Arguments) -> Returned:
@@ -70,7 +74,7 @@ class AsyncDatabase:
             return _transact(connection, work, arguments, deadlines.in_event_loop, deadlines.never)
 
 
-def _engine_options(url: str, prepared_statements: bool | None, size: int) -> dict[str, Any]:
+def _engine_options(url: str, prepared_statements: bool | None, size: int, cursor: type) -> dict[str, Any]:
     try:
         named = conninfo_to_dict(url)
     except psycopg.Error:
@@ -78,7 +82,9 @@ def _engine_options(url: str, prepared_statements: bool | None, size: int) -> di
     # psycopg's own BEGIN cannot carry our settings, so it is told to send none.
     driver = {"autocommit": True, "client_encoding": "utf8", "prepare_threshold": 1 if prepared_statements else None}
     return {
-        "connect_args": CONNECTION_DEFAULTS | named | driver,
+        # A raw cursor takes $1 as Postgres does. Otherwise psycopg would parse our long statements on every call.
+        "connect_args": CONNECTION_DEFAULTS | named | driver | {"cursor_factory": cursor},
+        "paramstyle": "numeric_dollar",
         "execution_options": {"may_use_session": prepared_statements is not False},
         "pool_size": size,
         "max_overflow": 0,
