@@ -178,7 +178,7 @@ def test_only_a_key_or_an_exact_repeat_is_taken_for_a_retry(smtp):
     with smtp.log_in() as client:
         first, again = (submit(client, library_mail(**keyed).as_bytes(), to) for _ in range(2))
         assert again == first.replace("queued", "already queued")
-        assert submit(client, library_mail("Other", **keyed).as_bytes(), to).startswith("554 5.5.0 This key was used")
+        assert submit(client, library_mail("Other", **keyed).as_bytes(), to).startswith("554 5.5.0 This idempotency")
         assert submit(client, library_mail(**keyed).as_bytes(), new_address()).startswith("554")
         for data in (mail(*DATED), mail(*DATED, body=b"Other\r\n"), mail(DATED[1]), mail(DATED[1])):
             assert submit(client, data, to).startswith("250 2.0.0 Ok: queued")

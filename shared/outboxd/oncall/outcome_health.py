@@ -93,7 +93,7 @@ def _totals(connection: Connection) -> Iterator[_Rate]:
     this_hour = db_now(connection).replace(minute=0, second=0, microsecond=0)
     for name, rule in RULES.items():
         since = this_hour - timedelta(hours=rule.total_hours)
-        for total in counts.read(connection, CountFilter(since), ["account"], merged_only=True):
+        for total in counts.read(connection, CountFilter(since), ["account"], finished_only=True):
             yield _Rate(str(total.account), name, getattr(total, name), total.accepted, f"mail since {since:%a %H:%M}Z")
 
 

@@ -87,9 +87,12 @@ _MERGE = text(f"""
 """)
 
 _MERGED = f"SELECT hour, account_id, stream, provider, {_NAMES} FROM hourly_counts"
+_UNMERGED = f"SELECT hour, account_id, stream, provider, {_NAMES} FROM count_changes"
+# The limit matters only if the job that merges has stopped.
+_FINISHED = f"{_MERGED} UNION ALL ({_UNMERGED} LIMIT 50000)"
 _ALL = f"""
     {_MERGED}
-    UNION ALL SELECT hour, account_id, stream, provider, {_NAMES} FROM count_changes
+    UNION ALL {_UNMERGED}
     UNION ALL SELECT to_timestamp(hour * 3600), account_id, stream COLLATE "default", '',
         accepted{", 0" * (len(OUTCOMES) - 1)}
     FROM (
@@ -119,10 +122,10 @@ def read(
     connection: Connection,
     filters: CountFilter,
     by: list[Dimension],
-    merged_only: bool = False,
+    finished_only: bool = False,
     only_accounts: Sequence[str] | None = None,
 ) -> list[Counts]:
-    """Return a row for each group that has mail. `merged_only` lags by up to a minute, but never reads a backlog."""
+    """Return a row for each group that has mail. `finished_only` leaves out the outbox, which may be large."""
     columns = [_COLUMNS.get(name) or f"date_trunc('{name}', hour) AS period" for name in by]
     places = ", ".join(str(place + 1) for place in range(len(by)))
     conditions = [_FILTERS[name] for name, value in filters._asdict().items() if value is not None]
@@ -130,7 +133,7 @@ def read(
         conditions.append("name = ANY(CAST(:only_accounts AS text[]))")
     statement = f"""
         SELECT {", ".join([*columns, _SUMS])}
-        FROM ({_MERGED if merged_only else _ALL}) counts JOIN accounts ON id = account_id
+        FROM ({_FINISHED if finished_only else _ALL}) counts JOIN accounts ON id = account_id
         WHERE {" AND ".join(conditions)}
         GROUP BY {places or "()"} HAVING {" OR ".join(f"sum({name}) <> 0" for name in OUTCOMES)}
         ORDER BY {places or "1"}
