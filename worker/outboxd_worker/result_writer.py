@@ -1,6 +1,6 @@
 """Writes results to the database in batches, and starts the next mails in the same transaction.
 
-There is no timer: a batch is whatever is waiting when the last write ends. A failed write is retried, never the send.
+A batch is whatever is waiting when a writer comes free. A failed write is retried, never the send.
 If connections run out of started mail while a write is under way, a second write begins beside it.
 """
 
@@ -23,6 +23,8 @@ from outboxd_worker.routing.health import Health
 from outboxd_worker.routing.pool import ProviderPool
 
 MAX_BATCH_SIZE = 1000
+# While connections have plenty to send, the next write waits this long, because small writes take CPU time from them.
+GATHER_SECONDS = 0.008
 MIN_SECOND_BATCH = 8
 RETRY_SECONDS = 0.5
 
@@ -74,6 +76,8 @@ class ResultWriter:
                 self._wanted.clear()
             if await self.step(batch):
                 on_written(batch)
+                if batch and all(pool.has_mail_to_spare() for pool in {ending.pool for ending in batch}):
+                    await asyncio.sleep(GATHER_SECONDS)
 
     async def step(self, batch: list[Ending]) -> bool:
         """Write one batch, and start as much mail as that leaves room for. Return whether there was anything to do."""

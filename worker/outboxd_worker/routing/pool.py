@@ -139,6 +139,10 @@ class ProviderPool:
             loop.call_later(pause + 0.002, self.dispatch)
             loop.call_later(pause - RESERVE_AHEAD_SECONDS + 0.002, self._context.request_claim)
 
+    def has_mail_to_spare(self) -> bool:
+        """Return whether most of the window still waits for a connection, so that nothing need be started yet."""
+        return self.queue.started.size > self.queue.window() * 2 // 3
+
     def note_written(self, mail: ClaimedMail, completion: Completion) -> None:
         if mail.counted:
             self.queue.uncount(mail)
