@@ -2,7 +2,22 @@
 
 from collections.abc import Callable, Iterator
 
-from bench import client, excess, jobs, limits, oncall, postfix, sources, streams, tokens, trouble, upgrade, usual, wide
+from bench import (
+    client,
+    excess,
+    features,
+    jobs,
+    limits,
+    oncall,
+    postfix,
+    sources,
+    streams,
+    tokens,
+    trouble,
+    upgrade,
+    usual,
+    wide,
+)
 from bench import measurements as measure
 from bench.lab import Lab
 from bench.report import Row
@@ -91,6 +106,7 @@ _GROUPS: dict[str, list[Scenario]] = {
     "usual": [usual.html, usual.far_database, usual.quota, usual.far_quota],
     "scale": [million, accounts, snapshot, workers, idle, streams.streams],
     "wide": [wide.shapes, wide.beside_large, wide.providers, wide.reads, client.client, limits.start_up],
+    "tenants": [features.features],
     "limits": [limits.memory, limits.turns, limits.rate_limit, limits.revoke, limits.outage],
     "trouble": [trouble.crash, trouble.locked_table, trouble.failover, trouble.retries, trouble.unused_providers],
     "callers": [excess.excess, tokens.accept_tokens],
