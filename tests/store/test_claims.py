@@ -83,6 +83,13 @@ def test_new_mail_goes_before_older_retries(outbox):
     assert ids(outbox.claim(1)) + ids(outbox.claim(1)) == [new, retry]
 
 
+def test_on_their_turn_retries_go_before_new_mail_of_their_priority_only(outbox):
+    [new], [retry] = outbox.accept(), outbox.accept()
+    outbox.sql(f"UPDATE outbox SET failed_at = now() WHERE message_id = '{retry}'")
+    [urgent] = outbox.accept(priority="high")
+    assert [ids(outbox.claim(1, retries_first=True)) for _ in range(3)] == [[urgent], [retry], [new]]
+
+
 def test_mail_with_a_route_is_claimed_only_for_that_route(outbox):
     outbox.update_account(route=["b", "a"])
     routed, plain = outbox.accept(), outbox.accept(bearer=outbox.add_account("other")[1])

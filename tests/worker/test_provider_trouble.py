@@ -103,6 +103,16 @@ def test_another_accounts_mail_and_high_mail_pass_a_backlog(site, relay):
     assert all(order.index(receipt["notification_id"]) < 200 for receipt in passing)
 
 
+def test_a_due_retry_does_not_wait_for_a_backlog_of_new_mail_to_end(site, relay):
+    retry = site.send()
+    site.sql("UPDATE outbox SET failed_at = now()")
+    site.send_many(1000)
+    site.start_worker(providers={"main": relay.settings(connections=1, rate_per_second=200)})
+
+    site.wait_for_state(retry, "sent")
+    assert [copy.notification_id for copy in relay.copies].index(retry["notification_id"]) < 500
+
+
 def test_an_account_whose_mail_hangs_leaves_a_connection_for_the_others(site, relay):
     _, other = site.add_account("other")
     relay.answer("data", hold := Hold(), to="slow@example.org")

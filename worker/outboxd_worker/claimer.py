@@ -23,6 +23,7 @@ from outboxd_worker.routing.router import Router
 DEFAULT = Partition()
 RETRY_SECONDS = 0.5
 MIN_DISCOVERY_GAP_SECONDS = 0.02
+RETRY_TURN = 4  # In a backlog, one claim in this many takes retries first. Otherwise steady new mail would starve them.
 
 
 class Claimer:
@@ -42,6 +43,7 @@ class Claimer:
         self.has_routes = False  # Then a wake-up may be about any route, and we must ask which.
         self.may_claim = True
         self._ready: dict[Partition, None] = {}  # Those that may have ready rows, in order of turn.
+        self._claims_in_backlog: dict[Partition, int] = {}  # How many claims in a row have left rows behind.
         self._planner = ClaimPlanner(router, health, leases)
         self._must_discover, self._discovered_at = False, 0.0
         self._stopping = False
@@ -97,6 +99,7 @@ class Claimer:
 
     async def _claim(self, plan: ClaimPlan) -> None:
         partition, *others = plan.routes
+        turn = self._claims_in_backlog.pop(partition, 0) + 1
         request = ClaimRequest(
             token=new_id(),
             worker_id=self._worker_id,
@@ -111,6 +114,7 @@ class Claimer:
             unstarted_accounts=self._health.accounts_in_trouble(plan.expected.name),
             lacks=plan.expected.features.lacking(),
             other_routes=[other.route for other in others],
+            retries_first=turn % RETRY_TURN == 0,
         )
         for one in plan.routes:  # Before the claim, so that a wake-up which arrives during it is not lost.
             del self._ready[one]
@@ -129,6 +133,7 @@ class Claimer:
         if result.unreadable:
             await self._database.run(hold_unreadable, result.unreadable)
         if result.more:
+            self._claims_in_backlog |= dict.fromkeys(plan.routes, turn)
             self.mark_ready(plan.routes)
         elif plan.skipped_accounts or self._leases.short_of_bytes():
             self._ready.update(dict.fromkeys(plan.routes))  # Finding nothing does not show that they are empty.

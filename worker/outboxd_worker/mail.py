@@ -49,7 +49,7 @@ class ClaimedMail:
         self.addressed = delivery.envelope()
         self.envelope, self.dedupe_key = self.addressed.addresses, self.addressed.dedupe_key
         self.safe_until = safe_until  # After this the lease may have expired.
-        self.taken_at = self.progress_at = asked_at
+        self.asked_at = self.taken_at = self.progress_at = asked_at
         self._stored_content, self._trust = claimed.content, trust
         self._send_by = float("inf")
         for deadline in (delivery.expires_at, delivery.pinned_until):

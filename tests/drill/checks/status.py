@@ -1,4 +1,4 @@
-"""The invariant on `outboxd status`. What was stuck or lost is judged from the drill's records alone."""
+"""The invariants on stuck mail and `outboxd status`. Only the drill's own records say what was stuck or lost."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -7,6 +7,7 @@ from tests.drill.history import UNFINISHED
 
 MAX_AGE_SECONDS = 3  # What `status` is told to tolerate.
 GRACE_SECONDS = 12
+MAX_STUCK_SECONDS = 120  # Longer than any run of faults.
 MANY_LOST, LOSS_WINDOW_SECONDS, LOSS_GRACE_SECONDS = 20, 5, 1
 # In a drill one of these nearly always stands, and would hide a silence about stuck mail.
 UNRELATED = {"held", "failures", "redis_bypassed", "endpoint_failing", "webhooks_overdue"}
@@ -16,6 +17,12 @@ def status_is_not_ok_in_trouble(history):
     for index, trouble in sorted(troubled_samples(history).items()):
         if is_calm(sample := history.samples[index]):
             yield f"status said {sample.rules or 'ok'} at {sample.at:.1f}, while {trouble}"
+
+
+def no_mail_is_left_behind(history):
+    for since, until, trouble in _stuck(history):
+        if MAX_STUCK_SECONDS < until - since < math.inf:  # Other invariants judge mail that never moves.
+            yield f"{trouble} for {until - since:.0f} s"
 
 
 def is_calm(sample):
@@ -55,4 +62,4 @@ def _being_lost(history):
         yield last + LOSS_GRACE_SECONDS, still_expiring_at, "mail was expiring"
 
 
-INVARIANTS = [status_is_not_ok_in_trouble]
+INVARIANTS = [no_mail_is_left_behind, status_is_not_ok_in_trouble]

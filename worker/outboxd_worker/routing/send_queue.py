@@ -19,6 +19,7 @@ SAMPLE_SECONDS = 0.02
 MIN_WINDOW_PER_CONNECTION, MAX_WINDOW_PER_CONNECTION = 3, 25
 KEPT_FOR_OTHER_ACCOUNTS = 2  # Places in the window.
 ACTIVE_SECONDS = 2
+RETRY_YIELD_SECONDS = 0.5  # New mail overtakes a waiting retry only if it was claimed this soon after it.
 
 
 class FairQueue:
@@ -64,8 +65,8 @@ class FairQueue:
         return removed
 
 
-def _order(mail: ClaimedMail) -> tuple[int, bool]:
-    return mail.delivery.priority, mail.delivery.failed_at is not None
+def _order(mail: ClaimedMail) -> tuple[int, float]:
+    return mail.delivery.priority, mail.asked_at + (RETRY_YIELD_SECONDS if mail.delivery.failed_at else 0)
 
 
 class SendQueue:

@@ -39,6 +39,7 @@ class ClaimRequest(NamedTuple):
     unstarted_accounts: list[int]
     lacks: int = 0  # The features that the provider lacks. Mail that needs one is not started.
     other_routes: Sequence[tuple[str, ...]] = ()  # Those whose mail is claimed too, as it goes to the same provider.
+    retries_first: bool = False  # Otherwise new mail goes before the retries of its priority.
 
 
 class ClaimResult(NamedTuple):
@@ -66,6 +67,7 @@ _IN_LANE = f"""
     {_IN_PARTITION} AND account_id = turns.account_id
     AND stream = lane.stream AND priority = lane.priority AND (failed_at IS NOT NULL) = lane.is_retry
 """
+_RANK = "priority, is_retry <> CAST(:retries_first AS boolean), due_at"
 _LANES = "json_to_recordset(turns.lanes) AS lane(stream text, priority smallint, is_retry boolean, route int)"
 
 # Hop from one of an account's lanes to the next, and keep those on the routes that are asked for, in order of rank.
@@ -78,7 +80,7 @@ _WANTED_LANES = f"""
             ORDER BY 1, 2, 3, 4 LIMIT 1
         ) next
     )
-    SELECT json_agg(routed ORDER BY priority, is_retry, due_at) AS lanes FROM (
+    SELECT json_agg(routed ORDER BY {_RANK}) AS lanes FROM (
         SELECT *, CASE WHEN :only_provider <> '' THEN 1 ELSE array_position(
             CAST(:routes AS text[]), array_to_string({route_sql("ring.account_id", "heads.stream")}, ',')
         ) END AS route
@@ -117,7 +119,7 @@ _CLAIM = text(f"""
         LIMIT {_MAX_TURNS}
     -- Materialised, or a nested loop could run the limit again and claim more than was asked.
     ), locked AS MATERIALIZED (
-        SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY priority, is_retry, due_at) AS place,
+        SELECT turn, ready.*, row_number() OVER (PARTITION BY turn ORDER BY {_RANK}) AS place,
             NOT is_retry AND paced_by IS NULL AND account_id <> ALL(CAST(:unstarted_accounts AS int[])) AND (
                 :lacks = 0 OR (SELECT needs FROM messages WHERE id = ready.message_id) & :lacks = 0
             ) AS startable
