@@ -60,8 +60,8 @@ _RAW_PARTS = " || ".join(
     f"""decode(split_part(split_part(document, '"{name}":"', 2), '"', 1), 'base64')"""
     for name in ("head", "other_body")
 )
-# In a long text, strpos takes half the time of LIKE. Given AND, the planner would run LIKE first.
-_IN_DOCUMENT = f"""CASE WHEN strpos(lower(document COLLATE "C"), :piece) > 0 OR strpos(document, '%40') > 0
+# In a long text, strpos finds a long piece faster than LIKE, and a short one slower. CASE keeps the quick tests first.
+_IN_DOCUMENT = f"""CASE WHEN strpos(lower(document COLLATE "C"), :piece) > 0 OR document LIKE '%\\%40%'
     THEN {_has_address("document")}
 END"""
 _IN_CONTENTS = f"SELECT message_id FROM contents WHERE {_IN_DOCUMENT}"
@@ -90,9 +90,11 @@ _MAILS = text("""
 
 
 def allow_long_statements(connection: Connection) -> None:
-    """Lift the time limits, for a search of whole tables and the work on all that it finds."""
+    """Lift the time limits and let scans run in parallel, for a search of whole tables and the work that follows."""
     connection.execute(text("SET LOCAL statement_timeout = '1h'"))
     connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '2min'"))
+    # The planner guesses that half of all rows match, and so would not scan in parallel. Very few do.
+    connection.execute(text("SET LOCAL parallel_tuple_cost = 0"))
 
 
 def message_ids(connection: Connection, person: Person, account_id: int | None) -> set[str]:
