@@ -140,7 +140,10 @@ BAD = {
     "told of another message": ("no_webhook_is_invented", history(webhooks=[*TOLD, replace(TOLD[0], message_id="x")])),
     "badly signed": ("no_webhook_is_invented", history(webhooks=[*TOLD, replace(TOLD[0], well_signed=False)])),
     "a trace dropped": ("webhooks_carry_their_trace", history({"trace_id": "t"})),
-    "mail left behind": ("no_mail_is_left_behind", history({"confirmed_at": -40})),
+    "mail left behind": (
+        "no_mail_is_left_behind",
+        history(copies=[replace(copy, at=240) for copy in ONCE], webhooks=[replace(told, at=250) for told in TOLD]),
+    ),
     "ok while mail is stuck": ("status_is_not_ok_in_trouble", history(copies=LATE, samples=[Sample(113, [])])),
     "only an unrelated warning": ("status_is_not_ok_in_trouble", history(copies=LATE, samples=[Sample(113, ["held"])])),
     "ok while mail expires": ("status_is_not_ok_in_trouble", expiring([110] * 20 + [113], [Sample(112, [])])),
