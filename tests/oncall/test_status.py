@@ -32,6 +32,14 @@ def test_old_due_mail_is_critical_but_mail_for_later_is_not(night):
     night.command("status", "--max-age", "1h")
 
 
+def test_old_mail_stays_late_while_a_worker_holds_it(night):
+    night.heartbeat(), night.accept(1), night.claim(1)
+    night.sql("UPDATE outbox SET due_at = now() - interval '10 minutes'")
+    status = night.json("status", code=2)
+    assert [problem["rule"] for problem in status["problems"]] == ["delay"]
+    assert (status["backlog"]["sending"], status["backlog"]["delay_seconds"] // 60) == (1, 10)
+
+
 def test_a_lapsed_lease_counts_as_due(night):
     night.accept(2), night.claim(1, lease_seconds=-1), night.claim(1)
     backlog = night.json("status", code=2)["backlog"]

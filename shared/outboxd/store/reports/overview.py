@@ -40,7 +40,7 @@ class Queue(Destination, kw_only=True):
     due: int
     sending: int
     scheduled: int  # Not due, and never tried.
-    oldest_due_seconds: float | None
+    oldest_due_seconds: float | None  # It counts mail that is `sending` too, because a claim does not end the wait.
 
 
 class Streak(NamedTuple):
@@ -107,8 +107,9 @@ _QUEUES = text(f"""
             {ONLY_PROVIDER} AS provider, pinned_to <> '' AS pinned, pinned_identity AS identity, count(*) AS size,
             count(*) FILTER (WHERE {_DUE}) AS due, count(*) FILTER (WHERE {STAGES["sending"]}) AS sending,
             count(*) FILTER (WHERE status = 'waiting' AND due_at > now() AND failed_at IS NULL) AS scheduled,
-            CAST(extract(epoch FROM now() - min(least(due_at, now())) FILTER (WHERE {_DUE})) AS float8)
-                AS oldest_due_seconds
+            CAST(extract(
+                epoch FROM now() - min(least(due_at, now())) FILTER (WHERE {_DUE} OR {STAGES["sending"]})
+            ) AS float8) AS oldest_due_seconds
         FROM outbox o GROUP BY 1, 2, 3, 4, 5, 6, 7
     ) mail {_ROUTE_TABLES}
     ORDER BY size DESC
